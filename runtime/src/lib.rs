@@ -1,0 +1,6 @@
+//! Active messages and one-sided put/get over libfabric and shared memory.
+
+mod error;
+mod os;
+
+pub use error::{Error, Result};

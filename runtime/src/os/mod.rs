@@ -1,0 +1,1 @@
+//! Every call to the operating system. A port to another system starts and ends here.

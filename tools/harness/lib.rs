@@ -1,0 +1,1 @@
+//! The flags, statistics and output that the commands share.
