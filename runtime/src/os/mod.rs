@@ -1,1 +1,3 @@
 //! Every call to the operating system. A port to another system starts and ends here.
+
+pub(crate) mod inherit;

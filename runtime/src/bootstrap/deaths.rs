@@ -1,0 +1,49 @@
+//! The launcher's reports of dead ranks: one line each, the rank and then how it died.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+/// Readable whenever a rank has died, or the launcher has.
+#[derive(Debug)]
+pub(crate) struct Deaths {
+    socket: UnixStream,
+    unread: Vec<u8>,
+    size: usize,
+}
+
+impl Deaths {
+    pub(crate) fn new(socket: UnixStream, size: usize) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            socket,
+            unread: Vec::new(),
+            size,
+        })
+    }
+
+    /// The deaths since the last call, or `None` once the launcher is gone. Never blocks.
+    pub(crate) fn read(&mut self) -> Option<Vec<(usize, String)>> {
+        let open = matches!(
+            self.socket.read_to_end(&mut self.unread),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock
+        );
+        let whole = self.unread.iter().rposition(|&byte| byte == b'\n');
+        let lines: Vec<u8> = self.unread.drain(..whole.map_or(0, |at| at + 1)).collect();
+        let deaths: Vec<_> = String::from_utf8_lossy(&lines)
+            .lines()
+            .filter_map(|line| {
+                let (rank, how) = line.split_once(' ')?;
+                let rank = rank.parse().ok().filter(|&rank| rank < self.size)?;
+                Some((rank, how.to_owned()))
+            })
+            .collect();
+        (open || !deaths.is_empty()).then_some(deaths)
+    }
+}
+
+impl AsFd for Deaths {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

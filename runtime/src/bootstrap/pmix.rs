@@ -1,0 +1,244 @@
+//! The PMIx client, for Open MPI's `mpirun` and `srun --mpi=pmix`.
+//!
+//! PMIx has no stable wire format, so this calls libpmix, loaded at run time. The layouts and
+//! constants are those of the PMIx standard's ABI, unchanged since version 2.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsString, c_char, c_int};
+use std::time::Duration;
+use std::{mem, ptr, slice};
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+
+use super::Store;
+use crate::{Error, Result};
+
+const EVERY_RANK: u32 = u32::MAX - 1;
+const SCOPE_GLOBAL: u8 = 3;
+const TYPE_BOOL: u16 = 1;
+const TYPE_INT: u16 = 6;
+const TYPE_U32: u16 = 14;
+const TYPE_BYTES: u16 = 27;
+
+/// `pmix_proc_t`
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Process {
+    namespace: [u8; 256],
+    rank: u32,
+}
+
+/// `pmix_value_t`
+#[repr(C)]
+struct Value {
+    kind: u16,
+    data: Data,
+}
+
+#[repr(C)]
+union Data {
+    flag: bool,
+    int: c_int,
+    unsigned: u32,
+    bytes: Bytes,
+    largest_member: [usize; 3],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Bytes {
+    start: *mut u8,
+    len: usize,
+}
+
+/// `pmix_info_t`
+#[repr(C)]
+struct Directive {
+    key: [u8; 512],
+    flags: u32,
+    value: Value,
+}
+
+impl Directive {
+    fn new(name: &str, kind: u16, data: Data) -> Self {
+        let mut key = [0; 512];
+        key[..name.len()].copy_from_slice(name.as_bytes());
+        Self {
+            key,
+            flags: 0,
+            value: Value { kind, data },
+        }
+    }
+}
+
+type Get = unsafe extern "C" fn(
+    *const Process,
+    *const c_char,
+    *const Directive,
+    usize,
+    *mut *mut Value,
+) -> c_int;
+
+struct Calls {
+    init: unsafe extern "C" fn(*mut Process, *mut Directive, usize) -> c_int,
+    put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> c_int,
+    commit: unsafe extern "C" fn() -> c_int,
+    fence: unsafe extern "C" fn(*const Process, usize, *const Directive, usize) -> c_int,
+    get: Get,
+    finalize: unsafe extern "C" fn(*const Directive, usize) -> c_int,
+    describe: unsafe extern "C" fn(c_int) -> *const c_char,
+}
+
+impl Calls {
+    fn load() -> Result<Self, libloading::Error> {
+        let file = std::env::var_os("FARSIDE_LIBPMIX").unwrap_or(OsString::from("libpmix.so.2"));
+        // SAFETY: the file is libpmix, whose functions have the signatures of the fields. It is
+        // never unloaded, so the pointers stay valid. Its plugins need its symbols to be global.
+        unsafe {
+            let library = Library::open(Some(file), RTLD_LAZY | RTLD_GLOBAL)?;
+            let library = mem::ManuallyDrop::new(library);
+            Ok(Self {
+                init: *library.get(b"PMIx_Init")?,
+                put: *library.get(b"PMIx_Put")?,
+                commit: *library.get(b"PMIx_Commit")?,
+                fence: *library.get(b"PMIx_Fence")?,
+                get: *library.get(b"PMIx_Get")?,
+                finalize: *library.get(b"PMIx_Finalize")?,
+                describe: *library.get(b"PMIx_Error_string")?,
+            })
+        }
+    }
+
+    fn check(&self, action: &str, status: c_int) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: the function returns a static string for any status.
+        let cause = unsafe { CStr::from_ptr((self.describe)(status)) }.to_string_lossy();
+        Err(Error::Launch(format!("PMIx cannot {action}: {cause}")))
+    }
+}
+
+pub(super) struct Client {
+    calls: Calls,
+    me: Process,
+    timeout_s: c_int,
+}
+
+impl Client {
+    /// Returns the client, the rank and the job's size.
+    pub(super) fn open(timeout: Duration) -> Result<(Self, usize, usize)> {
+        let calls = Calls::load().map_err(|cause| {
+            Error::Launch(format!(
+                "the launcher speaks PMIx, but libpmix cannot be loaded ({cause}); install it \
+                 (libpmix2 or pmix), name its file in FARSIDE_LIBPMIX, or use `srun --mpi=pmi2`"
+            ))
+        })?;
+        let mut me = Process {
+            namespace: [0; 256],
+            rank: 0,
+        };
+        // SAFETY: `me` is writable, and no directives are passed.
+        let status = unsafe { (calls.init)(&mut me, ptr::null_mut(), 0) };
+        calls.check("reach the launcher", status)?;
+        let client = Self {
+            calls,
+            me,
+            timeout_s: c_int::try_from(timeout.as_secs().max(1)).unwrap_or(c_int::MAX),
+        };
+        let size = client.fetch(EVERY_RANK, c"pmix.job.size", TYPE_U32)?;
+        // SAFETY: `fetch` checked the value's type.
+        let size = unsafe { size.data.unsigned };
+        if me.rank >= size {
+            return Err(Error::Launch(format!(
+                "PMIx calls this rank {} of {size}",
+                me.rank
+            )));
+        }
+        Ok((client, me.rank as usize, size as usize))
+    }
+
+    fn timeout(&self) -> Directive {
+        let int = self.timeout_s;
+        Directive::new("pmix.timeout", TYPE_INT, Data { int })
+    }
+
+    /// The caller owns whatever the value points to.
+    fn fetch(&self, rank: u32, key: &CStr, kind: u16) -> Result<Value> {
+        let owner = Process { rank, ..self.me };
+        let mut found = ptr::null_mut();
+        // SAFETY: every pointer is valid for the call, and one directive is passed.
+        let status =
+            unsafe { (self.calls.get)(&owner, key.as_ptr(), &self.timeout(), 1, &mut found) };
+        self.calls.check(&format!("get {key:?}"), status)?;
+        // SAFETY: on success `found` is a value from `malloc` that now belongs to us.
+        let value = (!found.is_null()).then(|| unsafe {
+            let value = found.read();
+            libc::free(found.cast());
+            value
+        });
+        value
+            .filter(|value| value.kind == kind)
+            .ok_or_else(|| Error::Launch(format!("PMIx gave {key:?} the wrong type")))
+    }
+}
+
+fn key_name(key: &str) -> Result<CString> {
+    CString::new(format!("farside.{key}")).map_err(|cause| Error::Launch(cause.to_string()))
+}
+
+impl Store for Client {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        let key = key_name(key)?;
+        // A byte is added, as some versions drop empty values.
+        let mut padded = [value, &[0]].concat();
+        let bytes = Bytes {
+            start: padded.as_mut_ptr(),
+            len: padded.len(),
+        };
+        let mut value = Value {
+            kind: TYPE_BYTES,
+            data: Data { bytes },
+        };
+        // SAFETY: the key and the bytes outlive the call, which copies them.
+        let status = unsafe { (self.calls.put)(SCOPE_GLOBAL, key.as_ptr(), &mut value) };
+        self.calls.check("store a value", status)
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        // SAFETY: the call takes no arguments, and the library is initialised.
+        self.calls
+            .check("commit", unsafe { (self.calls.commit)() })?;
+        // Each host's server collects the values, so that a later get needs no live peer.
+        let collect = Directive::new("pmix.collect", TYPE_BOOL, Data { flag: true });
+        let directives = [collect, self.timeout()];
+        let everyone = Process {
+            rank: EVERY_RANK,
+            ..self.me
+        };
+        // SAFETY: the counts match the process and the directives, which outlive the call.
+        let status =
+            unsafe { (self.calls.fence)(&everyone, 1, directives.as_ptr(), directives.len()) };
+        self.calls.check("wait for every rank", status)
+    }
+
+    fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>> {
+        let value = self.fetch(rank as u32, &key_name(key)?, TYPE_BYTES)?;
+        // SAFETY: `fetch` checked the type; the bytes come from `malloc` and belong to us.
+        unsafe {
+            let Bytes { start, len } = value.data.bytes;
+            if start.is_null() {
+                return Ok(Vec::new());
+            }
+            let copy = slice::from_raw_parts(start, len.saturating_sub(1)).to_vec();
+            libc::free(start.cast());
+            Ok(copy)
+        }
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        // SAFETY: the library is initialised, and no directives are passed.
+        let status = unsafe { (self.calls.finalize)(ptr::null(), 0) };
+        self.calls.check("finalize", status)
+    }
+}
