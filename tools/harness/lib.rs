@@ -1,1 +1,12 @@
 //! The flags, statistics and output that the commands share.
+
+pub mod console;
+pub mod document;
+pub mod output;
+pub mod pattern;
+mod spreadsheet;
+pub mod stats;
+pub mod status;
+pub mod table;
+pub mod thresholds;
+pub mod units;

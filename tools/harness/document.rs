@@ -1,0 +1,162 @@
+//! A result in format 1.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::table::printable;
+
+/// The version of the result format.
+pub const FORMAT: u64 = 1;
+
+/// What `--version` prints.
+pub const VERSION: &str = concat!(
+    env!("CARGO_PKG_VERSION"),
+    " (commit ",
+    env!("FARSIDE_BUILD_COMMIT"),
+    ", ",
+    env!("FARSIDE_BUILD_COMPILER"),
+    ")"
+);
+
+/// Everything that a run produced.
+#[derive(Clone, Debug, Serialize)]
+pub struct Document {
+    format: u64,
+    /// The command's name.
+    pub command: String,
+    /// What was measured, and how.
+    pub meta: Meta,
+    /// The measurements.
+    pub rows: Vec<Value>,
+    /// Fields beside `rows`, such as `summary`.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
+impl Document {
+    /// A result with no rows yet.
+    pub fn new(command: &str, meta: Meta) -> Self {
+        Self {
+            format: FORMAT,
+            command: command.to_owned(),
+            meta,
+            rows: Vec::new(),
+            extra: Map::new(),
+        }
+    }
+
+    /// Replaces the rows.
+    pub fn set_rows(&mut self, rows: &[impl Serialize]) {
+        self.rows = rows.iter().map(plain_data).collect();
+    }
+
+    /// Sets a field beside `rows`.
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        self.extra.insert(key.to_owned(), plain_data(value));
+    }
+}
+
+fn plain_data(value: impl Serialize) -> Value {
+    serde_json::to_value(value).expect("results are plain data")
+}
+
+/// The circumstances of a run.
+#[derive(Clone, Debug, Serialize)]
+pub struct Meta {
+    /// The provider as libfabric names it; `None` if shared memory carried everything.
+    pub provider: Option<String>,
+    /// libfabric's version; `None` if it was not loaded.
+    pub libfabric: Option<String>,
+    /// Whether ranks on one host used shared memory.
+    pub shm: bool,
+    /// The size of the job.
+    pub ranks: usize,
+    /// The distinct host names, in order of their first rank.
+    pub hosts: Vec<String>,
+    /// Each rank's host.
+    pub rank_hosts: Vec<String>,
+    /// Each rank's interface; `None` if it uses none, or could not be asked.
+    pub interfaces: Vec<Option<String>>,
+    /// Whether the run ended before it had measured everything.
+    pub partial: bool,
+    /// The command's and the runtime's settings.
+    pub settings: Map<String, Value>,
+    /// When the run began, in RFC 3339.
+    pub started: String,
+    version: &'static str,
+    commit: &'static str,
+    compiler: &'static str,
+}
+
+impl Meta {
+    /// The facts of a job with ranks on these hosts, starting now.
+    pub fn new(rank_hosts: Vec<String>) -> Self {
+        Self {
+            provider: None,
+            libfabric: None,
+            shm: false,
+            ranks: rank_hosts.len(),
+            hosts: distinct(&rank_hosts).cloned().collect(),
+            interfaces: vec![None; rank_hosts.len()],
+            rank_hosts,
+            partial: false,
+            settings: Map::new(),
+            started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+            version: env!("CARGO_PKG_VERSION"),
+            commit: env!("FARSIDE_BUILD_COMMIT"),
+            compiler: env!("FARSIDE_BUILD_COMPILER"),
+        }
+    }
+
+    /// The lines that open the table on the terminal.
+    pub fn opening(&self, command: &str) -> String {
+        let network = match (&self.provider, &self.libfabric) {
+            (Some(provider), Some(libfabric)) => format!(
+                "provider {provider}, libfabric {libfabric}, interface {}",
+                some_of(distinct(self.interfaces.iter().flatten()))
+            ),
+            _ => "no network in use".to_owned(),
+        };
+        let shm = if self.shm { "on" } else { "off" };
+        let plural = if self.hosts.len() == 1 { "" } else { "s" };
+        let settings = self.settings.iter().filter(|(_, value)| !value.is_null());
+        let settings = settings.map(|(name, value)| match value {
+            Value::String(text) => format!("{name}={text}"),
+            Value::Array(items) if items.len() > 4 => {
+                format!("{name}=[{},..,{}]", items[0], items[items.len() - 1])
+            }
+            other => format!("{name}={other}"),
+        });
+        let lines = [
+            format!("{command} {VERSION}"),
+            format!("{network}, shared memory {shm}"),
+            format!(
+                "{} ranks on {} host{plural}: {}",
+                self.ranks,
+                self.hosts.len(),
+                some_of(&self.hosts)
+            ),
+            settings.collect::<Vec<_>>().join(" "),
+        ];
+        lines
+            .map(|line| format!("# {}", printable(&line)))
+            .join("\n")
+    }
+}
+
+fn distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> impl Iterator<Item = &'a String> {
+    let mut seen = HashSet::new();
+    names.into_iter().filter(move |name| seen.insert(*name))
+}
+
+/// The first few names, and how many more there are.
+fn some_of<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let mut names = names.into_iter().map(String::as_str);
+    let shown = names.by_ref().take(8).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
