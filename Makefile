@@ -1,0 +1,76 @@
+# Each target first installs the system packages it lacks, and says so.
+
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+# rustup's folder, for a shell that was opened before Rust was installed.
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+TARGET := $(CARGO_TARGET_DIR)
+VENV := $(TARGET)/venv
+LIBFABRIC2 := $(TARGET)/libfabric2
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+
+.PHONY: run build install bench lint test test-cluster
+.PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages venv libfabric2
+# The tests start several ranks each, so running the steps side by side only slows them.
+.NOTPARALLEL:
+
+run: build
+	"$(TARGET)/release/contend" --threads 16 --iters 500
+	"$(TARGET)/release/fabric-bw" --pairs stride
+
+build: build-packages
+	cargo build --locked --release
+
+install: build-packages
+	cargo install --locked --path .
+
+bench: build
+	@scripts/install-packages bench
+	python3 benches/peers/compare.py
+
+lint: build-packages venv
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p farside --no-default-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
+	"$(VENV)/bin/ruff" check
+	"$(VENV)/bin/ruff" format --check
+	"$(VENV)/bin/mypy"
+
+test: test-packages test-workspace test-loom test-valgrind test-browser
+
+# Needs root: it makes network namespaces, and starts Slurm and sshd inside them.
+test-cluster: build-packages
+	tests/cluster/run
+
+test-workspace: build-packages libfabric2
+	$(if $(CONDA),FARSIDE_TEST_LIBFABRIC2="$(LIBFABRIC2)/lib/libfabric.so.1") cargo test --locked --workspace
+
+# The flag changes every crate's fingerprint, so these builds keep to a folder of their own.
+test-loom: build-packages
+	RUSTFLAGS="--cfg farside_loom" cargo test --locked --target-dir "$(TARGET)/loom" -p farside --lib loom_
+
+test-valgrind: test-packages
+
+test-browser: test-packages venv
+	cargo build --locked --bin fabric-report
+	FABRIC_REPORT="$(TARGET)/debug/fabric-report" "$(VENV)/bin/pytest" -q tests/browser
+
+build-packages:
+	@scripts/install-packages build
+
+test-packages:
+	@scripts/install-packages build python test
+
+venv:
+	@scripts/install-packages python
+	@test -x "$(VENV)/bin/pip" || python3 -m venv "$(VENV)"
+	"$(VENV)/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
+
+libfabric2:
+ifeq ($(CONDA),)
+	@echo "SKIPPED: the conformance suite on libfabric 2.x. It needs micromamba, mamba or conda on PATH."
+else
+	test -e "$(LIBFABRIC2)/lib/libfabric.so.1" || \
+		"$(CONDA)" create --yes --quiet --prefix "$(LIBFABRIC2)" --override-channels -c conda-forge "libfabric>=2"
+endif
