@@ -1,0 +1,151 @@
+//! Reading what the provider has finished.
+
+use std::mem::MaybeUninit;
+
+use farside_libfabric_sys::{self as sys, call};
+
+use super::{Endpoint, Peer};
+use crate::operations::Operation;
+use crate::{Error, Result};
+
+/// The most completions read at once. Each read costs TCP a system call, however many it gives.
+const BATCH: usize = 64;
+
+/// Something that [`Endpoint::poll`] found.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A packet has arrived, from anyone at all. It is aligned to 64 bytes.
+    Packet(&'a [u8]),
+    /// A write or a read has finished, and the endpoint has let go of its memory.
+    Done {
+        /// The token that it was started with.
+        token: u64,
+    },
+    /// A write or a read has failed, and the endpoint has let go of its memory.
+    Failed {
+        /// The token that it was started with.
+        token: u64,
+        /// What the provider said.
+        cause: Error,
+    },
+    /// A packet was not sent. Small packets fail without this event.
+    SendFailed {
+        /// Where it was going.
+        peer: Peer,
+        /// What the provider said.
+        cause: Error,
+    },
+}
+
+impl Endpoint {
+    /// Makes progress, reports one batch of events, and returns how many completions it read.
+    ///
+    /// The buffers of the packets go back to the provider at the next call, so that a reply can
+    /// leave first.
+    #[inline]
+    pub fn poll(&mut self, mut report: impl FnMut(Event<'_>)) -> Result<usize> {
+        self.post_receives()?;
+        if !self.empty_transfers.is_empty() {
+            let count = self.empty_transfers.len();
+            self.empty_transfers
+                .drain(..)
+                .for_each(|token| report(Event::Done { token }));
+            return Ok(count);
+        }
+
+        let mut entries = [const { MaybeUninit::<sys::fi_cq_msg_entry>::uninit() }; BATCH];
+        let queue = self.objects.queue.as_ptr();
+        // SAFETY: the queue is open with this format, and there is room for `BATCH` entries.
+        let status = unsafe { call!(queue, ops.read(queue, entries.as_mut_ptr().cast(), BATCH)) };
+        let Ok(count) = usize::try_from(status) else {
+            return match -status as i32 {
+                sys::FI_EAGAIN | sys::FI_EINTR => Ok(0),
+                sys::FI_EAVAIL => self.report_failure(&mut report),
+                code => Err(self.objects.library.error("fi_cq_read", code)),
+            };
+        };
+        for entry in &entries[..count] {
+            // SAFETY: the provider has filled the first `count` entries.
+            let entry = unsafe { entry.assume_init_ref() };
+            let Some(operation) = self.operations.end(entry.op_context) else {
+                continue;
+            };
+            let event = match operation {
+                Operation::Receive(buffer) => {
+                    let len = entry.len.min(self.traits.packet_size);
+                    // SAFETY: the provider is done with the buffer, and gets it back only in a
+                    // later call, which `report` cannot make while `self` is borrowed.
+                    Some(Event::Packet(unsafe {
+                        std::slice::from_raw_parts(buffer.start, len)
+                    }))
+                }
+                Operation::Transfer { token, .. } => Some(Event::Done { token }),
+                Operation::Send { .. } => None,
+            };
+            self.recycle(operation);
+            if let Some(event) = event {
+                report(event);
+            }
+        }
+        Ok(count)
+    }
+
+    #[cold]
+    fn report_failure(&mut self, report: &mut dyn FnMut(Event<'_>)) -> Result<usize> {
+        // The entry has grown since the oldest headers, so a newer library gets room to spare.
+        let mut entries = [sys::fi_cq_err_entry::default(); 2];
+        let queue = self.objects.queue.as_ptr();
+        // SAFETY: the queue is open, and the zeroed entry asks for no copy of the provider's data.
+        let status = unsafe { call!(queue, ops.readerr(queue, entries.as_mut_ptr(), 0)) };
+        match -status as i32 {
+            0 | sys::FI_EAGAIN => return Ok(0),
+            code if code > 0 => return Err(self.objects.library.error("fi_cq_readerr", code)),
+            _ => {}
+        }
+        let [entry, _] = entries;
+        let cause = match entry.err.saturating_abs() {
+            sys::FI_ECANCELED => Error("the connection was closed".into()),
+            code => self.objects.library.error("the transfer", code),
+        };
+        let operation = self.operations.end(entry.op_context);
+        let event = match operation {
+            Some(Operation::Transfer { token, .. }) => Some(Event::Failed { token, cause }),
+            Some(Operation::Send { peer, .. }) => Some(Event::SendFailed { peer, cause }),
+            Some(Operation::Receive(_)) | None => {
+                tracing::debug!(%cause, "a receive or an operation of the provider's own failed");
+                None
+            }
+        };
+        if let Some(operation) = operation {
+            self.recycle(operation);
+        }
+        if let Some(event) = event {
+            report(event);
+        }
+        Ok(1)
+    }
+
+    /// Takes back what an operation held.
+    #[inline]
+    pub(super) fn recycle(&mut self, operation: Operation) {
+        match operation {
+            Operation::Receive(buffer) => self.unposted.push(buffer),
+            Operation::Send { peer, buffer } => {
+                self.routes[peer.0 as usize].sends -= 1;
+                self.send_pool.give_back(buffer);
+            }
+            Operation::Transfer {
+                peer,
+                region,
+                memory,
+                ..
+            } => {
+                self.routes[peer.0 as usize].transfers -= 1;
+                if let Some(region) = region {
+                    self.regions.release(region);
+                }
+                drop(memory);
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Handing operations to the provider.
+
+use farside_libfabric_sys::{self as sys, call};
+
+use super::{Endpoint, Peer, Route};
+use crate::operations::Operation;
+use crate::{Error, Local, RemoteKey, Result};
+
+/// The most writes and reads in flight to one peer. The TCP provider would queue without limit.
+const TRANSFERS_PER_PEER: usize = 256;
+/// New sockets are looked for after each of this many connections, then after every so many.
+const SOCKET_SWEEP: usize = 32;
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Write { flags: u64 },
+    Read,
+}
+
+impl Endpoint {
+    /// Sends a copy of `packet`. False means that nothing was sent: poll, then try again.
+    #[inline]
+    pub fn send(&mut self, peer: Peer, packet: &[u8]) -> Result<bool> {
+        if packet.len() > self.inject_size {
+            return self.send_buffered(peer, packet);
+        }
+        let (ep, to) = (self.objects.endpoint.as_ptr(), self.route(peer)?.address);
+        // SAFETY: the endpoint is open, and an inject is done with the bytes when it returns.
+        let status = unsafe { call!(ep, msg.inject(ep, packet.as_ptr().cast(), packet.len(), to)) };
+        self.posted("fi_inject", peer, status)
+    }
+
+    fn send_buffered(&mut self, peer: Peer, packet: &[u8]) -> Result<bool> {
+        let (len, limit) = (packet.len(), self.traits.packet_size);
+        if len > limit {
+            return Err(Error(format!(
+                "a packet of {len} bytes is over the limit of {limit}"
+            )));
+        }
+        let &mut Route { address, sends, .. } = self.route(peer)?;
+        if !self.has_room() {
+            return Ok(false);
+        }
+        let Some(buffer) = self
+            .send_pool
+            .take(&self.objects, &mut self.regions, sends)?
+        else {
+            return Ok(false);
+        };
+        self.route(peer)?.sends += 1;
+        let context = self.operations.begin(Operation::Send { peer, buffer });
+        let ep = self.objects.endpoint.as_ptr();
+        // SAFETY: the buffer was free and has room for a packet. It and the context now belong to
+        // the operation until its completion.
+        let status = unsafe {
+            buffer.start.copy_from_nonoverlapping(packet.as_ptr(), len);
+            call!(
+                ep,
+                msg.send(
+                    ep,
+                    buffer.start.cast(),
+                    len,
+                    buffer.descriptor,
+                    address,
+                    context
+                )
+            )
+        };
+        if status != 0 {
+            self.withdraw(context);
+        }
+        self.posted("fi_send", peer, status)
+    }
+
+    /// Starts writing `local` to `offset` bytes into a peer's region. False means that nothing was
+    /// started: poll, then try again.
+    ///
+    /// The event with `token` means that `local` may be reused. With `delivered` it also means that
+    /// the data has arrived, as far as [`Traits::writes_report_delivery`](crate::Traits) says.
+    #[inline]
+    pub fn write(
+        &mut self,
+        peer: Peer,
+        local: Local<'_>,
+        to: RemoteKey,
+        offset: u64,
+        delivered: bool,
+        token: u64,
+    ) -> Result<bool> {
+        let flags = match (delivered, self.traits.writes_report_delivery) {
+            (false, _) => 0,
+            (true, true) => sys::FI_DELIVERY_COMPLETE,
+            (true, false) => sys::FI_TRANSMIT_COMPLETE,
+        };
+        self.transfer(Direction::Write { flags }, peer, local, to, offset, token)
+    }
+
+    /// Starts reading into `local` from `offset` bytes into a peer's region. False means that
+    /// nothing was started: poll, then try again.
+    #[inline]
+    pub fn read(
+        &mut self,
+        peer: Peer,
+        local: Local<'_>,
+        from: RemoteKey,
+        offset: u64,
+        token: u64,
+    ) -> Result<bool> {
+        self.transfer(Direction::Read, peer, local, from, offset, token)
+    }
+
+    fn transfer(
+        &mut self,
+        direction: Direction,
+        peer: Peer,
+        local: Local<'_>,
+        remote: RemoteKey,
+        offset: u64,
+        token: u64,
+    ) -> Result<bool> {
+        let (start, len, limit) = (local.start()?, local.len, self.traits.max_transfer);
+        if len > limit {
+            return Err(Error(format!(
+                "a transfer of {len} bytes is over the limit of {limit}"
+            )));
+        }
+        let &mut Route {
+            address, transfers, ..
+        } = self.route(peer)?;
+        if len == 0 {
+            self.empty_transfers.push(token);
+            return Ok(true);
+        }
+        if transfers >= TRANSFERS_PER_PEER || !self.has_room() {
+            return Ok(false);
+        }
+        let (mut descriptor, region) = self.regions.acquire(&self.objects, &local)?;
+        self.route(peer)?.transfers += 1;
+        let memory = local.memory.clone();
+        let context = self.operations.begin(Operation::Transfer {
+            peer,
+            token,
+            region,
+            memory,
+        });
+
+        let here = sys::iovec {
+            iov_base: start.cast(),
+            iov_len: len,
+        };
+        let there = sys::fi_rma_iov {
+            addr: remote.base.wrapping_add(offset),
+            len,
+            key: remote.key,
+        };
+        let message = sys::fi_msg_rma {
+            msg_iov: &here,
+            desc: &mut descriptor,
+            iov_count: 1,
+            addr: address,
+            rma_iov: &there,
+            rma_iov_count: 1,
+            context,
+            data: 0,
+        };
+        let ep = self.objects.endpoint.as_ptr();
+        // SAFETY: the range lies in memory that the operation keeps alive until its completion.
+        // Providers copy the lists, as the `FI_ASYNC_IOV` mode was not accepted.
+        let (name, status) = unsafe {
+            match direction {
+                // Not `fi_write`, which ignores the completion level on 1.17.
+                Direction::Write { flags } => (
+                    "fi_writemsg",
+                    call!(ep, rma.writemsg(ep, &message, sys::FI_COMPLETION | flags)),
+                ),
+                Direction::Read => (
+                    "fi_readmsg",
+                    call!(ep, rma.readmsg(ep, &message, sys::FI_COMPLETION)),
+                ),
+            }
+        };
+        if status != 0 {
+            self.withdraw(context);
+        }
+        self.posted(name, peer, status)
+    }
+
+    /// Gives the provider every receive buffer that it will take.
+    #[inline]
+    pub(super) fn post_receives(&mut self) -> Result<()> {
+        while let Some(buffer) = self.unposted.pop() {
+            let context = self.operations.begin(Operation::Receive(buffer));
+            let (ep, len) = (self.objects.endpoint.as_ptr(), self.traits.packet_size);
+            let (start, anyone) = (buffer.start.cast(), sys::FI_ADDR_UNSPEC);
+            // SAFETY: nothing refers to the buffer, which stays mapped until the endpoint closes.
+            let status = unsafe {
+                call!(
+                    ep,
+                    msg.recv(ep, start, len, buffer.descriptor, anyone, context)
+                )
+            };
+            if status != 0 {
+                self.withdraw(context);
+                return self.refused("fi_recv", status).map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an operation fits beside the receives, which must always be able to go back.
+    fn has_room(&self) -> bool {
+        self.operations.room() > self.unposted.len()
+    }
+
+    #[inline]
+    fn route(&mut self, peer: Peer) -> Result<&mut Route> {
+        let route = self.routes.get_mut(peer.0 as usize);
+        route.ok_or_else(|| Error("the peer belongs to another endpoint".into()))
+    }
+
+    /// Undoes an operation that the provider did not take.
+    fn withdraw(&mut self, context: *mut std::ffi::c_void) {
+        if let Some(operation) = self.operations.end(context) {
+            self.recycle(operation);
+        }
+    }
+
+    #[inline]
+    fn posted(&mut self, call: &str, peer: Peer, status: isize) -> Result<bool> {
+        if status != 0 {
+            return self.refused(call, status);
+        }
+        if !std::mem::replace(&mut self.route(peer)?.connected, true) {
+            self.connections += 1;
+            if self.connections < SOCKET_SWEEP || self.connections % SOCKET_SWEEP == 0 {
+                self.hide_sockets_from_children();
+            }
+        }
+        Ok(true)
+    }
+
+    fn refused(&self, call: &str, status: isize) -> Result<bool> {
+        match -status as i32 {
+            sys::FI_EAGAIN => Ok(false),
+            code => Err(self.objects.library.error(call, code)),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! How callers name the memory at each end of a transfer.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::{Error, RegionId, Result};
+
+/// Bytes that a provider may read and write at any time.
+///
+/// # Safety
+/// `base` and `size` must always give the same range, which must stay readable and writable until
+/// the value is dropped. No Rust reference into it may live while an endpoint holds the value.
+pub unsafe trait Memory: Send + Sync + 'static {
+    /// The first byte.
+    fn base(&self) -> NonNull<u8>;
+    /// The number of bytes.
+    fn size(&self) -> usize;
+}
+
+/// What a peer needs to reach a registered region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RemoteKey {
+    /// The key that the provider checks.
+    pub key: u64,
+    /// The remote address of the region's first byte.
+    pub base: u64,
+}
+
+/// This process's end of a write or a read.
+#[derive(Clone, Copy)]
+pub struct Local<'a> {
+    /// Kept alive until the operation ends or the endpoint closes.
+    pub memory: &'a Arc<dyn Memory>,
+    /// Its registration on this endpoint. Without one it is registered for the one operation, if
+    /// the provider needs that.
+    pub region: Option<RegionId>,
+    /// The first byte, counted from the start of `memory`.
+    pub offset: usize,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+impl Local<'_> {
+    /// The address of the first byte, if all of them lie in the memory.
+    pub(crate) fn start(&self) -> Result<*mut u8> {
+        let (offset, len, size) = (self.offset, self.len, self.memory.size());
+        if offset > size || len > size - offset {
+            return Err(Error(format!(
+                "{len} bytes at offset {offset} do not fit in a buffer of {size}"
+            )));
+        }
+        Ok(self.memory.base().as_ptr().wrapping_add(offset))
+    }
+}

@@ -1,0 +1,83 @@
+//! The operations that the provider is working on, and the context that each one lends it.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use farside_libfabric_sys as sys;
+
+use crate::os::Pages;
+use crate::packets::Buffer;
+use crate::{Memory, Peer, RegionId, Result};
+
+/// The most operations in flight on an endpoint. The completion queue has room for them all.
+pub(crate) const CAPACITY: usize = 8192;
+const CONTEXT_SIZE: usize = size_of::<sys::fi_context2>();
+
+/// What a posted operation holds on to.
+pub(crate) enum Operation {
+    Receive(Buffer),
+    Send {
+        peer: Peer,
+        buffer: Buffer,
+    },
+    Transfer {
+        peer: Peer,
+        token: u64,
+        region: Option<RegionId>,
+        memory: Arc<dyn Memory>,
+    },
+}
+
+/// Gives each operation an `fi_context2` that does not move. Providers in a context mode write to
+/// it; nothing here does, and only its address identifies the operation.
+pub(crate) struct Operations {
+    contexts: Arc<Pages>,
+    first_context: *mut u8,
+    slots: Vec<Option<Operation>>,
+    vacant: Vec<usize>,
+}
+
+impl Operations {
+    pub(crate) fn new() -> Result<Self> {
+        let contexts = Arc::new(Pages::new(CAPACITY * CONTEXT_SIZE)?);
+        Ok(Self {
+            first_context: contexts.base().as_ptr(),
+            contexts,
+            slots: Vec::with_capacity(CAPACITY),
+            vacant: Vec::with_capacity(CAPACITY),
+        })
+    }
+
+    /// How many more operations fit.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        CAPACITY - self.slots.len() + self.vacant.len()
+    }
+
+    /// Records an operation that is about to be posted, and returns its context.
+    #[inline]
+    pub(crate) fn begin(&mut self, operation: Operation) -> *mut c_void {
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            assert!(self.slots.len() < CAPACITY, "callers check for room");
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        self.slots[index] = Some(operation);
+        self.first_context.wrapping_add(index * CONTEXT_SIZE).cast()
+    }
+
+    /// Takes the operation back. None if the context is not one of ours, as when a provider reports
+    /// a failed inject or a failure of its own.
+    #[inline]
+    pub(crate) fn end(&mut self, context: *mut c_void) -> Option<Operation> {
+        let index = context.addr().wrapping_sub(self.first_context.addr()) / CONTEXT_SIZE;
+        let operation = self.slots.get_mut(index)?.take()?;
+        self.vacant.push(index);
+        Some(operation)
+    }
+
+    /// Never frees the contexts, or the memory of the operations in flight.
+    pub(crate) fn leak(&mut self) {
+        std::mem::forget((self.contexts.clone(), std::mem::take(&mut self.slots)));
+    }
+}

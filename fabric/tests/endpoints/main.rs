@@ -1,0 +1,219 @@
+//! Endpoints over real providers. `FARSIDE_LIBFABRIC` runs them on another libfabric.
+
+mod pair;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use farside_fabric::{Local, Memory, RemoteKey};
+use pair::{Bytes, DEADLINE, Pair, Side, pattern, whole};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// Makes a test of each function for each kind of endpoint.
+macro_rules! on_every_kind {
+    ($($test:ident),* $(,)?) => {
+        on_every_kind!(native, |provider| provider.is_native_tcp(), false; $($test)*);
+        on_every_kind!(native_strict, |provider| provider.is_native_tcp(), true; $($test)*);
+        on_every_kind!(rxm, |provider| provider.0 == "tcp;ofi_rxm", false; $($test)*);
+        on_every_kind!(rxm_strict, |provider| provider.0 == "tcp;ofi_rxm", true; $($test)*);
+    };
+    ($kind:ident, $wanted:expr, $strict:expr; $($test:ident)*) => {
+        mod $kind {
+            $(#[test] fn $test() { super::$test(super::Pair::open($wanted, $strict)) })*
+        }
+    };
+}
+
+on_every_kind!(
+    packets_of_every_size_arrive_once_and_intact,
+    writes_and_reads_move_exactly_their_range,
+    bad_arguments_are_errors_and_harm_nothing,
+    a_wrong_key_fails_and_leaves_memory_alone,
+    an_idle_endpoint_sleeps_and_traffic_wakes_it,
+    memory_outlives_its_owner_while_in_flight,
+    a_peer_that_stops_reading_blocks_no_other,
+    transfers_to_a_closed_peer_fail,
+);
+
+fn packets_of_every_size_arrive_once_and_intact(mut pair: Pair) {
+    let limit = pair.near.endpoint.traits().packet_size;
+    let sizes = [1, 8, 63, 64, 65, 128, 129, 4096, 9001, limit];
+    // More than there are receives, so that buffers are reused and senders are refused.
+    let mut sent: Vec<_> = (0..400)
+        .map(|n| pattern(n, sizes[n % sizes.len()]))
+        .collect();
+    for packet in &sent {
+        pair.post(|near, peer| near.send(peer, packet));
+    }
+    pair.until(|pair| pair.far.packets.len() >= sent.len());
+    sent.sort();
+    pair.far.packets.sort();
+    assert!(pair.far.packets == sent);
+}
+
+fn writes_and_reads_move_exactly_their_range(mut pair: Pair) {
+    const SIZE: usize = 300_000;
+    let traits = pair.near.endpoint.traits();
+    let promises = [
+        traits.software,
+        traits.sends_follow_writes,
+        traits.writes_report_delivery,
+    ];
+    assert_eq!(promises, [!pair.strict; 3]);
+
+    let (target, mut model) = (Bytes::new(&[0; SIZE]), vec![0; SIZE]);
+    let (_, key) = pair.far.endpoint.register(target.clone()).unwrap();
+    assert_eq!(
+        key.base != 0,
+        pair.strict,
+        "strict mode uses virtual addresses"
+    );
+    let ranges = [(0, 8), (13, 0), (1001, 129), (5, 200_000), (SIZE - 1, 1)];
+    for (round, (at, len)) in ranges.into_iter().enumerate() {
+        let data = pattern(round + 1, len + 3);
+        let memory: Arc<dyn Memory> = Bytes::new(&data);
+        let register = || pair.near.endpoint.register(memory.clone()).unwrap().0;
+        let region = (round % 2 == 0).then(register);
+        let local = Local {
+            memory: &memory,
+            region,
+            offset: 3,
+            len,
+        };
+        pair.post(|near, peer| near.write(peer, local, key, at as u64, true, 1));
+        pair.until(|pair| pair.near.done.pop() == Some(1));
+        model[at..at + len].copy_from_slice(&data[3..]);
+        assert!(target.to_vec() == model);
+        region.inspect(|&region| pair.near.endpoint.deregister(region));
+        assert_eq!(Arc::strong_count(&memory), 1);
+    }
+
+    let copy = Bytes::new(&[9; SIZE]);
+    let memory: Arc<dyn Memory> = copy.clone();
+    let local = Local {
+        memory: &memory,
+        region: None,
+        offset: 1,
+        len: SIZE - 2,
+    };
+    pair.post(|near, peer| near.read(peer, local, key, 1, 2));
+    pair.until(|pair| pair.near.done == [2]);
+    (model[0], model[SIZE - 1]) = (9, 9);
+    assert!(copy.to_vec() == model);
+}
+
+fn bad_arguments_are_errors_and_harm_nothing(mut pair: Pair) {
+    let (near, peer) = (&mut pair.near.endpoint, pair.peer);
+    let memory: Arc<dyn Memory> = Bytes::new(&[0; 16]);
+    for (offset, len) in [(0, 17), (16, 1), (17, 0), (usize::MAX, 2), (2, usize::MAX)] {
+        let local = Local {
+            memory: &memory,
+            region: None,
+            offset,
+            len,
+        };
+        assert!(near.read(peer, local, RemoteKey::default(), 0, 0).is_err());
+    }
+    assert!(
+        near.send(peer, &vec![0; near.traits().packet_size + 1])
+            .is_err()
+    );
+    assert!(near.insert(&[1, 2, 3]).is_err());
+    assert_eq!(near.insert(pair.far.endpoint.address()), Ok(peer));
+    assert!(
+        pair.far
+            .endpoint
+            .send(peer, b"a peer of another endpoint")
+            .is_err()
+    );
+
+    let (empty, _) = near.register(Bytes::new(&[])).unwrap();
+    near.deregister(empty);
+    let (_, _) = near.register(memory.clone()).unwrap();
+    near.deregister(empty);
+    assert_eq!(Arc::strong_count(&memory), 2, "a stale id closes nothing");
+    pair.connect();
+}
+
+fn a_wrong_key_fails_and_leaves_memory_alone(mut pair: Pair) {
+    let target = Bytes::new(&[0; 64]);
+    let (_, key) = pair.far.endpoint.register(target.clone()).unwrap();
+    let wrong = RemoteKey {
+        key: key.key ^ 0x5555,
+        ..key
+    };
+    let memory: Arc<dyn Memory> = Bytes::new(&[1; 64]);
+    pair.post(|near, peer| near.write(peer, whole(&memory, None), wrong, 0, true, 7));
+    pair.until(|pair| pair.near.failed == [7]);
+    assert_eq!(target.to_vec(), [0; 64]);
+    assert_eq!(Arc::strong_count(&memory), 1);
+}
+
+fn is_woken(side: &Side, within: Duration) -> bool {
+    let fd = side.endpoint.wait_fd().expect("TCP has a descriptor");
+    let timeout = Timespec::try_from(within).unwrap();
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&timeout)))
+        == Ok(1)
+}
+
+fn an_idle_endpoint_sleeps_and_traffic_wakes_it(mut pair: Pair) {
+    let target = Bytes::new(&[0; 8]);
+    let (_, key) = pair.far.endpoint.register(target.clone()).unwrap();
+    let memory: Arc<dyn Memory> = Bytes::new(&[1; 8]);
+    pair.connect();
+    for round in 0..6 {
+        pair.until(|pair| pair.far.endpoint.arm().unwrap() && !is_woken(&pair.far, Duration::ZERO));
+        assert!(!is_woken(&pair.far, Duration::from_millis(5)));
+        let (near, peer) = (&mut pair.near.endpoint, pair.peer);
+        let posted = match round % 2 {
+            0 => near.send(peer, b"wake up"),
+            _ => near.write(peer, whole(&memory, None), key, 0, true, round),
+        };
+        assert_eq!(posted, Ok(true));
+        assert!(is_woken(&pair.far, DEADLINE));
+        pair.until(|pair| pair.far.packets.pop().is_some() || pair.near.done.pop().is_some());
+    }
+}
+
+fn memory_outlives_its_owner_while_in_flight(mut pair: Pair) {
+    let (_, key) = pair.far.endpoint.register(Bytes::new(&[0; 4096])).unwrap();
+    let memory: Arc<dyn Memory> = Bytes::new(&[1; 4096]);
+    let (region, _) = pair.near.endpoint.register(memory.clone()).unwrap();
+    pair.post(|near, peer| near.read(peer, whole(&memory, Some(region)), key, 0, 1));
+    let watcher = Arc::downgrade(&memory);
+    pair.near.endpoint.deregister(region);
+    drop(memory);
+    assert!(watcher.upgrade().is_some());
+    drop(pair.near);
+    assert!(watcher.upgrade().is_none());
+}
+
+fn a_peer_that_stops_reading_blocks_no_other(mut pair: Pair) {
+    pair.connect();
+    let packet = pattern(0, pair.near.endpoint.traits().packet_size);
+    // From here on `far` is not polled, so its socket fills and then the send buffers.
+    while pair.near.endpoint.send(pair.peer, &packet).unwrap() || pair.near.poll() > 0 {}
+
+    let _stalled = std::mem::replace(&mut pair.far, Side::open(&pair.offer, pair.strict));
+    pair.peer = pair
+        .near
+        .endpoint
+        .insert(pair.far.endpoint.address())
+        .unwrap();
+    pair.post(|near, peer| near.send(peer, &packet));
+    pair.until(|pair| !pair.far.packets.is_empty());
+    assert!(pair.far.packets == [packet]);
+}
+
+fn transfers_to_a_closed_peer_fail(mut pair: Pair) {
+    let (_, key) = pair.far.endpoint.register(Bytes::new(&[0; 8])).unwrap();
+    let memory: Arc<dyn Memory> = Bytes::new(&[0; 8]);
+    pair.post(|near, peer| near.read(peer, whole(&memory, None), key, 0, 5));
+    drop(pair.far);
+    let start = Instant::now();
+    while pair.near.failed != [5] {
+        assert!(start.elapsed() < DEADLINE);
+        pair.near.poll();
+    }
+    assert_eq!(Arc::strong_count(&memory), 1);
+}

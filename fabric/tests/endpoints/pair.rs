@@ -1,0 +1,146 @@
+//! Two endpoints in one process, on loopback.
+#![allow(unsafe_code)]
+
+use std::net::Ipv4Addr;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use farside_fabric::{
+    Endpoint, Event, Libfabric, Local, Memory, Offer, Options, Peer, Provider, RegionId, Result,
+};
+
+pub const DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct Bytes(Box<[AtomicU8]>);
+
+impl Bytes {
+    pub fn new(bytes: &[u8]) -> Arc<Self> {
+        Arc::new(Self(bytes.iter().copied().map(AtomicU8::new).collect()))
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        self.0.iter().map(|byte| byte.load(Relaxed)).collect()
+    }
+}
+
+// SAFETY: the boxed bytes never move, and being atomic they may change behind a reference.
+unsafe impl Memory for Bytes {
+    fn base(&self) -> NonNull<u8> {
+        NonNull::from(&*self.0).cast()
+    }
+
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+}
+
+pub fn whole(memory: &Arc<dyn Memory>, region: Option<RegionId>) -> Local<'_> {
+    Local {
+        memory,
+        region,
+        offset: 0,
+        len: memory.size(),
+    }
+}
+
+/// Bytes that differ with their place and with `seed`.
+pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at % 251 + seed * 7) as u8).collect()
+}
+
+/// An endpoint and all that it has reported.
+pub struct Side {
+    pub endpoint: Endpoint,
+    pub packets: Vec<Vec<u8>>,
+    pub done: Vec<u64>,
+    pub failed: Vec<u64>,
+}
+
+impl Side {
+    pub fn open(offer: &Offer, strict: bool) -> Self {
+        let endpoint = Endpoint::open(
+            offer,
+            Options {
+                strict,
+                ..Options::default()
+            },
+        )
+        .unwrap();
+        Self {
+            endpoint,
+            packets: Vec::new(),
+            done: Vec::new(),
+            failed: Vec::new(),
+        }
+    }
+
+    pub fn poll(&mut self) -> usize {
+        let polled = self.endpoint.poll(|event| match event {
+            Event::Packet(packet) => {
+                assert_eq!(packet.as_ptr().addr() % 64, 0);
+                self.packets.push(packet.to_vec());
+            }
+            Event::Done { token } => self.done.push(token),
+            Event::Failed { token, .. } => self.failed.push(token),
+            Event::SendFailed { .. } => {}
+        });
+        polled.unwrap()
+    }
+}
+
+pub struct Pair {
+    pub offer: Offer,
+    pub strict: bool,
+    pub near: Side,
+    pub far: Side,
+    /// `far`, as `near` knows it.
+    pub peer: Peer,
+}
+
+impl Pair {
+    /// Opens both on the first provider that `wanted` accepts.
+    pub fn open(wanted: fn(Provider<'_>) -> bool, strict: bool) -> Self {
+        let offers = Libfabric::get().unwrap().offers().unwrap();
+        let loopback = Some(Ipv4Addr::LOCALHOST.into());
+        let fits = |offer: &Offer| offer.address == loopback && wanted(Provider(&offer.provider));
+        let offer = offers
+            .into_iter()
+            .find(fits)
+            .expect("the provider is offered on loopback");
+        let (mut near, far) = (Side::open(&offer, strict), Side::open(&offer, strict));
+        let peer = near.endpoint.insert(far.endpoint.address()).unwrap();
+        Self {
+            offer,
+            strict,
+            near,
+            far,
+            peer,
+        }
+    }
+
+    /// Polls both sides until `condition` holds.
+    pub fn until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) {
+        let start = Instant::now();
+        while !condition(self) {
+            assert!(
+                start.elapsed() < DEADLINE,
+                "the condition never came to hold"
+            );
+            if self.near.poll() + self.far.poll() == 0 {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    /// Retries `post` on the near side until it is accepted.
+    pub fn post(&mut self, mut post: impl FnMut(&mut Endpoint, Peer) -> Result<bool>) {
+        self.until(|pair| post(&mut pair.near.endpoint, pair.peer).unwrap());
+    }
+
+    pub fn connect(&mut self) {
+        self.post(|near, peer| near.send(peer, b"hello"));
+        self.until(|pair| pair.far.packets.pop().is_some());
+    }
+}
