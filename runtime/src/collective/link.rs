@@ -1,0 +1,219 @@
+//! A schedule's view of the other members, and how a failure reaches all of them.
+//!
+//! Every collective watches its neighbours in the team's [`Tree`] from start to end, and tells
+//! them when it fails. So the news crosses each edge of the tree, or else both ends of that edge
+//! notice for themselves.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use super::mailbox::{Letter, Mailbox};
+use super::roster::Roster;
+use super::schedule::Tree;
+use super::signature::Signature;
+use super::wire::{Abort, Header, Key, Tag};
+use crate::{Error, Result};
+
+/// What collectives need of the engine. Its ranks are the job's.
+pub(super) trait Network: Clone + Send + Sync + 'static {
+    /// Up to this many bytes, fewer steps matter more than fewer bytes.
+    const SMALL: usize = 32 << 10;
+    /// Large transfers travel in pieces that fit a cache, each used as soon as it is there.
+    const PIECE: usize = 256 << 10;
+
+    /// While it is held, that rank's silence is noticed.
+    type Watch: Send;
+
+    fn mailbox(&self) -> &Mailbox;
+    /// Reliable and unordered. Never blocks.
+    fn send(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()>;
+    fn watch(&self, rank: usize) -> Self::Watch;
+    fn first_failure(&self, ranks: &[usize]) -> Option<Error>;
+}
+
+/// One member's end of one collective. Its ranks are the team's.
+#[derive(Clone)]
+pub(super) struct Link<N> {
+    network: N,
+    pub roster: Arc<Roster>,
+    pub key: Key,
+    signature: Signature,
+    fingerprint: u64,
+}
+
+impl<N: Network> Link<N> {
+    /// Takes the next place in the team's order.
+    pub fn new(network: N, roster: &Arc<Roster>, signature: Signature) -> Self {
+        Self {
+            network,
+            roster: roster.clone(),
+            key: roster.next_key(),
+            signature,
+            fingerprint: signature.fingerprint(),
+        }
+    }
+
+    /// Starts `schedule`. Its result goes to `done`, on any thread and with no lock held.
+    pub fn run<T, F>(
+        self,
+        schedule: impl FnOnce(Self) -> F + Send + 'static,
+        done: impl FnOnce(Result<T>) + Send + 'static,
+    ) where
+        F: Future<Output = Result<T>> + Send,
+    {
+        let (network, key) = (self.network.clone(), self.key);
+        let task = Box::pin(async move {
+            let result = match self.enter() {
+                Ok(_watches) => schedule(self.clone()).await,
+                Err(error) => Err(error),
+            };
+            self.leave(result.as_ref().err());
+            done(result);
+        });
+        network.mailbox().advance(key, task);
+    }
+
+    fn enter(&self) -> Result<Vec<N::Watch>> {
+        let members = &self.roster.members;
+        self.network.mailbox().enter(self.key, members)?;
+        if let Some(error) = self.network.first_failure(members) {
+            return Err(error);
+        }
+        let watch = |rank| self.network.watch(self.job_rank(rank));
+        Ok(self.tree().neighbours().map(watch).collect())
+    }
+
+    fn leave(&self, error: Option<&Error>) {
+        self.network.mailbox().leave(self.key, error.is_none());
+        if let Some(error) = error.filter(|&error| *error != Error::Finished) {
+            let abort = Abort::encode(error, self.job_rank(self.rank()));
+            for neighbour in self.tree().neighbours() {
+                // One that cannot be told is watching this rank, and finds out.
+                _ = self.post(neighbour, Tag::ABORT, &abort);
+            }
+        }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.roster.rank
+    }
+
+    pub fn size(&self) -> usize {
+        self.roster.members.len()
+    }
+
+    pub fn job_rank(&self, rank: usize) -> usize {
+        self.roster.members[rank]
+    }
+
+    pub fn tree(&self) -> Tree {
+        Tree::new(self.rank(), self.size())
+    }
+
+    /// The same members, with an order of their own.
+    pub fn duplicate_roster(&self) -> Roster {
+        Roster::made_by(self.key, 0, self.roster.members.clone(), self.rank())
+    }
+
+    /// Sends one message, even if `data` is empty.
+    pub fn send(&self, to: usize, step: u32, data: &[u8]) -> Result<()> {
+        self.post(to, Tag::whole(step), data)
+    }
+
+    /// What a neighbour in the tree gave to [`Self::send`].
+    pub async fn receive(&self, from: usize, step: u32) -> Result<Vec<u8>> {
+        self.fetch(from, Tag::whole(step)).await
+    }
+
+    /// Sends data whose length the receiver knows.
+    pub fn stream(&self, to: usize, step: u32, data: &[u8]) -> Result<()> {
+        self.stream_elements(to, step, data, 1)
+    }
+
+    /// The same, in pieces that hold whole elements of `width` bytes.
+    pub fn stream_elements(&self, to: usize, step: u32, data: &[u8], width: usize) -> Result<()> {
+        (0..)
+            .zip(data.chunks(N::PIECE.next_multiple_of(width)))
+            .try_for_each(|(piece, data)| self.post(to, Tag { step, piece }, data))
+    }
+
+    /// Fills `place` with what `from` gave to [`Self::stream`].
+    pub async fn fill(&self, from: usize, step: u32, place: &mut [u8]) -> Result<()> {
+        let copy = |place: &mut [u8], data: &[u8]| {
+            place.copy_from_slice(data);
+            Ok(())
+        };
+        self.absorb(from, step, place, 1, copy).await
+    }
+
+    /// Calls `apply` on each piece of [`Self::stream_elements`] and the matching part of `place`.
+    pub async fn absorb(
+        &self,
+        from: usize,
+        step: u32,
+        place: &mut [u8],
+        width: usize,
+        apply: impl Fn(&mut [u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let _watch = self.network.watch(self.job_rank(from));
+        for (piece, place) in (0..).zip(place.chunks_mut(N::PIECE.next_multiple_of(width))) {
+            let data = self.fetch(from, Tag { step, piece }).await?;
+            self.expect(data.len() == place.len())?;
+            apply(place, &data)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses data that no member with this signature would send.
+    pub fn expect(&self, well_formed: bool) -> Result<()> {
+        if well_formed {
+            Ok(())
+        } else {
+            Err(self.malformed())
+        }
+    }
+
+    pub fn malformed(&self) -> Error {
+        let (rank, call) = (self.job_rank(self.rank()), self.signature);
+        Error::Mismatch(format!("rank {rank} received malformed data in {call}"))
+    }
+
+    fn post(&self, to: usize, tag: Tag, data: &[u8]) -> Result<()> {
+        let header = Header {
+            key: self.key,
+            fingerprint: self.fingerprint,
+            tag,
+        };
+        match self.network.send(self.job_rank(to), header.encode(), data) {
+            // The next wait reports it. If none is left, the others should still get the result.
+            Err(error) if error.failed_rank().is_some() => Ok(()),
+            sent => sent,
+        }
+    }
+
+    async fn fetch(&self, from: usize, tag: Tag) -> Result<Vec<u8>> {
+        let sender = self.job_rank(from);
+        let mailbox = self.network.mailbox();
+        let dispute = |letter: &Letter| letter.tag == Tag::DISPUTE;
+        let wanted =
+            |letter: &Letter| (letter.from, letter.tag) == (sender, tag) || dispute(letter);
+        let mut letter = poll_fn(|_| mailbox.take(self.key, wanted)).await?;
+        if !dispute(&letter) {
+            if letter.fingerprint == self.fingerprint {
+                return Ok(letter.data);
+            }
+            // Only the sender can say what it entered. It answers with an error that names both.
+            self.post(from, Tag::DISPUTE, self.signature.to_string().as_bytes())?;
+            letter = poll_fn(|_| mailbox.take(self.key, dispute)).await?;
+        }
+        let mut sides = [
+            (self.job_rank(self.rank()), self.signature.to_string()),
+            (letter.from, String::from_utf8_lossy(&letter.data).into()),
+        ];
+        sides.sort();
+        let [(first, first_call), (second, second_call)] = sides;
+        Err(Error::Mismatch(format!(
+            "rank {first} entered {first_call} where rank {second} entered {second_call}"
+        )))
+    }
+}

@@ -1,0 +1,142 @@
+//! Teams and the operations that their members enter together.
+//!
+//! [`schedule`] says who sends what to whom. Each schedule is a future that [`mailbox`] resumes
+//! whenever a message arrives for it, so it advances whether or not anyone holds its handle.
+//! [`link`] ties the two together and spreads failures. Only this file and [`team`] know the engine.
+
+mod link;
+mod mailbox;
+mod reduction;
+mod roster;
+mod schedule;
+mod signature;
+mod team;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::sync::Arc;
+
+pub use reduction::{Reducible, Reduction};
+pub use team::Team;
+
+use crate::engine::{Core, Watch};
+use crate::{Error, Result};
+use link::{Link, Network};
+use mailbox::Mailbox;
+use roster::Roster;
+use signature::Signature;
+
+/// One rank's collectives in flight, on all teams.
+pub(crate) struct Collectives {
+    mailbox: Mailbox,
+    world: Arc<Roster>,
+}
+
+impl Collectives {
+    pub(crate) fn new(rank: usize, size: usize) -> Self {
+        Self {
+            mailbox: Mailbox::new(size),
+            world: Arc::new(Roster::world(rank, size)),
+        }
+    }
+
+    /// Takes in a peer's message. Returns false if it is malformed.
+    pub(crate) fn deliver(
+        &self,
+        _core: &'static Core,
+        from: usize,
+        header: [u64; 4],
+        data: &[u8],
+    ) -> bool {
+        self.mailbox.deliver(from, header, data)
+    }
+
+    /// Fails the collectives of every team that `rank` belongs to.
+    pub(crate) fn rank_failed(&self, _core: &'static Core, rank: usize, error: &Error) {
+        self.mailbox.rank_failed(rank, error);
+    }
+
+    /// Fails what is pending, and whatever starts later, with [`Error::Finished`].
+    pub(crate) fn close(&self) {
+        self.mailbox.close();
+    }
+
+    /// An all-gather in the world team's order. `purpose` is named in a mismatch.
+    pub(crate) fn gather_world(
+        &self,
+        core: &'static Core,
+        purpose: &'static str,
+        mine: Vec<u8>,
+        done: impl FnOnce(Result<Vec<u8>>) + Send + 'static,
+    ) {
+        let signature = Signature::new(purpose).of::<u8>().count(mine.len());
+        Link::new(Engine(core), &self.world, signature).run(
+            |link| async move { schedule::all_gather(&link, &mine).await },
+            done,
+        );
+    }
+
+    /// A barrier in the world team's order that yields a private sequence of sums.
+    pub(crate) fn enter_world(
+        &self,
+        core: &'static Core,
+        purpose: &'static str,
+        done: impl FnOnce(Result<Waves>) + Send + 'static,
+    ) {
+        Link::new(Engine(core), &self.world, Signature::new(purpose)).run(
+            |link| async move {
+                schedule::barrier(&link, None).await?;
+                Ok(Waves(Arc::new(link.duplicate_roster())))
+            },
+            done,
+        );
+    }
+}
+
+/// Sums over all ranks that take no place in any team's order, so any number of them may follow.
+pub(crate) struct Waves(Arc<Roster>);
+
+impl Waves {
+    /// Adds up every rank's `counts`, wrapping.
+    pub(crate) fn sum(
+        self,
+        core: &'static Core,
+        counts: [u64; 2],
+        done: impl FnOnce(Result<(Waves, [u64; 2])>) + Send + 'static,
+    ) {
+        Link::new(Engine(core), &self.0, Signature::new("count of messages")).run(
+            move |link| async move {
+                let sums = schedule::all_reduce(&link, counts.to_vec(), &Reduction::sum()).await?;
+                Ok((self, [sums[0], sums[1]]))
+            },
+            done,
+        );
+    }
+}
+
+#[derive(Clone)]
+struct Engine(&'static Core);
+
+impl Network for Engine {
+    type Watch = Watch;
+
+    fn mailbox(&self) -> &Mailbox {
+        &self.0.collectives.mailbox
+    }
+
+    fn send(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()> {
+        self.0.send_collective(rank, header, data)
+    }
+
+    fn watch(&self, rank: usize) -> Watch {
+        self.0.watch(rank)
+    }
+
+    fn first_failure(&self, ranks: &[usize]) -> Option<Error> {
+        if !self.0.has_failures() {
+            return None;
+        }
+        ranks.iter().find_map(|&rank| self.0.failure(rank))
+    }
+}
