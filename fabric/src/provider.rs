@@ -63,10 +63,11 @@ impl<'a> Provider<'a> {
         PREFERENCE.iter().position(|&name| name == self.0)
     }
 
-    /// Whether a user who asks for `wanted` may mean this one: `tcp` stands for all TCP providers
-    /// and `verbs` for `verbs;ofi_rxm`.
+    /// Whether a user who asks for `wanted` may mean this one: `tcp` and `net` stand for all TCP
+    /// providers, and `verbs` for `verbs;ofi_rxm`.
     pub fn answers_to(self, wanted: &str) -> bool {
-        self.0 == wanted || self.core() == wanted || (wanted == "tcp" && self.core() == "net")
+        let is_tcp = |name| matches!(name, "tcp" | "net");
+        self.0 == wanted || self.core() == wanted || (is_tcp(wanted) && is_tcp(self.core()))
     }
 
     pub(crate) fn packet_size(self) -> usize {

@@ -3,5 +3,8 @@
 mod bootstrap;
 mod error;
 mod os;
+#[allow(dead_code)]
+mod setup;
 
 pub use error::{Error, Result};
+pub use setup::{Info, Place, WaitMode, network};

@@ -1,0 +1,217 @@
+//! Giving each rank an interface on which the others are likely to reach it.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Applicant, Span};
+use crate::setup::survey::{Interface, InterfaceKind};
+use crate::setup::words::few;
+use crate::{Error, Result};
+
+/// How many assignments are worth trying.
+const MOST_ASSIGNMENTS: usize = 4;
+
+/// An interface for every rank.
+#[derive(Debug, Serialize, Deserialize)]
+pub(in crate::setup) struct Assignment {
+    /// By rank, an index into its survey's interfaces.
+    pub picks: Vec<usize>,
+    pub reason: String,
+}
+
+/// The interfaces that one rank could use, best first, with their indices.
+type Candidates<'a> = Vec<(usize, &'a Interface)>;
+
+/// Smaller is better. A subnet that all share beats routing, but not at the price of a tunnel.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Merit {
+    worst_kind: InterfaceKind,
+    routed: bool,
+    ipv6: bool,
+    slowest_link: Reverse<Option<u32>>,
+}
+
+/// The ways to give each rank an interface of `provider`, best first.
+pub(super) fn assign(ranks: &[Applicant], provider: &str, span: Span) -> Result<Vec<Assignment>> {
+    let repeated = addresses_on_several_hosts(ranks);
+    let candidates = ranks
+        .iter()
+        .map(|rank| candidates(rank, provider, span, &repeated));
+    let candidates: Vec<_> = candidates.collect::<Result<_>>()?;
+
+    let mut found = Vec::new();
+    let mut consider = |routed, reason: String, fits: &dyn Fn(&Interface) -> bool| {
+        let pick = |rank: &Candidates<'_>| rank.iter().position(|(_, interface)| fits(interface));
+        let chosen = candidates.iter().map(|rank| Some(rank[pick(rank)?]));
+        if let Some(chosen) = chosen.collect::<Option<Vec<_>>>() {
+            let picks = chosen.iter().map(|&(index, _)| index).collect();
+            found.push((merit(&chosen, routed), Assignment { picks, reason }));
+        }
+    };
+    for (_, interface) in &candidates[0] {
+        if let Some(subnet) = interface.subnet() {
+            let reason = match interface.kind {
+                InterfaceKind::Loopback => "a job on one host listens on loopback only".into(),
+                _ => format!("every host is on {subnet}"),
+            };
+            consider(false, reason, &|other| other.subnet() == Some(subnet));
+        }
+    }
+    for family in [IpAddr::is_ipv4, IpAddr::is_ipv6] {
+        let reason = "each host's best interface, counting on routes between their subnets";
+        consider(true, reason.into(), &|other| {
+            other.address.as_ref().is_some_and(family)
+        });
+    }
+    found.sort_by(|(a, _), (b, _)| a.cmp(b));
+
+    let mut seen = HashSet::new();
+    let mut assignments: Vec<_> = found
+        .into_iter()
+        .map(|(_, assignment)| assignment)
+        .collect();
+    assignments.retain(|assignment| seen.insert(assignment.picks.clone()));
+    assignments.truncate(MOST_ASSIGNMENTS);
+    if assignments.is_empty() {
+        assignments.push(
+            deal_adapters(ranks, &candidates)
+                .ok_or_else(|| no_common_family(ranks, &candidates))?,
+        );
+    }
+    if ranks.iter().all(|rank| rank.interface.is_some()) {
+        assignments
+            .iter_mut()
+            .for_each(|assignment| assignment.reason = "it was asked for".into());
+    }
+    Ok(assignments)
+}
+
+fn merit(chosen: &[(usize, &Interface)], routed: bool) -> Merit {
+    let interfaces = || chosen.iter().map(|(_, interface)| interface);
+    Merit {
+        worst_kind: interfaces()
+            .map(|interface| interface.kind)
+            .max()
+            .unwrap_or(InterfaceKind::Network),
+        routed,
+        ipv6: interfaces()
+            .any(|interface| interface.address.is_some_and(|address| address.is_ipv6())),
+        slowest_link: Reverse(
+            interfaces()
+                .map(|interface| interface.megabits)
+                .min()
+                .flatten(),
+        ),
+    }
+}
+
+/// Such an address, like a container bridge's, leads each host back to itself.
+fn addresses_on_several_hosts(ranks: &[Applicant]) -> HashSet<IpAddr> {
+    let mut first_holder = HashMap::new();
+    let mut repeated = HashSet::new();
+    for rank in ranks {
+        for address in rank
+            .survey
+            .interfaces
+            .iter()
+            .filter_map(|interface| interface.address)
+        {
+            if *first_holder.entry(address).or_insert(&rank.host) != &rank.host {
+                repeated.insert(address);
+            }
+        }
+    }
+    repeated
+}
+
+fn candidates<'a>(
+    rank: &'a Applicant,
+    provider: &str,
+    span: Span,
+    repeated: &HashSet<IpAddr>,
+) -> Result<Candidates<'a>> {
+    let host = &rank.host;
+    let mut offered: Candidates<'_> = rank.survey.interfaces.iter().enumerate().collect();
+    offered.retain(|(_, interface)| interface.offers(provider));
+
+    let is_loopback =
+        |(_, interface): &(usize, &Interface)| interface.kind == InterfaceKind::Loopback;
+    if let Some(selector) = &rank.interface {
+        let all = few(offered.iter().map(|(_, interface)| interface));
+        offered.retain(|(_, interface)| selector.matches(interface));
+        if offered.is_empty() {
+            return Err(Error::Network(format!(
+                "{host} has no interface {selector} that is up and has an address; it has: {all}. \
+                 Name one of those or a subnet, or leave the interface unset"
+            )));
+        }
+    } else if span == Span::OneHost && offered.iter().any(is_loopback) {
+        offered.retain(is_loopback);
+    }
+
+    let flaw = |interface: &Interface| match interface.kind {
+        // The scope in such an address numbers a device of the host that published it.
+        InterfaceKind::LinkLocal => Some("link-local"),
+        _ if span == Span::OneHost => None,
+        InterfaceKind::Loopback => Some("loopback"),
+        _ if interface
+            .address
+            .is_some_and(|address| repeated.contains(&address)) =>
+        {
+            Some("another host has the same address")
+        }
+        // One that is named stays in, so that a job which looks for broken links can report it.
+        _ if !interface.carrier && rank.interface.is_none() => Some("no carrier"),
+        _ => None,
+    };
+    let flaws: Vec<_> = offered
+        .iter()
+        .filter_map(|(_, interface)| Some(format!("{interface} ({})", flaw(interface)?)))
+        .collect();
+    offered.retain(|(_, interface)| flaw(interface).is_none());
+    if offered.is_empty() {
+        return Err(Error::Network(format!(
+            "other hosts cannot reach {host} on any of: {}. Bring up an interface that leads to \
+             them, or name another with --iface or FARSIDE_IFACE",
+            few(flaws)
+        )));
+    }
+    offered.sort_by_key(|(_, interface)| (interface.kind, Reverse(interface.megabits)));
+    Ok(offered)
+}
+
+/// Adapters without IP addresses are all on one fabric, so a host's ranks take them in turn.
+fn deal_adapters(ranks: &[Applicant], candidates: &[Candidates<'_>]) -> Option<Assignment> {
+    let mut dealt = HashMap::<&str, usize>::new();
+    let picks = ranks.iter().zip(candidates).map(|(rank, candidates)| {
+        let turn = dealt
+            .entry(&rank.host)
+            .and_modify(|turn| *turn += 1)
+            .or_default();
+        let adapters = candidates
+            .iter()
+            .filter(|(_, interface)| interface.address.is_none());
+        adapters.cycle().nth(*turn).map(|&(index, _)| index)
+    });
+    Some(Assignment {
+        picks: picks.collect::<Option<_>>()?,
+        reason: "a host's ranks take its adapters in turn".into(),
+    })
+}
+
+fn no_common_family(ranks: &[Applicant], candidates: &[Candidates<'_>]) -> Error {
+    let offers = ranks.iter().zip(candidates).map(|(rank, usable)| {
+        format!(
+            "{} has {}",
+            rank.host,
+            few(usable.iter().map(|(_, interface)| interface))
+        )
+    });
+    Error::Network(format!(
+        "the hosts have neither IPv4 nor IPv6 in common: {}",
+        few(offers)
+    ))
+}

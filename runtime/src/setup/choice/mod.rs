@@ -1,0 +1,172 @@
+//! Choosing one provider for the job, from every rank's survey.
+
+mod interfaces;
+#[cfg(test)]
+mod tests;
+
+use farside_fabric::Provider;
+use serde::{Deserialize, Serialize};
+
+use super::selector::Selector;
+use super::survey::{InterfaceKind, Survey, best_first};
+use super::words::few;
+use crate::{Error, Result};
+
+pub(super) use interfaces::Assignment;
+
+/// One rank's side of the choice.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Applicant {
+    pub host: String,
+    pub survey: Survey,
+    /// The item of the `iface` setting that was dealt to it.
+    pub interface: Option<Selector>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Span {
+    OneHost,
+    SeveralHosts,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub provider: String,
+    pub reason: String,
+    /// Never empty; the most promising first.
+    pub assignments: Vec<Assignment>,
+    /// Ways in which the job will be slower than its user may expect.
+    pub notices: Vec<String>,
+}
+
+pub(super) fn plan(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> Result<Plan> {
+    if let Some(problem) = ranks.iter().find_map(|rank| rank.survey.problem.as_ref()) {
+        let hosts = hosts_where(ranks, |rank| rank.survey.problem.as_ref() == Some(problem));
+        return Err(Error::Network(match span {
+            Span::OneHost => problem.clone(),
+            Span::SeveralHosts => format!("on {hosts}: {problem}"),
+        }));
+    }
+    let present = best_first(ranks.iter().flat_map(|rank| rank.survey.providers()));
+    let mut eligible = present.clone();
+    eligible.retain(|&name| match wanted {
+        Some(wanted) => Provider(name).answers_to(wanted),
+        None => Provider(name).preference().is_some(),
+    });
+    let stays_on_loopback = span == Span::OneHost
+        && ranks.iter().all(|rank| rank.interface.is_none())
+        && eligible.iter().any(|name| has_loopback(ranks, name));
+    if stays_on_loopback {
+        eligible.retain(|name| has_loopback(ranks, name));
+    }
+
+    let mut notices = Vec::new();
+    let mut refusal = None;
+    for &provider in &eligible {
+        if ranks.iter().any(|rank| !has(rank, provider)) {
+            let hosts = hosts_where(ranks, |rank| !has(rank, provider));
+            notices.push(format!("provider {provider} is missing on {hosts}"));
+            continue;
+        }
+        match interfaces::assign(ranks, provider, span) {
+            Ok(assignments) => {
+                let mut notices: Vec<_> = notices
+                    .iter()
+                    .map(|gap| format!("{gap}, so the job uses {provider}"))
+                    .collect();
+                notices.extend(slow_tcp_notice(provider, wanted, &present));
+                notices.extend(mixed_releases_notice(ranks));
+                let reason = reason(provider, wanted, stays_on_loopback, span);
+                return Ok(Plan {
+                    provider: provider.into(),
+                    reason,
+                    assignments,
+                    notices,
+                });
+            }
+            // A later provider's reason replaces this one: TCP's is the one that users can act on.
+            Err(error) => refusal = Some(error),
+        }
+    }
+    Err(refusal.unwrap_or_else(|| no_provider(wanted, &present, &notices)))
+}
+
+fn has(rank: &Applicant, provider: &str) -> bool {
+    rank.survey
+        .interfaces
+        .iter()
+        .any(|interface| interface.offers(provider))
+}
+
+fn has_loopback(ranks: &[Applicant], provider: &str) -> bool {
+    ranks.iter().all(|rank| {
+        let mut interfaces = rank.survey.interfaces.iter();
+        interfaces.any(|interface| {
+            interface.kind == InterfaceKind::Loopback && interface.offers(provider)
+        })
+    })
+}
+
+fn hosts_where(ranks: &[Applicant], condition: impl Fn(&Applicant) -> bool) -> String {
+    few(ranks
+        .iter()
+        .filter(|rank| condition(rank))
+        .map(|rank| &rank.host))
+}
+
+fn reason(provider: &str, wanted: Option<&str>, on_loopback: bool, span: Span) -> String {
+    let why = match (wanted, span) {
+        (Some(wanted), _) => format!("{wanted} was asked for"),
+        (None, Span::OneHost) if on_loopback => "the best provider on loopback".into(),
+        (None, Span::OneHost) => "the best provider here".into(),
+        (None, Span::SeveralHosts) => "the best provider that every host has".into(),
+    };
+    match provider {
+        "net" => format!("{why}; net is this libfabric's name for native TCP"),
+        _ => why,
+    }
+}
+
+fn slow_tcp_notice(provider: &str, wanted: Option<&str>, present: &[&str]) -> Option<String> {
+    let is_fallback = provider == "tcp;ofi_rxm" && wanted != Some(provider);
+    (is_fallback && !present.iter().any(|name| Provider(name).is_native_tcp())).then(|| {
+        "running on tcp;ofi_rxm, which is slower than native TCP. libfabric 1.17 calls that \
+         `net`, and FI_PROVIDER=tcp hides it: unset FI_PROVIDER, or use libfabric 1.18 or later"
+            .into()
+    })
+}
+
+fn mixed_releases_notice(ranks: &[Applicant]) -> Option<String> {
+    let first = ranks.first()?;
+    let other = ranks
+        .iter()
+        .find(|rank| rank.survey.libfabric != first.survey.libfabric)?;
+    let release = |rank: &Applicant| {
+        let hosts = hosts_where(ranks, |peer| peer.survey.libfabric == rank.survey.libfabric);
+        Some(format!("{} on {hosts}", rank.survey.libfabric.as_ref()?))
+    };
+    Some(format!(
+        "libfabric is {} but {}; providers of different releases may not understand each other",
+        release(first)?,
+        release(other)?
+    ))
+}
+
+fn no_provider(wanted: Option<&str>, present: &[&str], gaps: &[String]) -> Error {
+    let present = few(present);
+    Error::Network(match wanted {
+        _ if !gaps.is_empty() => format!(
+            "the hosts have no suitable provider in common: {}. `fabric-info` on the same hosts \
+             shows what each has",
+            gaps.join("; ")
+        ),
+        Some(wanted) => format!(
+            "there is no provider {wanted} with reliable messages and RMA; there are: {present}. \
+             Name one of those, or leave the provider unset for the best"
+        ),
+        None => format!(
+            "libfabric offers only providers that Farside does not choose unasked: {present}. \
+             Unset FI_PROVIDER if it is set, or name one in FARSIDE_PROVIDER"
+        ),
+    })
+}

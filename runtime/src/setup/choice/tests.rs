@@ -1,0 +1,280 @@
+//! The choice of provider and interfaces, on made-up surveys. Nothing here touches a network.
+
+use super::*;
+use crate::setup::survey::Interface;
+use InterfaceKind::{Container, LinkLocal, Loopback, Network, Tunnel};
+use Span::{OneHost, SeveralHosts};
+
+const TCP: [&str; 3] = ["tcp;ofi_rxm", "net", "sockets"];
+
+/// From text such as "eth0 10.0.0.1/24", or a bare name for an adapter.
+fn interface(text: &str, kind: InterfaceKind, providers: &[&str]) -> Interface {
+    let (name, subnet) = text.split_once(' ').unwrap_or((text, ""));
+    let subnet = subnet.split_once('/');
+    Interface {
+        name: name.into(),
+        adapter: None,
+        address: subnet.map(|(address, _)| address.parse().unwrap()),
+        prefix: subnet.map(|(_, prefix)| prefix.parse().unwrap()),
+        kind,
+        carrier: true,
+        megabits: None,
+        providers: providers.iter().map(ToString::to_string).collect(),
+    }
+}
+
+fn tcp(text: &str, kind: InterfaceKind) -> Interface {
+    interface(text, kind, &TCP)
+}
+
+fn rank(host: &str, mut interfaces: Vec<Interface>) -> Applicant {
+    interfaces.extend([tcp("lo ::1/128", Loopback), tcp("lo 127.0.0.1/8", Loopback)]);
+    let survey = Survey {
+        libfabric: Some("1.17".into()),
+        interfaces,
+        ..Survey::default()
+    };
+    Applicant {
+        host: host.into(),
+        survey,
+        interface: None,
+    }
+}
+
+/// Hosts h1 and h2, each with the interfaces made from its number.
+fn two_hosts(interfaces: impl Fn(u32) -> Vec<Interface>) -> [Applicant; 2] {
+    [1, 2].map(|n| rank(&format!("h{n}"), interfaces(n)))
+}
+
+fn ethernet(n: u32) -> Interface {
+    tcp(&format!("eth0 10.0.0.{n}/24"), Network)
+}
+
+fn asking(mut rank: Applicant, iface: &str) -> Applicant {
+    rank.interface = Selector::parse_list(iface).unwrap().pop();
+    rank
+}
+
+/// The provider, then each rank's interface in the best assignment.
+fn chosen(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> String {
+    let plan = plan(ranks, wanted, span).unwrap();
+    let picks = ranks.iter().zip(&plan.assignments[0].picks);
+    let picks: Vec<_> = picks
+        .map(|(rank, &pick)| rank.survey.interfaces[pick].to_string())
+        .collect();
+    format!("{}: {}", plan.provider, picks.join(", "))
+}
+
+#[track_caller]
+fn assert_refused(ranks: &[Applicant], wanted: Option<&str>, span: Span, phrases: &[&str]) {
+    let error = plan(ranks, wanted, span).unwrap_err().to_string();
+    assert!(
+        phrases.iter().all(|phrase| error.contains(phrase)),
+        "{error}"
+    );
+}
+
+#[test]
+fn one_host_stays_on_loopback_unless_told_otherwise() {
+    let host = rank("a", vec![ethernet(1), interface("cxi0", Network, &["cxi"])]);
+    let alone = [host.clone()];
+    assert_eq!(chosen(&alone, None, OneHost), "net: lo 127.0.0.1/8");
+    assert_eq!(chosen(&alone, Some("tcp"), OneHost), "net: lo 127.0.0.1/8");
+    assert_eq!(
+        chosen(&alone, Some("tcp;ofi_rxm"), OneHost),
+        "tcp;ofi_rxm: lo 127.0.0.1/8"
+    );
+    assert_eq!(chosen(&alone, Some("cxi"), OneHost), "cxi: cxi0");
+    assert_eq!(
+        chosen(&[asking(host.clone(), "::1")], None, OneHost),
+        "net: lo ::1/128"
+    );
+    assert_eq!(
+        chosen(&[asking(host, "eth0")], None, OneHost),
+        "net: eth0 10.0.0.1/24"
+    );
+}
+
+#[test]
+fn bridges_tunnels_and_dead_links_lose_to_the_real_network() {
+    let hosts = two_hosts(|n| {
+        vec![
+            tcp("bridge0 172.17.0.1/16", Network),
+            tcp(&format!("docker1 172.18.0.{n}/16"), Container),
+            tcp(&format!("wg0 10.8.0.{n}/24"), Tunnel),
+            Interface {
+                carrier: n == 1,
+                ..tcp(&format!("eth9 10.9.0.{n}/24"), Network)
+            },
+            tcp(&format!("eth0 fe80::{n}/64"), LinkLocal),
+            tcp(&format!("eth0 fd00::{n}/64"), Network),
+            ethernet(n),
+        ]
+    });
+    assert_eq!(
+        chosen(&hosts, None, SeveralHosts),
+        "net: eth0 10.0.0.1/24, eth0 10.0.0.2/24"
+    );
+}
+
+#[test]
+fn the_fastest_shared_subnet_wins_whatever_its_names() {
+    let hosts = two_hosts(|n| {
+        let at = |megabits, text: String| Interface {
+            megabits: Some(megabits),
+            ..tcp(&text, Network)
+        };
+        vec![
+            at(1000, format!("eth0 10.0.0.{n}/24")),
+            at(400_000, format!("store 10.7.{n}.1/24")),
+            at(100_000, format!("ens{n} 10.5.0.{n}/16")),
+        ]
+    });
+    assert_eq!(
+        chosen(&hosts, None, SeveralHosts),
+        "net: ens1 10.5.0.1/16, ens2 10.5.0.2/16"
+    );
+}
+
+#[test]
+fn routed_subnets_come_before_a_shared_tunnel_which_stays_in_reserve() {
+    let hosts = two_hosts(|n| {
+        vec![
+            tcp(&format!("wg0 10.8.0.{n}/24"), Tunnel),
+            tcp(&format!("eth0 10.0.{n}.1/24"), Network),
+        ]
+    });
+    let assignments = plan(&hosts, None, SeveralHosts).unwrap().assignments;
+    let picks: Vec<_> = assignments
+        .into_iter()
+        .map(|assignment| assignment.picks)
+        .collect();
+    assert_eq!(picks, [[1, 1], [0, 0]]);
+}
+
+#[test]
+fn an_interface_is_named_by_device_adapter_or_subnet() {
+    let hosts = two_hosts(|n| {
+        let verbs = interface(&format!("ib0 10.3.0.{n}/16"), Network, &["verbs;ofi_rxm"]);
+        vec![
+            ethernet(n),
+            Interface {
+                adapter: Some("mlx5_0".into()),
+                ..verbs
+            },
+        ]
+    });
+    let with = |iface| {
+        chosen(
+            &hosts.clone().map(|host| asking(host, iface)),
+            None,
+            SeveralHosts,
+        )
+    };
+    for iface in ["ib0", "mlx5_0", "10.3.9.9/16", "0.0.0.0/0"] {
+        assert_eq!(
+            with(iface),
+            "verbs;ofi_rxm: ib0 10.3.0.1/16, ib0 10.3.0.2/16"
+        );
+    }
+    assert_eq!(with("eth0"), "net: eth0 10.0.0.1/24, eth0 10.0.0.2/24");
+}
+
+#[test]
+fn adapters_are_dealt_to_a_hosts_ranks() {
+    let adapters = || {
+        ["cxi0", "cxi1"]
+            .map(|name| interface(name, Network, &["cxi"]))
+            .to_vec()
+    };
+    let ranks = ["a", "b", "a", "a", "b"].map(|host| rank(host, adapters()));
+    assert_eq!(
+        chosen(&ranks, None, SeveralHosts),
+        "cxi: cxi0, cxi0, cxi1, cxi0, cxi1"
+    );
+}
+
+#[test]
+fn hosts_that_lack_the_best_provider_are_named() {
+    let mut hosts = two_hosts(|n| vec![ethernet(n)]);
+    hosts[0]
+        .survey
+        .interfaces
+        .push(interface("rdmap0", Network, &["efa"]));
+    let notices = plan(&hosts, None, SeveralHosts).unwrap().notices;
+    assert_eq!(
+        notices,
+        ["provider efa is missing on h2, so the job uses net"]
+    );
+    assert_refused(&hosts, Some("efa"), SeveralHosts, &["efa is missing on h2"]);
+}
+
+#[test]
+fn tcp_falls_back_to_rxm_with_a_notice() {
+    let mut alone = [rank("a", Vec::new())];
+    alone[0]
+        .survey
+        .interfaces
+        .iter_mut()
+        .for_each(|interface| interface.providers.truncate(1));
+    for (wanted, notices) in [(None, 1), (Some("tcp"), 1), (Some("tcp;ofi_rxm"), 0)] {
+        let plan = plan(&alone, wanted, OneHost).unwrap();
+        assert_eq!(
+            (plan.provider.as_str(), plan.notices.len()),
+            ("tcp;ofi_rxm", notices)
+        );
+    }
+}
+
+#[test]
+fn a_refusal_says_what_exists() {
+    let hosts = two_hosts(|n| vec![ethernet(n)]);
+    let with = |iface| hosts.clone().map(|host| asking(host, iface));
+    assert_refused(
+        &hosts,
+        Some("verbs"),
+        SeveralHosts,
+        &["no provider verbs", "net, tcp;ofi_rxm, sockets"],
+    );
+    assert_refused(
+        &with("eth7"),
+        None,
+        SeveralHosts,
+        &["h1 has no interface eth7", "eth0 10.0.0.1/24"],
+    );
+    assert_refused(
+        &with("lo"),
+        None,
+        SeveralHosts,
+        &["cannot reach h1", "(loopback)"],
+    );
+    assert_refused(
+        &two_hosts(|_| vec![ethernet(1)]),
+        None,
+        SeveralHosts,
+        &["the same address"],
+    );
+
+    let families = [
+        rank("a", vec![ethernet(1)]),
+        rank("b", vec![tcp("eth0 fd00::2/64", Network)]),
+    ];
+    assert_refused(
+        &families,
+        None,
+        SeveralHosts,
+        &["neither IPv4 nor IPv6", "b has eth0 fd00::2/64"],
+    );
+
+    let mut broken = hosts.clone();
+    broken[1].survey = Survey {
+        problem: Some("cannot load libfabric".into()),
+        ..Survey::default()
+    };
+    assert_refused(
+        &broken,
+        None,
+        SeveralHosts,
+        &["on h2: cannot load libfabric"],
+    );
+}

@@ -1,0 +1,185 @@
+//! How ranks reach one decision through the launcher's store.
+//!
+//! Each rank publishes a value or an error, and rank 0 reads them all and publishes the outcome.
+//! So every rank takes the same steps and ends with the same result, whichever of them failed.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::bootstrap::Bootstrap;
+use crate::{Error, Result};
+
+/// Raise it with any change to what ranks say to each other, at start or in packets. It comes first
+/// in every value, in a form that must never change.
+const WIRE_VERSION: u32 = 1;
+
+/// An [`Error`] on its way to other ranks.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Fault {
+    kind: FaultKind,
+    message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum FaultKind {
+    Setting,
+    Network,
+    Mismatch,
+    Invalid,
+    Launch,
+    System,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Setting(_) => FaultKind::Setting,
+            Error::Network(_) => FaultKind::Network,
+            Error::Mismatch(_) => FaultKind::Mismatch,
+            Error::Invalid(_) => FaultKind::Invalid,
+            Error::Launch(_) => FaultKind::Launch,
+            _ => FaultKind::System,
+        };
+        Self {
+            kind,
+            message: error.to_string(),
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(Fault { kind, message }: Fault) -> Self {
+        match kind {
+            FaultKind::Setting => Self::Setting(message),
+            FaultKind::Network => Self::Network(message),
+            FaultKind::Mismatch => Self::Mismatch(message),
+            FaultKind::Invalid => Self::Invalid(message),
+            FaultKind::Launch => Self::Launch(message),
+            FaultKind::System => Self::System(message),
+        }
+    }
+}
+
+/// One rank's part in a decision, or the name of its host and what went wrong there.
+type Contribution<T> = Result<T, (String, Fault)>;
+
+pub(super) struct Exchange {
+    pub bootstrap: Bootstrap,
+    /// The host's name, for errors.
+    pub host: String,
+}
+
+impl Exchange {
+    pub(super) fn put(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
+        self.bootstrap.put(key, &encode(value)?)
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&mut self, rank: usize, key: &str) -> Result<T> {
+        decode(&self.bootstrap.get(rank, key)?, self.bootstrap.rank(), rank)
+    }
+
+    /// Every rank gives its part, and gets what `decide` made of all the parts on rank 0.
+    pub(super) fn agree<Part, Decision>(
+        &mut self,
+        step: &str,
+        mine: Result<Part>,
+        decide: impl FnOnce(&mut Self, Vec<Part>) -> Result<Decision>,
+    ) -> Result<Decision>
+    where
+        Part: Serialize + DeserializeOwned,
+        Decision: Serialize + DeserializeOwned,
+    {
+        let mine: Contribution<Part> = mine.map_err(|error| (self.host.clone(), error.into()));
+        self.put(step, &mine)?;
+        self.bootstrap.fence()?;
+        let outcome_key = format!("{step}-outcome");
+        if self.bootstrap.rank() == 0 {
+            let all = (0..self.bootstrap.size()).map(|rank| self.get(rank, step));
+            let parts = all.collect::<Result<_>>().and_then(parts_or_first_fault);
+            let outcome = parts.and_then(|parts| decide(self, parts));
+            self.put(&outcome_key, &outcome.map_err(Fault::from))?;
+        }
+        self.bootstrap.fence()?;
+        Ok(self.get::<Result<Decision, Fault>>(0, &outcome_key)??)
+    }
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_extend(value, WIRE_VERSION.to_le_bytes().to_vec())
+        .map_err(|cause| Error::Encoding(format!("cannot encode a start-up value: {cause}")))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8], reader: usize, writer: usize) -> Result<T> {
+    let mismatch = |how: String| {
+        Error::Mismatch(format!(
+            "{how}; run the same build of the program on every host"
+        ))
+    };
+    let unreadable = || {
+        mismatch(format!(
+            "rank {reader} cannot read what rank {writer} published"
+        ))
+    };
+    let (version, value) = bytes.split_first_chunk().ok_or_else(unreadable)?;
+    match u32::from_le_bytes(*version) {
+        WIRE_VERSION => postcard::from_bytes(value).map_err(|_| unreadable()),
+        other => Err(mismatch(format!(
+            "rank {writer} speaks version {other} of Farside's wire format, and rank {reader} \
+             version {WIRE_VERSION}"
+        ))),
+    }
+}
+
+/// Says where a fault happened, unless it happened everywhere.
+fn parts_or_first_fault<T>(contributions: Vec<Contribution<T>>) -> Result<Vec<T>> {
+    let faults = || {
+        let ranked = contributions.iter().enumerate();
+        ranked.filter_map(|(rank, part)| Some((rank, part.as_ref().err()?)))
+    };
+    let Some((rank, (host, first))) = faults().next() else {
+        return Ok(contributions.into_iter().flatten().collect());
+    };
+    let alike = faults().filter(|(_, (_, fault))| fault == first).count();
+    let place = match alike {
+        _ if alike == contributions.len() => String::new(),
+        1 => format!("rank {rank} on {host} cannot start: "),
+        _ => format!("{alike} ranks cannot start, the first being rank {rank} on {host}: "),
+    };
+    Err(Fault {
+        kind: first.kind,
+        message: place + &first.message,
+    }
+    .into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_wire_version_is_refused() {
+        let mut bytes = encode(&"value").unwrap();
+        assert_eq!(decode(&bytes, 0, 3), Ok("value".to_owned()));
+        for cut in 0..bytes.len() {
+            assert!(matches!(
+                decode::<String>(&bytes[..cut], 0, 3),
+                Err(Error::Mismatch(_))
+            ));
+        }
+        bytes[0] = 200;
+        let error = decode::<String>(&bytes, 0, 3).unwrap_err().to_string();
+        assert!(error.starts_with("rank 3 speaks version 200"), "{error}");
+    }
+
+    #[test]
+    fn a_fault_keeps_its_kind_and_says_where() {
+        let bad = || Err(("b".to_owned(), Error::Setting("no".into()).into()));
+        let says = |message: &str| Err(Error::Setting(message.into()));
+        assert_eq!(parts_or_first_fault(vec![Ok(1), Ok(2)]), Ok(vec![1, 2]));
+        assert_eq!(
+            parts_or_first_fault(vec![Ok(1), bad()]),
+            says("rank 1 on b cannot start: no")
+        );
+        assert_eq!(parts_or_first_fault(vec![bad(), bad()]), says("no"));
+    }
+}

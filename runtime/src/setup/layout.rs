@@ -1,0 +1,213 @@
+//! Which ranks share a machine, a host and memory, worked out from what each says of itself.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use serde::{Deserialize, Serialize};
+
+use super::MAX_LANES;
+
+/// Where a rank runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Place {
+    /// The name that the launcher was given, or else the host's own. No two hosts share one.
+    pub host: String,
+    /// Numbers the hosts from 0. Ranks on one host share a kernel and a network namespace.
+    pub host_id: usize,
+    /// Numbers the machines from 0. Ranks on one machine share a kernel, and so its cores.
+    pub machine_id: usize,
+}
+
+/// What a rank knows of its surroundings.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Whereabouts {
+    pub host: String,
+    pub boot_id: String,
+    pub network_namespace: u64,
+    pub pid_namespace: u64,
+    pub user: u32,
+    pub cores: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Host {
+    pub name: String,
+    machine: usize,
+    /// Its machine has more ranks than they have cores.
+    pub crowded: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Seat {
+    pub host: usize,
+    /// Ranks with the same number can map each other's memory.
+    memory_group: usize,
+    /// Its share of the cores, as a number of lanes.
+    pub lanes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Layout {
+    pub hosts: Vec<Host>,
+    /// By rank.
+    pub seats: Vec<Seat>,
+}
+
+/// Numbers the distinct keys in order of first appearance.
+fn classes<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
+    let mut numbers = HashMap::new();
+    keys.map(|key| {
+        let next = numbers.len();
+        *numbers.entry(key).or_insert(next)
+    })
+    .collect()
+}
+
+impl Layout {
+    pub(super) fn new(ranks: &[Whereabouts]) -> Self {
+        let machines = classes(ranks.iter().map(|rank| &rank.boot_id));
+        let host_ids = classes(
+            ranks
+                .iter()
+                .map(|rank| (&rank.boot_id, rank.network_namespace)),
+        );
+        let groups = ranks.iter().zip(&host_ids);
+        let groups = classes(groups.map(|(rank, host)| (host, rank.pid_namespace, rank.user)));
+
+        let mut ranks_on = vec![0; ranks.len()];
+        let mut claims = vec![HashMap::<usize, u32>::new(); ranks.len()];
+        for (rank, &machine) in ranks.iter().zip(&machines) {
+            ranks_on[machine] += 1;
+            for &core in &rank.cores {
+                *claims[machine].entry(core).or_default() += 1;
+            }
+        }
+
+        let mut layout = Self {
+            hosts: Vec::new(),
+            seats: Vec::new(),
+        };
+        let mut name_uses = HashMap::<&str, usize>::new();
+        for (index, rank) in ranks.iter().enumerate() {
+            let (machine, host) = (machines[index], host_ids[index]);
+            if host == layout.hosts.len() {
+                let uses = name_uses.entry(&rank.host).or_default();
+                *uses += 1;
+                layout.hosts.push(Host {
+                    name: match *uses {
+                        1 => rank.host.clone(),
+                        nth => format!("{}#{nth}", rank.host),
+                    },
+                    machine,
+                    crowded: ranks_on[machine] > claims[machine].len(),
+                });
+            }
+            // A core that several ranks may use counts as a fraction for each.
+            let share: f64 = rank
+                .cores
+                .iter()
+                .map(|core| 1.0 / f64::from(claims[machine][core]))
+                .sum();
+            layout.seats.push(Seat {
+                host,
+                memory_group: groups[index],
+                lanes: ((share + 1e-6) as usize).clamp(1, MAX_LANES),
+            });
+        }
+        layout
+    }
+
+    pub(super) fn host_of(&self, rank: usize) -> &Host {
+        &self.hosts[self.seats[rank].host]
+    }
+
+    pub(super) fn place(&self, rank: usize) -> Place {
+        let host = self.host_of(rank);
+        Place {
+            host: host.name.clone(),
+            host_id: self.seats[rank].host,
+            machine_id: host.machine,
+        }
+    }
+
+    pub(super) fn ranks_on(&self, host: usize) -> impl Iterator<Item = usize> {
+        (0..self.seats.len()).filter(move |&rank| self.seats[rank].host == host)
+    }
+
+    /// The ranks that can share memory with `rank`, itself included.
+    pub(super) fn neighbours(&self, rank: usize) -> Vec<usize> {
+        let group = self.seats[rank].memory_group;
+        (0..self.seats.len())
+            .filter(|&other| self.seats[other].memory_group == group)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rank(boot_id: &str, network_namespace: u64, cores: std::ops::Range<usize>) -> Whereabouts {
+        Whereabouts {
+            host: boot_id.into(),
+            boot_id: boot_id.into(),
+            network_namespace,
+            pid_namespace: 1,
+            user: 1000,
+            cores: cores.collect(),
+        }
+    }
+
+    #[test]
+    fn hosts_machines_and_neighbours_are_told_apart() {
+        let plain = rank("a", 1, 0..8);
+        let layout = Layout::new(&[
+            plain.clone(),
+            rank("b", 1, 0..8),
+            rank("a", 2, 0..8),
+            Whereabouts {
+                pid_namespace: 2,
+                ..plain.clone()
+            },
+            Whereabouts {
+                user: 0,
+                ..plain.clone()
+            },
+            plain,
+        ]);
+        let place = |rank| {
+            let Place {
+                host,
+                host_id,
+                machine_id,
+            } = layout.place(rank);
+            format!("{host} {host_id} {machine_id}")
+        };
+        assert_eq!(
+            [0, 1, 2, 3].map(place),
+            ["a 0 0", "b 1 1", "a#2 2 0", "a 0 0"]
+        );
+        assert_eq!(
+            [0, 2, 3, 4].map(|rank| layout.neighbours(rank)),
+            [vec![0, 5], vec![2], vec![3], vec![4]]
+        );
+    }
+
+    #[test]
+    fn lanes_follow_a_ranks_share_of_the_cores() {
+        let of = |cores: &[std::ops::Range<usize>]| {
+            let ranks: Vec<_> = cores
+                .iter()
+                .zip(0..)
+                .map(|(cores, n)| rank("a", n, cores.clone()))
+                .collect();
+            let layout = Layout::new(&ranks);
+            let lanes: Vec<_> = layout.seats.iter().map(|seat| seat.lanes).collect();
+            (lanes, layout.host_of(0).crowded)
+        };
+        assert_eq!(of(&[0..3, 3..4, 4..64]), (vec![3, 1, MAX_LANES], false));
+        assert_eq!(of(&[0..6, 0..6, 0..6]), (vec![2, 2, 2], false));
+        assert_eq!(of(&[0..1, 1..2, 0..1]), (vec![1, 1, 1], true));
+    }
+}

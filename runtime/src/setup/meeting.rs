@@ -1,0 +1,119 @@
+//! The first step of a start: ranks introduce themselves, and check that they belong together.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use super::exchange::Exchange;
+use super::layout::{Layout, Whereabouts};
+use super::settings::Settings;
+use super::words::few;
+use crate::os::host;
+use crate::{Error, Result};
+
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    whereabouts: Whereabouts,
+    provider: Option<String>,
+    shm: bool,
+    strict: bool,
+    /// The lists themselves are fetched only where these differ.
+    handlers_digest: u64,
+}
+
+impl Introduction {
+    /// The settings that must be the same on every rank.
+    fn shared_settings(&self) -> [(&'static str, &str); 3] {
+        let switch = |on| if on { "on" } else { "off" };
+        [
+            ("provider", self.provider.as_deref().unwrap_or("not set")),
+            ("shm", switch(self.shm)),
+            ("strict", switch(self.strict)),
+        ]
+    }
+}
+
+/// What all ranks know once they have met.
+pub(super) struct Meeting {
+    pub settings: Settings,
+    pub layout: Layout,
+    pub key: u64,
+}
+
+pub(super) fn meet(
+    exchange: &mut Exchange,
+    settings: Result<Settings>,
+    handlers: &[String],
+) -> Result<Meeting> {
+    let mut digest = DefaultHasher::new();
+    handlers.hash(&mut digest);
+    let introduction = settings.clone().map(|settings| Introduction {
+        whereabouts: Whereabouts {
+            host: exchange.host.clone(),
+            boot_id: host::boot_id(),
+            network_namespace: host::namespace("net"),
+            pid_namespace: host::namespace("pid"),
+            user: host::user(),
+            cores: host::allowed_cores(),
+        },
+        provider: settings.provider,
+        shm: settings.shm,
+        strict: settings.strict,
+        handlers_digest: digest.finish(),
+    });
+    exchange.put("handlers", &handlers)?;
+    let (layout, key) = exchange.agree("meet", introduction, |exchange, ranks| {
+        for (rank, other) in ranks.iter().enumerate() {
+            let who = format!("rank {rank} on {}", other.whereabouts.host);
+            compare_settings(&ranks[0], other, &who)?;
+            if other.handlers_digest != ranks[0].handlers_digest {
+                compare_handlers(
+                    handlers,
+                    &exchange.get::<Vec<String>>(rank, "handlers")?,
+                    &who,
+                )?;
+            }
+        }
+        let whereabouts: Vec<_> = ranks.into_iter().map(|rank| rank.whereabouts).collect();
+        let key = host::random_key().map_err(Error::system("draw the job's key"))?;
+        Ok((Layout::new(&whereabouts), key))
+    })?;
+    Ok(Meeting {
+        settings: settings?,
+        layout,
+        key,
+    })
+}
+
+fn compare_settings(first: &Introduction, other: &Introduction, who: &str) -> Result<()> {
+    let mut pairs = first
+        .shared_settings()
+        .into_iter()
+        .zip(other.shared_settings());
+    match pairs.find(|(ours, theirs)| ours != theirs) {
+        None => Ok(()),
+        Some(((name, ours), (_, theirs))) => Err(Error::Mismatch(format!(
+            "the {name} setting must be the same on every rank, but it is {ours} on rank 0 and \
+             {theirs} on {who}"
+        ))),
+    }
+}
+
+fn compare_handlers(ours: &[String], theirs: &[String], who: &str) -> Result<()> {
+    let only = |owner: &str, these: &[String], those: &[String]| {
+        let extra: Vec<_> = these
+            .iter()
+            .filter(|handler| !those.contains(handler))
+            .collect();
+        (!extra.is_empty()).then(|| format!("only {owner} has {}", few(extra)))
+    };
+    let differences = [only("rank 0", ours, theirs), only(who, theirs, ours)];
+    let differences: Vec<_> = differences.into_iter().flatten().collect();
+    if differences.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Mismatch(format!(
+        "every rank must register the same handlers, but {}",
+        differences.join(", and ")
+    )))
+}

@@ -1,0 +1,123 @@
+//! What the hosts offer, and what a job on them would choose. `fabric-info` prints this.
+
+use serde::Serialize;
+
+use super::choice::{self, Applicant, Plan, Span};
+use super::layout::Layout;
+use super::meeting::{Meeting, meet};
+use super::settings::{Overrides, Settings};
+use super::wiring;
+use crate::Result;
+
+pub use super::survey::{Interface, InterfaceKind, Survey};
+
+/// The findings of [`inspect`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// Each host once, or once for each distinct survey if its ranks see different things.
+    pub hosts: Vec<Host>,
+    /// What these ranks would use, or why they could not start.
+    pub choice: Result<Choice>,
+    /// If they are all on one host: what they would use in a job with other hosts like it.
+    pub across_hosts: Option<Result<Choice>>,
+}
+
+/// A host, as some of its ranks see it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Host {
+    /// Its name.
+    pub name: String,
+    /// The ranks.
+    pub ranks: Vec<usize>,
+    /// What they found.
+    pub survey: Survey,
+}
+
+/// A provider, and an interface for each rank.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The provider, as libfabric names it.
+    pub provider: String,
+    /// Why that one.
+    pub provider_reason: String,
+    /// The interfaces, by rank.
+    pub interfaces: Vec<Interface>,
+    /// Why those.
+    pub interface_reason: String,
+    /// Ways in which the job would be slower than it might be.
+    pub notices: Vec<String>,
+}
+
+/// Surveys the hosts of the job that this process was launched in, or this host alone.
+///
+/// Every rank calls it, in place of starting a job, and rank 0 gets the report. It succeeds even
+/// if the hosts have no provider or network in common. `provider` and `iface` override
+/// `FARSIDE_PROVIDER` and `FARSIDE_IFACE`.
+pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Report>> {
+    let settings = Settings::from_environment(Overrides {
+        provider: provider.map(Into::into),
+        iface: iface.map(Into::into),
+        ..Overrides::default()
+    });
+    let mut exchange = super::connect()?;
+    let report = meet(&mut exchange, settings, &[]).and_then(|meeting| {
+        let mut ranks = Vec::new();
+        let observe = |seen: &[Applicant]| ranks = seen.to_vec();
+        let plan = wiring::settle(&mut exchange, &meeting, &Survey::take().0, observe);
+        match plan {
+            _ if exchange.bootstrap.rank() != 0 => Ok(None),
+            Err(error) if ranks.is_empty() => Err(error),
+            plan => Ok(Some(Report::new(&meeting, &ranks, plan))),
+        }
+    });
+    let finalized = exchange.bootstrap.finalize();
+    report.and_then(|report| finalized.map(|()| report))
+}
+
+impl Report {
+    fn new(meeting: &Meeting, ranks: &[Applicant], plan: Result<Plan>) -> Self {
+        let wanted = meeting.settings.provider.as_deref();
+        let preview =
+            || choice::plan(ranks, wanted, Span::SeveralHosts).map(|plan| Choice::new(plan, ranks));
+        Self {
+            hosts: hosts(&meeting.layout, ranks),
+            choice: plan.map(|plan| Choice::new(plan, ranks)),
+            across_hosts: (meeting.layout.hosts.len() == 1).then(preview),
+        }
+    }
+}
+
+fn hosts(layout: &Layout, ranks: &[Applicant]) -> Vec<Host> {
+    let mut views = vec![Vec::<Host>::new(); layout.hosts.len()];
+    for (rank, Applicant { host, survey, .. }) in ranks.iter().enumerate() {
+        let views = &mut views[layout.seats[rank].host];
+        match views.iter_mut().find(|view| view.survey == *survey) {
+            Some(view) => view.ranks.push(rank),
+            None => views.push(Host {
+                name: host.clone(),
+                ranks: vec![rank],
+                survey: survey.clone(),
+            }),
+        }
+    }
+    views.concat()
+}
+
+impl Choice {
+    fn new(mut plan: Plan, ranks: &[Applicant]) -> Self {
+        let assignment = plan.assignments.swap_remove(0);
+        let picks = ranks.iter().zip(assignment.picks);
+        Self {
+            provider: plan.provider,
+            provider_reason: plan.reason,
+            interfaces: picks
+                .map(|(rank, pick)| rank.survey.interfaces[pick].clone())
+                .collect(),
+            interface_reason: assignment.reason,
+            notices: plan.notices,
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The runtime's settings: defaults, then `FARSIDE_*` variables, then the builder.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::selector::Selector;
+use crate::{Error, Result};
+
+pub(crate) const MAX_LANES: usize = 8;
+const CREDITS: RangeInclusive<usize> = 1..=1024;
+const DEFAULT_CREDITS: usize = 32;
+const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_PEER_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// What a thread does while it waits for the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum WaitMode {
+    /// Poll for a moment, then sleep.
+    #[default]
+    Adaptive,
+    /// Poll without ever sleeping.
+    Spin,
+    /// Sleep as soon as there is nothing to do.
+    Sleep,
+}
+
+impl fmt::Display for WaitMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Adaptive => "adaptive",
+            Self::Spin => "spin",
+            Self::Sleep => "sleep",
+        })
+    }
+}
+
+impl FromStr for WaitMode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        [Self::Adaptive, Self::Spin, Self::Sleep]
+            .into_iter()
+            .find(|mode| mode.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| Error::Setting("the wait mode is adaptive, spin or sleep".into()))
+    }
+}
+
+/// What the program asked for through the builder.
+#[derive(Clone, Default)]
+pub(crate) struct Overrides {
+    pub provider: Option<String>,
+    pub iface: Option<String>,
+    pub shm: Option<bool>,
+    pub wait: Option<WaitMode>,
+    pub lanes: Option<usize>,
+    pub coalesce: Option<bool>,
+    pub peer_timeout: Option<Duration>,
+    pub credits: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Settings {
+    pub provider: Option<String>,
+    /// Dealt to a host's ranks in turn. Empty leaves the choice to us.
+    pub interfaces: Vec<Selector>,
+    pub shm: bool,
+    pub wait: WaitMode,
+    pub lanes: Option<usize>,
+    pub coalesce: bool,
+    pub peer_timeout: Duration,
+    pub credits: usize,
+    pub strict: bool,
+}
+
+impl Settings {
+    pub(super) fn from_environment(overrides: Overrides) -> Result<Self> {
+        Self::resolve(overrides, |name| {
+            Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+        })
+    }
+
+    fn resolve(overrides: Overrides, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let from = Sources(&variable);
+        let text = |text: &str| Ok(text.to_owned());
+        let wait_mode = |text: &str| text.parse().map_err(|error: Error| error.to_string());
+        Ok(Self {
+            provider: from
+                .checked("provider", overrides.provider, text, |name| {
+                    Ok(name.trim().to_lowercase())
+                })?
+                .filter(|name| !name.is_empty()),
+            interfaces: from
+                .checked("iface", overrides.iface, text, |list| {
+                    Selector::parse_list(&list)
+                })?
+                .unwrap_or_default(),
+            shm: from
+                .checked("shm", overrides.shm, switch, Ok)?
+                .unwrap_or(true),
+            wait: from
+                .checked("wait", overrides.wait, wait_mode, Ok)?
+                .unwrap_or_default(),
+            lanes: from.checked("lanes", overrides.lanes, number, within(1..=MAX_LANES))?,
+            coalesce: from
+                .checked("coalesce", overrides.coalesce, switch, Ok)?
+                .unwrap_or(true),
+            peer_timeout: from
+                .checked(
+                    "peer_timeout",
+                    overrides.peer_timeout,
+                    duration,
+                    usable_timeout,
+                )?
+                .unwrap_or(DEFAULT_PEER_TIMEOUT),
+            credits: from
+                .checked("credits", overrides.credits, number, within(CREDITS))?
+                .unwrap_or(DEFAULT_CREDITS),
+            strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
+        })
+    }
+}
+
+struct Sources<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Sources<'_> {
+    /// The value that the program gave, or else the variable's. An empty variable is not set.
+    fn checked<T: fmt::Debug, U>(
+        &self,
+        name: &str,
+        given: Option<T>,
+        parse: impl Fn(&str) -> Result<T, String>,
+        check: impl Fn(T) -> Result<U, String>,
+    ) -> Result<Option<U>> {
+        let variable = format!("FARSIDE_{}", name.to_uppercase());
+        let (origin, outcome) = match (given, self.0(&variable)) {
+            (Some(value), _) => (format!("{name} is {value:?}"), check(value)),
+            (None, Some(text)) if !text.trim().is_empty() => (
+                format!("{variable} is {text:?}"),
+                parse(text.trim()).and_then(check),
+            ),
+            _ => return Ok(None),
+        };
+        outcome
+            .map(Some)
+            .map_err(|rule| Error::Setting(format!("{origin}: {rule}")))
+    }
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("it must be 1 or 0 (or true, false, yes, no, on, off)".into()),
+    }
+}
+
+fn number(text: &str) -> Result<usize, String> {
+    text.parse()
+        .map_err(|_| "it must be a positive whole number".into())
+}
+
+fn within(range: RangeInclusive<usize>) -> impl Fn(usize) -> Result<usize, String> {
+    move |value| match range.contains(&value) {
+        true => Ok(value),
+        false => Err(format!(
+            "it must be from {} to {}",
+            range.start(),
+            range.end()
+        )),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|_| "it must be a time with a unit, such as 30s".into())
+}
+
+fn usable_timeout(timeout: Duration) -> Result<Duration, String> {
+    if timeout.is_zero() || timeout > LONGEST_PEER_TIMEOUT {
+        return Err("it must be more than zero and at most 365 days".into());
+    }
+    Ok(timeout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(overrides: Overrides, variables: &[(&str, &str)]) -> Result<Settings> {
+        Settings::resolve(overrides, |name| {
+            let found = variables.iter().find(|(set, _)| *set == name);
+            found.map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn the_builder_beats_variables_which_beat_defaults() {
+        let variables = [
+            ("FARSIDE_LANES", "nonsense"),
+            ("FARSIDE_SHM", " Off\r"),
+            ("FARSIDE_WAIT", "SPIN"),
+            ("FARSIDE_PROVIDER", " TCP "),
+            ("FARSIDE_PEER_TIMEOUT", "1.5s"),
+            ("FARSIDE_CREDITS", ""),
+        ];
+        let overrides = Overrides {
+            lanes: Some(3),
+            ..Overrides::default()
+        };
+        let expected = Settings {
+            provider: Some("tcp".into()),
+            interfaces: Vec::new(),
+            shm: false,
+            wait: WaitMode::Spin,
+            lanes: Some(3),
+            coalesce: true,
+            peer_timeout: Duration::from_millis(1500),
+            credits: 32,
+            strict: false,
+        };
+        assert_eq!(resolve(overrides, &variables), Ok(expected));
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_its_rule() {
+        for (name, value, rule) in [
+            ("FARSIDE_LANES", "9", "from 1 to 8"),
+            ("FARSIDE_CREDITS", "0", "from 1 to 1024"),
+            ("FARSIDE_CREDITS", "-1", "whole number"),
+            ("FARSIDE_SHM", "maybe", "1 or 0"),
+            ("FARSIDE_WAIT", "nap", "adaptive, spin or sleep"),
+            ("FARSIDE_PEER_TIMEOUT", "30", "such as 30s"),
+            ("FARSIDE_PEER_TIMEOUT", "0s", "more than zero"),
+            ("FARSIDE_IFACE", "10.0.0.0/33", "subnet"),
+        ] {
+            let error = resolve(Overrides::default(), &[(name, value)])
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.starts_with(&format!("{name} is {value:?}")),
+                "{error}"
+            );
+            assert!(error.contains(rule), "{error}");
+        }
+        let overrides = Overrides {
+            credits: Some(0),
+            ..Overrides::default()
+        };
+        let error = resolve(overrides, &[]).unwrap_err();
+        assert_eq!(error.to_string(), "credits is 0: it must be from 1 to 1024");
+    }
+}
