@@ -62,7 +62,7 @@ impl<T> Drop for Handle<T> {
 pub(crate) struct Shape {
     pub peers: usize,
     pub completions: usize,
-    pub sleeps: bool,
+
     pub wait_set: bool,
 }
 
@@ -103,7 +103,8 @@ impl Objects {
                 Handle::open(|out| call!(d, ops.av_open(d, &mut table, out, null_mut())))
                     .map_err(failed("fi_av_open"))?;
 
-            let wait_set = (shape.sleeps && shape.wait_set)
+            let wait_set = shape
+                .wait_set
                 .then(|| open_wait_set(&fabric))
                 .transpose()
                 .map_err(failed("fi_wait_open"))?;
@@ -203,7 +204,7 @@ fn open_wait_set(fabric: &Handle<sys::fid_fabric>) -> Result<Handle<sys::fid_wai
     unsafe { Handle::open(|out| call!(fabric, ops.wait_open(fabric, &mut attributes, out))) }
 }
 
-/// Opens the completion queue, with a descriptor to sleep on if one is wanted and can be had.
+/// Opens the completion queue, with a descriptor to sleep on if one can be had.
 fn open_queue(
     domain: &Handle<sys::fid_domain>,
     wait_set: Option<&Handle<sys::fid_wait>>,
@@ -231,9 +232,7 @@ fn open_queue(
     if let Some(set) = wait_set {
         return Ok((open(sys::FI_WAIT_SET)?, set.wait_fd()));
     }
-    if shape.sleeps
-        && let Ok(queue) = open(sys::FI_WAIT_FD)
-    {
+    if let Ok(queue) = open(sys::FI_WAIT_FD) {
         let fd = queue.wait_fd();
         return Ok((queue, fd));
     }

@@ -27,21 +27,10 @@ const ORDERS: [u64; 3] = [sys::FI_ORDER_SAS | sys::FI_ORDER_SAW, sys::FI_ORDER_S
 pub struct Options {
     /// How many peers to expect. More may be inserted.
     pub peers: usize,
-    /// Whether to have a descriptor to sleep on.
-    pub sleeps: bool,
+
     /// Work as the most demanding hardware does, whatever the provider: register local buffers, use
     /// virtual addresses and the provider's keys, and promise neither order nor delivery.
     pub strict: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            peers: 2,
-            sleeps: true,
-            strict: false,
-        }
-    }
 }
 
 /// Another endpoint, as known to the one that inserted its address.
@@ -120,7 +109,7 @@ impl Endpoint {
         let shape = Shape {
             peers: options.peers,
             completions: operations::CAPACITY,
-            sleeps: options.sleeps,
+
             wait_set: provider.needs_wait_set(library.version()),
         };
 

@@ -232,7 +232,7 @@ impl Endpoint {
         }
         if !std::mem::replace(&mut self.route(peer)?.connected, true) {
             self.connections += 1;
-            if self.connections < SOCKET_SWEEP || self.connections % SOCKET_SWEEP == 0 {
+            if self.connections < SOCKET_SWEEP || self.connections.is_multiple_of(SOCKET_SWEEP) {
                 self.hide_sockets_from_children();
             }
         }

@@ -1,12 +1,14 @@
 //! Endpoints over real providers. `FARSIDE_LIBFABRIC` runs them on another libfabric.
 
 mod pair;
+mod process;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use farside_fabric::{Local, Memory, RemoteKey};
 use pair::{Bytes, DEADLINE, Pair, Side, pattern, whole};
+use process::{children_inherit_no_connection, steady_traffic_allocates_nothing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Makes a test of each function for each kind of endpoint.
@@ -33,6 +35,8 @@ on_every_kind!(
     memory_outlives_its_owner_while_in_flight,
     a_peer_that_stops_reading_blocks_no_other,
     transfers_to_a_closed_peer_fail,
+    children_inherit_no_connection,
+    steady_traffic_allocates_nothing,
 );
 
 fn packets_of_every_size_arrive_once_and_intact(mut pair: Pair) {

@@ -60,14 +60,7 @@ pub struct Side {
 
 impl Side {
     pub fn open(offer: &Offer, strict: bool) -> Self {
-        let endpoint = Endpoint::open(
-            offer,
-            Options {
-                strict,
-                ..Options::default()
-            },
-        )
-        .unwrap();
+        let endpoint = Endpoint::open(offer, Options { peers: 2, strict }).unwrap();
         Self {
             endpoint,
             packets: Vec::new(),

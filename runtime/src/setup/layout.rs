@@ -28,6 +28,8 @@ pub(super) struct Whereabouts {
     pub pid_namespace: u64,
     pub user: u32,
     pub cores: Vec<usize>,
+    /// Whether it is willing to share memory.
+    pub shm: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,8 +74,10 @@ impl Layout {
                 .iter()
                 .map(|rank| (&rank.boot_id, rank.network_namespace)),
         );
-        let groups = ranks.iter().zip(&host_ids);
-        let groups = classes(groups.map(|(rank, host)| (host, rank.pid_namespace, rank.user)));
+        let groups = classes(ranks.iter().enumerate().map(|(index, rank)| {
+            let apart = (!rank.shm).then_some(index);
+            (host_ids[index], rank.pid_namespace, rank.user, apart)
+        }));
 
         let mut ranks_on = vec![0; ranks.len()];
         let mut claims = vec![HashMap::<usize, u32>::new(); ranks.len()];
@@ -156,6 +160,7 @@ mod tests {
             pid_namespace: 1,
             user: 1000,
             cores: cores.collect(),
+            shm: true,
         }
     }
 
@@ -174,7 +179,15 @@ mod tests {
                 user: 0,
                 ..plain.clone()
             },
-            plain,
+            plain.clone(),
+            Whereabouts {
+                shm: false,
+                ..plain.clone()
+            },
+            Whereabouts {
+                shm: false,
+                ..plain
+            },
         ]);
         let place = |rank| {
             let Place {
@@ -189,8 +202,8 @@ mod tests {
             ["a 0 0", "b 1 1", "a#2 2 0", "a 0 0"]
         );
         assert_eq!(
-            [0, 2, 3, 4].map(|rank| layout.neighbours(rank)),
-            [vec![0, 5], vec![2], vec![3], vec![4]]
+            [0, 2, 3, 4, 6].map(|rank| layout.neighbours(rank)),
+            [vec![0, 5], vec![2], vec![3], vec![4], vec![6]]
         );
     }
 

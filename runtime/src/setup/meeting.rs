@@ -15,7 +15,6 @@ use crate::{Error, Result};
 struct Introduction {
     whereabouts: Whereabouts,
     provider: Option<String>,
-    shm: bool,
     strict: bool,
     /// The lists themselves are fetched only where these differ.
     handlers_digest: u64,
@@ -23,12 +22,10 @@ struct Introduction {
 
 impl Introduction {
     /// The settings that must be the same on every rank.
-    fn shared_settings(&self) -> [(&'static str, &str); 3] {
-        let switch = |on| if on { "on" } else { "off" };
+    fn shared_settings(&self) -> [(&'static str, &str); 2] {
         [
             ("provider", self.provider.as_deref().unwrap_or("not set")),
-            ("shm", switch(self.shm)),
-            ("strict", switch(self.strict)),
+            ("strict", if self.strict { "on" } else { "off" }),
         ]
     }
 }
@@ -55,9 +52,10 @@ pub(super) fn meet(
             pid_namespace: host::namespace("pid"),
             user: host::user(),
             cores: host::allowed_cores(),
+            shm: settings.shm,
         },
         provider: settings.provider,
-        shm: settings.shm,
+
         strict: settings.strict,
         handlers_digest: digest.finish(),
     });

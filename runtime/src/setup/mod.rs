@@ -94,11 +94,7 @@ fn open(
         settings, layout, ..
     } = meeting;
     let (rank, size) = (exchange.bootstrap.rank(), exchange.bootstrap.size());
-    let neighbours = if settings.shm {
-        layout.neighbours(rank)
-    } else {
-        vec![rank]
-    };
+    let neighbours = layout.neighbours(rank);
     // A container's CPU quota may be smaller than its set of cores.
     let quota = std::thread::available_parallelism().map_or(MAX_LANES, usize::from);
     let lanes = settings
@@ -125,7 +121,6 @@ fn open(
         let options = Options {
             peers: size,
             strict: settings.strict,
-            ..Options::default()
         };
         let per_lane = offer.iter().cycle().take(lanes);
         let endpoints: Vec<_> = per_lane
