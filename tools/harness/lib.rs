@@ -2,6 +2,7 @@
 
 pub mod console;
 pub mod document;
+pub mod launch_flags;
 pub mod output;
 pub mod pattern;
 mod spreadsheet;

@@ -5,6 +5,8 @@ pub(crate) mod line;
 pub(crate) mod origin;
 pub(crate) mod pmi;
 mod pmix;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::env;
@@ -69,7 +71,10 @@ impl Bootstrap {
             return Err(joined_twice());
         }
         match Origin::detect() {
-            Origin::Alone => Ok(Self::new(0, 1, LoneStore::default())),
+            Origin::Alone => {
+                crate::launch::become_launcher_if_asked()?;
+                Ok(Self::new(0, 1, LoneStore::default()))
+            }
             Origin::Stranded(why) => Err(Error::Launch(why)),
             Origin::Pmi { fd, rank, size } => {
                 Self::join(|timeout| Self::pmi(fd, rank, size, timeout))

@@ -1,4 +1,8 @@
 //! Every call to the operating system. A port to another system starts and ends here.
 
+pub(crate) mod cores;
 pub(crate) mod host;
 pub(crate) mod inherit;
+pub(crate) mod process;
+pub(crate) mod signals;
+pub(crate) mod terminal;

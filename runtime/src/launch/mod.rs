@@ -1,0 +1,213 @@
+//! Starting the ranks of a job, on this host or on several. `fabric-run` is a thin layer on this.
+//!
+//! ```
+//! use farside::launch::Launch;
+//!
+//! let outcome = Launch::new("sh").args(["-c", "exit $PMI_RANK"]).ranks(2).run()?;
+//! assert_eq!(outcome.failure().map(|failure| failure.rank()), Some(1));
+//! assert_eq!(outcome.exit_code(), 1);
+//! # Ok::<(), farside::Error>(())
+//! ```
+
+mod agent;
+mod bind;
+mod capture;
+mod console;
+mod driver;
+mod host;
+mod hosts;
+mod layout;
+mod link;
+mod outcome;
+mod pmi_server;
+mod protocol;
+mod rank_process;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::time::Duration;
+use std::{env, thread};
+
+pub use agent::serve_if_agent;
+pub use bind::{Bind, cores, machine_cores, pin_thread};
+pub(crate) use console::Transcript;
+pub use hosts::Hosts;
+pub(crate) use outcome::Ending;
+pub use outcome::{Failure, Outcome};
+
+use crate::{Error, Result};
+
+const MAX_RANKS: usize = 1 << 20;
+const RANKS_VARIABLE: &str = "FARSIDE_RANKS";
+
+/// Whether a launcher of any kind started this process as a rank. A rank's children are not ranks.
+///
+/// It is also true for one of several tasks that have no way to find each other, so that
+/// starting the job reports that.
+pub fn is_rank() -> bool {
+    crate::bootstrap::is_rank()
+}
+
+/// A job to start: one program, run as several ranks.
+#[derive(Clone, Debug)]
+#[must_use = "nothing starts until `run` is called"]
+pub struct Launch {
+    program: OsString,
+    args: Vec<OsString>,
+    ranks: Option<usize>,
+    hosts: Option<Hosts>,
+    launch_with: Option<String>,
+    variables: Vec<(OsString, OsString)>,
+    passed: Vec<OsString>,
+    bind: Bind,
+    keep_going: bool,
+    tag_output: bool,
+    meant_for_one_host: bool,
+    test: Option<TestRun>,
+}
+
+/// A launch from inside a test, which leaves the process's signals and streams alone.
+#[derive(Clone, Debug)]
+struct TestRun {
+    deadline: Duration,
+    transcript: Transcript,
+}
+
+impl Launch {
+    /// One rank of `program` on this host, until told otherwise.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        Self {
+            program: program.into(),
+            args: Vec::new(),
+            ranks: None,
+            hosts: None,
+            launch_with: None,
+            variables: Vec::new(),
+            passed: Vec::new(),
+            bind: Bind::default(),
+            keep_going: false,
+            tag_output: false,
+            meant_for_one_host: false,
+            test: None,
+        }
+    }
+
+    /// Adds arguments for the program. They reach every host unchanged.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// How many ranks to start. The default is one for each slot of the hosts.
+    pub fn ranks(mut self, ranks: usize) -> Self {
+        self.ranks = Some(ranks);
+        self
+    }
+
+    /// Where to start them. Other hosts need this executable at the same path, and its `main`
+    /// must call [`serve_if_agent`].
+    pub fn hosts(mut self, hosts: Hosts) -> Self {
+        self.hosts = Some(hosts);
+        self
+    }
+
+    /// The command that runs a program on a host, with `{host}` for its name. The default is
+    /// `ssh {host}` for every host but this one.
+    pub fn launch_with(mut self, template: impl Into<String>) -> Self {
+        self.launch_with = Some(template.into());
+        self
+    }
+
+    /// Sets a variable for every rank.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    /// Passes one of this process's variables to other hosts, as `FARSIDE_*`, `FI_*` and
+    /// `LD_LIBRARY_PATH` always are.
+    pub fn pass_env(mut self, name: impl Into<OsString>) -> Self {
+        self.passed.push(name.into());
+        self
+    }
+
+    /// How to bind ranks to cores.
+    pub fn bind(mut self, bind: Bind) -> Self {
+        self.bind = bind;
+        self
+    }
+
+    /// Lets the other ranks run on after one has failed.
+    pub fn keep_going(mut self, keep_going: bool) -> Self {
+        self.keep_going = keep_going;
+        self
+    }
+
+    /// Starts each line of output with its rank, as in `[3] `.
+    pub fn tag_output(mut self, tag_output: bool) -> Self {
+        self.tag_output = tag_output;
+        self
+    }
+
+    /// Runs the job to its end, and leaves no process behind. Meanwhile the ranks' output goes to
+    /// this process's, its input goes to rank 0, and SIGINT, SIGTERM and SIGHUP go to every rank.
+    ///
+    /// # Errors
+    ///
+    /// A rank's failure is not an error, but part of the [`Outcome`]. [`Error::Setting`] means
+    /// that the launch is wrong as given, such as a missing program; other errors, that a host
+    /// could not be reached or the output could not be written.
+    pub fn run(&self) -> Result<Outcome> {
+        driver::run(self, &layout::Layout::of(self)?)
+    }
+
+    /// Collects the output in `transcript`, and interrupts the job at the deadline.
+    pub(crate) fn for_test(mut self, deadline: Duration, transcript: Transcript) -> Self {
+        self.test = Some(TestRun {
+            deadline,
+            transcript,
+        });
+        self.meant_for_one_host = true;
+        self.bind(Bind::None).tag_output(true)
+    }
+}
+
+/// If `FARSIDE_RANKS` asks for several ranks, runs that many copies of this program and exits
+/// with the job's status: there is no job for this process to return to.
+pub(crate) fn become_launcher_if_asked() -> Result<()> {
+    let Some(text) = env::var_os(RANKS_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(());
+    };
+    let ranks = text.to_str().and_then(|text| text.trim().parse().ok());
+    let ranks = ranks.ok_or_else(|| {
+        Error::Setting(format!(
+            "{RANKS_VARIABLE} is {text:?}, not a number of ranks"
+        ))
+    })?;
+    if ranks == 1 {
+        return Ok(());
+    }
+    let program = env::current_exe().map_err(Error::system("find this program's file"))?;
+    let mut launch = Launch::new(program)
+        .args(env::args_os().skip(1))
+        .ranks(ranks);
+    launch.meant_for_one_host = true;
+    if let Ok(bind) = env::var("FARSIDE_BIND") {
+        launch.bind = bind
+            .parse()
+            .map_err(|cause| Error::Setting(format!("FARSIDE_BIND: {cause}")))?;
+    }
+    let outcome = launch.run()?;
+    if let Some(failure) = outcome.failure() {
+        let _ = writeln!(io::stderr(), "farside: {failure}");
+    }
+    std::process::exit(outcome.exit_code().into())
+}
+
+fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let builder = thread::Builder::new().name(format!("launch-{name}"));
+    builder.stack_size(256 << 10).spawn(work).map(drop)
+}

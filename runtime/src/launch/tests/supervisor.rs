@@ -1,0 +1,111 @@
+use std::time::Duration;
+
+use crate::launch::Ending::{self, Exited, Killed};
+use crate::launch::protocol::Order;
+use crate::launch::supervisor::Supervisor;
+use crate::os::signals::{SIGINT, SIGKILL, SIGTERM};
+
+fn at(ms: u64) -> Duration {
+    Duration::from_millis(ms)
+}
+
+fn three_ranks(keep_going: bool) -> Supervisor {
+    let mut job = Supervisor::new(["a", "b", "c"].map(String::from).into(), keep_going);
+    (0..3).for_each(|rank| job.request(rank, "cmd=init pmi_version=1", at(0)));
+    job
+}
+
+fn finish(job: &mut Supervisor, rank: usize, code: i32, ms: u64) {
+    job.request(rank, "cmd=finalize", at(ms));
+    job.ended(rank, Exited(code), at(ms));
+}
+
+fn signals_at(job: &mut Supervisor, ms: u64) -> Vec<i32> {
+    job.tick(at(ms));
+    let signal = |order| match order {
+        Order::Signal(signal) => Some(signal),
+        _ => None,
+    };
+    job.take_broadcasts()
+        .into_iter()
+        .filter_map(signal)
+        .collect()
+}
+
+fn verdict(job: Supervisor) -> (u8, String) {
+    let outcome = job.outcome();
+    let failure = outcome.failure().map(ToString::to_string);
+    (outcome.exit_code(), failure.unwrap_or_default())
+}
+
+#[test]
+fn survivors_get_time_then_sigterm_then_sigkill() {
+    let mut job = three_ranks(false);
+    job.ended(1, Exited(0), at(1000));
+    assert_eq!(signals_at(&mut job, 2499), []);
+    assert_eq!(signals_at(&mut job, 2500), [SIGTERM]);
+    job.ended(0, Killed(SIGTERM), at(2501));
+    assert_eq!(signals_at(&mut job, 4000), [SIGKILL]);
+    assert!(!job.has_given_up());
+    job.tick(at(7000));
+    assert!(job.has_given_up());
+    assert_eq!(
+        verdict(job),
+        (1, "rank 1 on b exited without calling finish()".into())
+    );
+}
+
+#[test]
+fn a_status_after_finishing_disturbs_nobody() {
+    let mut job = three_ranks(false);
+    finish(&mut job, 1, 1, 10);
+    finish(&mut job, 2, 3, 10);
+    job.tick(at(60_000));
+    assert!(job.take_broadcasts().is_empty());
+    finish(&mut job, 0, 0, 60_000);
+    assert_eq!(verdict(job), (3, String::new()));
+}
+
+#[test]
+fn a_killed_rank_is_blamed_before_one_that_noticed_and_a_3_comes_through() {
+    let mut job = three_ranks(true);
+    job.ended(0, Exited(1), at(1000));
+    job.ended(2, Killed(SIGKILL), at(1010));
+    assert_eq!(signals_at(&mut job, 60_000), []);
+    finish(&mut job, 1, 3, 60_000);
+    assert_eq!(
+        verdict(job),
+        (3, "rank 2 on c was killed by signal 9 (SIGKILL)".into())
+    );
+}
+
+#[test]
+fn a_frozen_rank_is_ended_and_blamed_once_the_others_have_left() {
+    let mut job = three_ranks(true);
+    job.paused(2, true, at(100));
+    job.ended(0, Exited(1), at(5000));
+    assert_eq!(signals_at(&mut job, 9000), []);
+    finish(&mut job, 1, 0, 9000);
+    assert_eq!(signals_at(&mut job, 10_500), [SIGKILL]);
+    job.ended(2, Killed(SIGKILL), at(10_501));
+    assert_eq!(verdict(job), (1, format!("rank 2 on c {}", Ending::Frozen)));
+}
+
+#[test]
+fn a_job_that_is_paused_as_a_whole_is_left_alone() {
+    let mut job = three_ranks(false);
+    (0..3).for_each(|rank| job.paused(rank, true, at(100)));
+    assert_eq!(signals_at(&mut job, 600_000), []);
+}
+
+#[test]
+fn an_interrupt_is_passed_on_and_a_second_one_kills() {
+    let mut job = three_ranks(true);
+    job.interrupt(SIGINT, at(100));
+    job.interrupt(SIGINT, at(101));
+    assert_eq!(signals_at(&mut job, 102), [SIGINT]);
+    job.interrupt(SIGINT, at(1000));
+    assert_eq!(signals_at(&mut job, 1000), [SIGKILL]);
+    (0..3).for_each(|rank| job.ended(rank, Killed(SIGKILL), at(1001)));
+    assert_eq!(verdict(job), (130, String::new()));
+}

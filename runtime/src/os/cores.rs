@@ -1,0 +1,43 @@
+//! Which cores a thread may run on.
+
+use std::{fs, io};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// The calling thread's cores, in ascending order.
+pub(crate) fn allowed() -> Vec<usize> {
+    let Ok(set) = sched_getaffinity(None) else {
+        return Vec::new();
+    };
+    (0..CpuSet::MAX_CPU)
+        .filter(|&core| set.is_set(core))
+        .collect()
+}
+
+pub(crate) fn pin_thread(cores: &[usize]) -> io::Result<()> {
+    Ok(sched_setaffinity(None, &set_of(cores)?)?)
+}
+
+pub(super) fn set_of(cores: &[usize]) -> io::Result<CpuSet> {
+    let mut set = CpuSet::new();
+    for &core in cores {
+        if core >= CpuSet::MAX_CPU {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        set.set(core);
+    }
+    Ok(set)
+}
+
+/// Sorts cores so that those of one socket, and the threads of one physical core, are adjacent.
+pub(crate) fn sort_by_topology(cores: &mut [usize]) {
+    let read = |core: usize, name: &str| -> Option<usize> {
+        let path = format!("/sys/devices/system/cpu/cpu{core}/topology/{name}");
+        let text = fs::read_to_string(path).ok()?;
+        text.split([',', '-', '\n']).next()?.parse().ok()
+    };
+    cores.sort_by_cached_key(|&core| {
+        let first_sibling = read(core, "thread_siblings_list");
+        (read(core, "physical_package_id"), first_sibling, core)
+    });
+}
