@@ -207,8 +207,8 @@ impl Store for Client {
 
     fn fence(&mut self) -> Result<()> {
         // SAFETY: the call takes no arguments, and the library is initialised.
-        self.calls
-            .check("commit", unsafe { (self.calls.commit)() })?;
+        let status = unsafe { (self.calls.commit)() };
+        self.calls.check("commit", status)?;
         // Each host's server collects the values, so that a later get needs no live peer.
         let collect = Directive::new("pmix.collect", TYPE_BOOL, Data { flag: true });
         let directives = [collect, self.timeout()];

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::os::cores as os;
+use crate::os;
 use crate::{Error, Result};
 
 /// The cores that the launcher could use on this machine, as a comma-separated list.
@@ -45,7 +45,7 @@ impl fmt::Display for Bind {
 
 /// The cores on which the calling thread may run.
 pub fn cores() -> Vec<usize> {
-    os::allowed()
+    os::host::allowed_cores()
 }
 
 /// The cores that the job may use on this machine, before the launcher bound each rank to its
@@ -59,7 +59,7 @@ pub fn machine_cores() -> Vec<usize> {
 
 /// Restricts the calling thread, and threads that it starts later, to `cores`.
 pub fn pin_thread(cores: &[usize]) -> Result<()> {
-    os::pin_thread(cores).map_err(Error::system(&format!("run on cores {cores:?}")))
+    os::cores::pin_thread(cores).map_err(Error::system(&format!("run on cores {cores:?}")))
 }
 
 /// The cores of the rank at `index` among a machine's `count` ranks.

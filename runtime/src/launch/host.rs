@@ -17,7 +17,7 @@ use super::outcome::Ending;
 use super::protocol::{Order, Plan, Report, Seat};
 use super::{rank_process, spawn_thread};
 use crate::bootstrap::line::read_line;
-use crate::os::cores;
+use crate::os;
 use crate::os::process::{self, Sweeper};
 use crate::os::signals::SIGKILL;
 
@@ -69,7 +69,7 @@ pub(super) fn serve(inbox: &Receiver<Event>, events: Sender<Event>, report: Repo
         }
     };
     report(Report::Ready {
-        machine_id: process::machine_id(),
+        machine_id: os::host::boot_id(),
     });
     let mut host = Host {
         report: report.clone(),
@@ -134,8 +134,8 @@ impl Host {
             return (self.report)(Report::CannotStart { why, in_plan: true });
         }
         process::raise_descriptor_limit();
-        let mut cores = cores::allowed();
-        cores::sort_by_topology(&mut cores);
+        let mut cores = os::host::allowed_cores();
+        os::cores::sort_by_topology(&mut cores);
         for &seat in &plan.seats {
             if let Err(cause) = self.start(plan, seat, &cores) {
                 use io::ErrorKind::{NotFound, PermissionDenied};

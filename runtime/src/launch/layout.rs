@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::link::Template;
 use super::protocol::{Input, Plan};
 use super::{Launch, MAX_RANKS, console};
-use crate::os::process;
+use crate::os::host;
 use crate::{Error, Result, bootstrap};
 
 const DEFAULT_TEMPLATE: &str = "ssh {host}";
@@ -96,7 +96,7 @@ impl Layout {
 
 /// Hosts are numbered by first appearance, so those with ranks come first.
 fn place(launch: &Launch, host_of: &[usize]) -> Result<Vec<HostLayout>> {
-    let here = [process::host_name()];
+    let here = [host::name()];
     let names = launch
         .hosts
         .as_ref()

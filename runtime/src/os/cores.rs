@@ -1,18 +1,8 @@
-//! Which cores a thread may run on.
+//! Binding to cores.
 
 use std::{fs, io};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
-/// The calling thread's cores, in ascending order.
-pub(crate) fn allowed() -> Vec<usize> {
-    let Ok(set) = sched_getaffinity(None) else {
-        return Vec::new();
-    };
-    (0..CpuSet::MAX_CPU)
-        .filter(|&core| set.is_set(core))
-        .collect()
-}
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 pub(crate) fn pin_thread(cores: &[usize]) -> io::Result<()> {
     Ok(sched_setaffinity(None, &set_of(cores)?)?)

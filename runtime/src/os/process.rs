@@ -175,15 +175,3 @@ pub(crate) fn readable(fds: &[BorrowedFd<'_>], timeout: Duration) -> Vec<bool> {
     let _ = retry_on_intr(|| poll(&mut polled, timeout.as_ref()));
     polled.iter().map(|fd| !fd.revents().is_empty()).collect()
 }
-
-/// Equal for processes that share cores, whatever their host names or namespaces.
-pub(crate) fn machine_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name())
-}
-
-pub(crate) fn host_name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned()
-}
