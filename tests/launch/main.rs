@@ -1,5 +1,6 @@
 //! `fabric-run` with shell scripts for ranks, on this host and through agents.
 
+mod appfile;
 mod endings;
 mod streams;
 
@@ -22,9 +23,13 @@ fn fabric_run(flags: &[&str]) -> Command {
     command
 }
 
-/// The exit status, the sorted lines of standard output, and standard error.
 fn run_script(command: &mut Command, script: &str) -> (i32, Vec<String>, String) {
-    let output = command.args(["sh", "-c", script]).output().unwrap();
+    run(command.args(["sh", "-c", script]))
+}
+
+/// The exit status, the sorted lines of standard output, and standard error.
+fn run(command: &mut Command) -> (i32, Vec<String>, String) {
+    let output = command.output().unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout);
     let mut lines: Vec<_> = stdout.lines().map(String::from).collect();
     lines.sort();

@@ -67,7 +67,11 @@ impl LaunchFlags {
 
     /// A launch of `program` as the flags ask. Runtime settings travel as `FARSIDE_*` variables.
     pub fn launch(&self, program: impl Into<OsString>, default_ranks: usize) -> Result<Launch> {
-        let mut launch = Launch::new(program).ranks(self.ranks(default_ranks)?);
+        self.apply(Launch::new(program).ranks(self.ranks(default_ranks)?))
+    }
+
+    /// Gives a launch all that the flags ask for but the number of ranks.
+    pub fn apply(&self, mut launch: Launch) -> Result<Launch> {
         if let Some(hosts) = self.host_list()? {
             launch = launch.hosts(hosts.clone());
         }

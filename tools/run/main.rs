@@ -1,11 +1,11 @@
 //! `fabric-run`: starts a program as the ranks of a job, on this host or on several.
 
-use std::{env, ffi::OsString, process::ExitCode};
+use std::{env, ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use farside::{
     Error,
-    launch::{self, Outcome},
+    launch::{self, Launch, Outcome},
 };
 use harness::{
     launch_flags::LaunchFlags,
@@ -19,12 +19,19 @@ const NAME: &str = "fabric-run";
 #[command(
     name = NAME,
     version,
-    after_help = "Examples:\n  fabric-run -n 4 ./program\n  fabric-run --hosts node[01-16] --tag-output ./program --its-flag"
+    after_help = "Examples:\n  fabric-run -n 4 ./program\n  fabric-run --hosts node[01-16] --tag-output ./program --its-flag\n  fabric-run --app cpu-and-gpu.app"
 )]
 struct Flags {
     /// The program, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(
+        required_unless_present = "app",
+        trailing_var_arg = true,
+        value_name = "PROGRAM"
+    )]
     command: Vec<OsString>,
+    /// Run different commands in one job, from a file of lines such as: -np 2 -host a PROGRAM ARGS
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "ranks"])]
+    app: Option<PathBuf>,
     /// Let the other ranks run on after one fails
     #[arg(long)]
     keep_going: bool,
@@ -62,8 +69,11 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: &Flags) -> anyhow::Result<Outcome> {
-    let mut launch = (flags.launch.launch(&flags.command[0], 1)?)
-        .args(&flags.command[1..])
+    let launch = match &flags.app {
+        Some(path) => flags.launch.apply(Launch::from_appfile(path)?)?,
+        None => (flags.launch.launch(&flags.command[0], 1)?).args(&flags.command[1..]),
+    };
+    let mut launch = launch
         .keep_going(flags.keep_going)
         .tag_output(flags.tag_output);
     if flags.shm {

@@ -197,9 +197,10 @@ impl Driver<'_> {
                 }
             }
             Report::CannotStart { why, in_plan } => {
-                let why = match &self.launch.hosts {
-                    Some(_) => format!("on {}: {why}", self.layout.hosts[host].name),
-                    None => why,
+                let place = &self.layout.hosts[host];
+                let why = match place.is_listed {
+                    true => format!("on {}: {why}", place.name),
+                    false => why,
                 };
                 self.fail(if in_plan {
                     Error::Setting(why)
@@ -230,26 +231,25 @@ impl Driver<'_> {
     /// Hosts that turn out to be one machine share its cores between all their ranks.
     fn start(&mut self) {
         let mut on_machine = HashMap::new();
-        let mut seats = vec![Vec::new(); self.hosts.len()];
+        let mut plans = vec![self.layout.plan.clone(); self.hosts.len()];
         for (rank, &host) in self.layout.host_of.iter().enumerate() {
             let count = on_machine.entry(&self.hosts[host].machine_id).or_insert(0);
-            seats[host].push(Seat {
+            let (plan, program) = (&mut plans[host], self.layout.program_of(rank));
+            if plan.programs.last() != Some(program) {
+                plan.programs.push(program.clone());
+            }
+            plan.seats.push(Seat {
                 rank,
+                program: plan.programs.len() - 1,
                 index_on_machine: *count,
             });
             *count += 1;
         }
-        for (index, (host, seats)) in self.hosts.iter().zip(seats).enumerate() {
-            let mut plan = Box::new(self.layout.plan.clone());
-            plan.seats = seats;
+        for ((host, place), mut plan) in self.hosts.iter().zip(&self.layout.hosts).zip(plans) {
             plan.sharing_cores =
                 (self.launch.bind != Bind::None).then(|| on_machine[&host.machine_id]);
-            plan.host_name = self
-                .launch
-                .hosts
-                .as_ref()
-                .map(|_| self.layout.hosts[index].name.clone());
-            host.link.send(Order::Start(plan));
+            plan.host_name = place.is_listed.then(|| place.name.clone());
+            host.link.send(Order::Start(Box::new(plan)));
         }
         if self.layout.plan.input == Input::Forwarded {
             let (input_taken, taken) = mpsc::channel();

@@ -127,9 +127,8 @@ impl Host {
     }
 
     fn start_all(&mut self, plan: &Plan) {
-        if let Some(directory) = plan.directory.as_ref().map(Path::new)
-            && !directory.is_dir()
-        {
+        let mut directories = plan.programs.iter().filter_map(|it| it.directory.as_ref());
+        if let Some(directory) = directories.find(|directory| !Path::new(directory).is_dir()) {
             let why = format!("there is no directory {}", directory.display());
             return (self.report)(Report::CannotStart { why, in_plan: true });
         }
@@ -139,8 +138,9 @@ impl Host {
         for &seat in &plan.seats {
             if let Err(cause) = self.start(plan, seat, &cores) {
                 use io::ErrorKind::{NotFound, PermissionDenied};
+                let program = plan.programs[seat.program].name.display();
                 (self.report)(Report::CannotStart {
-                    why: format!("cannot start {}: {cause}", plan.program.display()),
+                    why: format!("cannot start {program}: {cause}"),
                     in_plan: matches!(cause.kind(), NotFound | PermissionDenied),
                 });
                 return self.signal(SIGKILL);

@@ -1,15 +1,12 @@
 //! Host lists, as typed after `--hosts` or saved in a host file.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read};
 use std::net::Ipv6Addr;
 use std::path::Path;
 
-use super::MAX_RANKS;
+use super::{MAX_RANKS, text_file};
 use crate::{Error, Result};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_NAME_BYTES: usize = 255;
 
 /// Where ranks run: a sequence of slots, each on a named host.
@@ -42,24 +39,15 @@ impl Hosts {
     /// Reads a file with a host a line: `host`, `host:4`, `host slots=4` or `node[01-16]`.
     /// `#` starts a comment.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let refuse = |cause: String| Error::Setting(format!("{}: {cause}", path.display()));
-        let text = File::open(path)
-            .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
-            .map_err(|cause| refuse(cause.to_string()))?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(refuse("a host file may hold at most 16 MiB".into()));
-        }
-        Self::from_file_text(&text).map_err(refuse)
+        text_file::read(path.as_ref(), Self::from_file_text)
     }
 
     pub(super) fn from_file_text(text: &str) -> Result<Self, String> {
         let mut reader = Reader::default();
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        for (index, line) in lines.flat_map(|line| line.split('\r')).enumerate() {
+        for (number, line) in text_file::numbered_lines(text) {
             reader
                 .add_line(line, Spaces::PrecedeOptions)
-                .map_err(|cause| format!("line {}: {cause}", index + 1))?;
+                .map_err(|cause| format!("line {number}: {cause}"))?;
         }
         reader.finish()
     }
@@ -67,6 +55,11 @@ impl Hosts {
     /// The number of slots, which is the default number of ranks.
     pub fn slots(&self) -> usize {
         self.slots.len()
+    }
+
+    /// The host of each slot, over and over.
+    pub(super) fn endless_slots(&self) -> impl Iterator<Item = &str> {
+        self.slots.iter().cycle().map(|&host| &*self.names[host])
     }
 }
 

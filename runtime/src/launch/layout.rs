@@ -1,5 +1,6 @@
 //! Checks a launch, and works out which ranks go where with what.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
@@ -8,8 +9,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use super::link::Template;
-use super::protocol::{Input, Plan};
-use super::{Launch, MAX_RANKS, console};
+use super::protocol::{Input, Plan, Program};
+use super::{Launch, MAX_RANKS, Part, Variable, console};
 use crate::os::host;
 use crate::{Error, Result, bootstrap};
 
@@ -26,6 +27,8 @@ pub(super) struct Layout {
     pub(super) hosts: Vec<HostLayout>,
     /// For each rank, an index into `hosts`.
     pub(super) host_of: Vec<usize>,
+    /// Each with the first rank that runs it.
+    programs: Vec<(usize, Program)>,
     pub(super) template: Template,
     pub(super) connect_timeout: Duration,
     /// What all hosts' plans have in common.
@@ -34,29 +37,27 @@ pub(super) struct Layout {
 
 pub(super) struct HostLayout {
     pub(super) name: String,
+    /// Whether the user named it.
+    pub(super) is_listed: bool,
     pub(super) is_local: bool,
     pub(super) ranks: Vec<usize>,
 }
 
 impl Layout {
     pub(super) fn of(launch: &Launch) -> Result<Self> {
-        let slots = launch.hosts.as_ref().map_or(&[0][..], |hosts| &hosts.slots);
-        let size = launch.ranks.unwrap_or(slots.len());
-        if !(1..=MAX_RANKS).contains(&size) {
-            return Err(Error::Setting(format!(
-                "a job has from 1 to {MAX_RANKS} ranks, not {size}"
-            )));
+        let counts = count_ranks(launch)?;
+        let size = counts.iter().sum();
+        let (hosts, host_of) = place(launch, &counts)?;
+        if !hosts.iter().any(|host| host.is_listed) {
+            if launch.launch_with.is_some() {
+                return Err(Error::Setting(
+                    "a launch command needs a list of hosts".into(),
+                ));
+            }
+            if !launch.meant_for_one_host {
+                refuse_in_allocation(launch, size)?;
+            }
         }
-        if launch.hosts.is_none() && launch.launch_with.is_some() {
-            return Err(Error::Setting(
-                "a launch command needs a list of hosts".into(),
-            ));
-        }
-        if launch.hosts.is_none() && !launch.meant_for_one_host {
-            refuse_in_allocation(launch, size)?;
-        }
-        let host_of: Vec<usize> = slots.iter().copied().cycle().take(size).collect();
-        let hosts = place(launch, &host_of)?;
         let variables = variables(launch)?;
         let input = match (&launch.test, hosts[0].is_local) {
             (Some(_), _) => Input::Nothing,
@@ -65,14 +66,13 @@ impl Layout {
             (None, _) => Input::Forwarded,
         };
         let any_remote = hosts.iter().any(|host| !host.is_local);
-        let directory = any_remote.then(env::current_dir).transpose();
+        let (mut programs, mut first_rank) = (Vec::new(), 0);
+        for (part, count) in launch.parts.iter().zip(counts) {
+            programs.push((first_rank, program(part, any_remote)?));
+            first_rank += count;
+        }
         let plan = Plan {
-            program: launch.program.clone(),
-            program_path: any_remote.then(|| find_on_path(&launch.program)).flatten(),
-            args: launch.args.clone(),
-            directory: directory
-                .map_err(Error::system("find the working directory"))?
-                .map(Into::into),
+            programs: Vec::new(),
             host_name: None,
             size,
             seats: Vec::new(),
@@ -87,34 +87,63 @@ impl Layout {
         Ok(Self {
             hosts,
             host_of,
+            programs,
             template: Template::parse(launch.launch_with.as_deref().unwrap_or(DEFAULT_TEMPLATE))?,
             connect_timeout: bootstrap::start_timeout()?.unwrap_or(DEFAULT_CONNECT_TIMEOUT),
             plan,
         })
     }
+
+    pub(super) fn program_of(&self, rank: usize) -> &Program {
+        let after = self.programs.partition_point(|&(first, _)| first <= rank);
+        &self.programs[after - 1].1
+    }
 }
 
-/// Hosts are numbered by first appearance, so those with ranks come first.
-fn place(launch: &Launch, host_of: &[usize]) -> Result<Vec<HostLayout>> {
-    let here = [host::name()];
-    let names = launch
-        .hosts
-        .as_ref()
-        .map_or(&here[..], |hosts| &hosts.names);
-    let own_names = ["localhost", "127.0.0.1", "::1", &here[0]];
-    let mut hosts: Vec<HostLayout> = Vec::new();
-    for (rank, &host) in host_of.iter().enumerate() {
-        if host == hosts.len() {
-            let is_here = own_names
-                .iter()
-                .any(|own| own.eq_ignore_ascii_case(&names[host]));
-            hosts.push(HostLayout {
-                name: names[host].clone(),
-                is_local: is_here && launch.launch_with.is_none(),
-                ranks: Vec::new(),
-            });
+/// How many ranks each part has.
+fn count_ranks(launch: &Launch) -> Result<Vec<usize>> {
+    let slots = launch.hosts.as_ref().map_or(1, |hosts| hosts.slots());
+    let count = |part: &Part| part.ranks.or(launch.ranks).unwrap_or(slots);
+    let counts: Vec<_> = launch.parts.iter().map(count).collect();
+    let size: usize = counts.iter().sum();
+    match launch.ranks {
+        _ if !(1..=MAX_RANKS).contains(&size) => Err(Error::Setting(format!(
+            "a job has from 1 to {MAX_RANKS} ranks, not {size}"
+        ))),
+        Some(asked) if asked != size => Err(Error::Setting(format!(
+            "{asked} ranks are asked for, but the appfile has {size}"
+        ))),
+        _ => Ok(counts),
+    }
+}
+
+/// The hosts in order of their first ranks, and each rank's index among them.
+fn place(launch: &Launch, counts: &[usize]) -> Result<(Vec<HostLayout>, Vec<usize>)> {
+    let here = host::name();
+    let own_names = ["localhost", "127.0.0.1", "::1", &here];
+    let mut shared_slots = launch.hosts.iter().flat_map(|hosts| hosts.endless_slots());
+    let (mut hosts, mut host_of) = (Vec::new(), Vec::new());
+    let mut indices = HashMap::new();
+    for (part, &count) in launch.parts.iter().zip(counts) {
+        let mut own_slots = part.hosts.iter().flat_map(|hosts| hosts.endless_slots());
+        for _ in 0..count {
+            let listed = own_slots.next().or_else(|| shared_slots.next());
+            let index = *indices
+                .entry(listed.map(str::to_lowercase))
+                .or_insert(hosts.len());
+            if index == hosts.len() {
+                let is_here = |name| own_names.iter().any(|own| own.eq_ignore_ascii_case(name));
+                hosts.push(HostLayout {
+                    name: listed.unwrap_or(&here).into(),
+                    is_listed: listed.is_some(),
+                    is_local: listed
+                        .is_none_or(|name| is_here(name) && launch.launch_with.is_none()),
+                    ranks: Vec::new(),
+                });
+            }
+            hosts[index].ranks.push(host_of.len());
+            host_of.push(index);
         }
-        hosts[host].ranks.push(rank);
     }
     match hosts
         .iter()
@@ -125,8 +154,25 @@ fn place(launch: &Launch, host_of: &[usize]) -> Result<Vec<HostLayout>> {
             host.ranks.len(),
             host.name
         ))),
-        None => Ok(hosts),
+        None => Ok((hosts, host_of)),
     }
+}
+
+fn program(part: &Part, any_remote: bool) -> Result<Program> {
+    let directory = match &part.directory {
+        Some(directory) => Some(std::path::absolute(directory)),
+        None => any_remote.then(env::current_dir),
+    };
+    let directory = directory.transpose();
+    Ok(Program {
+        name: part.program.clone(),
+        path: any_remote.then(|| find_on_path(&part.program)).flatten(),
+        args: part.args.clone(),
+        directory: directory
+            .map_err(Error::system("find the working directory"))?
+            .map(Into::into),
+        variables: part.variables.iter().map(resolve).collect::<Result<_>>()?,
+    })
 }
 
 /// Running on one node of several would measure the wrong thing without a word.
@@ -137,17 +183,23 @@ fn refuse_in_allocation(launch: &Launch, size: usize) -> Result<()> {
     let Some(nodes) = nodes.filter(|&nodes| nodes > 1) else {
         return Ok(());
     };
+    let refuse = |remedy| {
+        Err(Error::Setting(format!(
+            "this Slurm allocation has {nodes} nodes, and all ranks would start on this one; \
+             give --hosts, or {remedy}"
+        )))
+    };
+    let [part] = &launch.parts[..] else {
+        return refuse("-host in the appfile".into());
+    };
     let tasks = match size > nodes {
         true => format!("--ntasks={size}"),
         false => "--ntasks-per-node=1".into(),
     };
-    let words = std::iter::once(&launch.program).chain(&launch.args);
+    let words = std::iter::once(&part.program).chain(&part.args);
     let command = shlex::bytes::try_join(words.map(|word| word.as_bytes())).unwrap_or_default();
-    Err(Error::Setting(format!(
-        "this Slurm allocation has {nodes} nodes, and all ranks would start on this one; \
-         give --hosts, or run: srun --mpi=pmi2 {tasks} {}",
-        String::from_utf8_lossy(&command)
-    )))
+    let command = String::from_utf8_lossy(&command);
+    refuse(format!("run: srun --mpi=pmi2 {tasks} {command}"))
 }
 
 /// What every rank gets on top of its host's own environment. Later entries win.
@@ -158,18 +210,22 @@ fn variables(launch: &Launch) -> Result<Vec<(OsString, OsString)>> {
     let mut variables: Vec<_> = env::vars_os()
         .filter(|(name, _)| always_passed(name.as_bytes()))
         .collect();
-    for name in &launch.passed {
-        let value = env::var_os(name).ok_or_else(|| {
-            Error::Setting(format!(
-                "the variable {} is not set, so cannot be passed on",
-                name.display()
-            ))
-        })?;
-        variables.push((name.clone(), value));
-    }
     variables.push(("FARSIDE_BIND".into(), launch.bind.to_string().into()));
-    variables.extend(launch.variables.iter().cloned());
+    for variable in &launch.variables {
+        variables.push(resolve(variable)?);
+    }
     Ok(variables)
+}
+
+fn resolve((name, value): &Variable) -> Result<(OsString, OsString)> {
+    match value.clone().or_else(|| env::var_os(name)) {
+        _ if name.is_empty() => Err(Error::Setting("a variable needs a name".into())),
+        Some(value) => Ok((name.clone(), value)),
+        None => Err(Error::Setting(format!(
+            "the variable {} is not set, so cannot be passed on",
+            name.display()
+        ))),
+    }
 }
 
 /// The ranks themselves refuse a bad value.

@@ -10,6 +10,7 @@
 //! ```
 
 mod agent;
+mod appfile;
 mod bind;
 mod capture;
 mod console;
@@ -25,9 +26,11 @@ mod rank_process;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod text_file;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -51,23 +54,36 @@ pub fn is_rank() -> bool {
     crate::bootstrap::is_rank()
 }
 
-/// A job to start: one program, run as several ranks.
+/// A job to start: one program run as several ranks, or the programs of an appfile.
 #[derive(Clone, Debug)]
 #[must_use = "nothing starts until `run` is called"]
 pub struct Launch {
-    program: OsString,
-    args: Vec<OsString>,
+    /// In the order of their ranks. Never empty.
+    parts: Vec<Part>,
     ranks: Option<usize>,
     hosts: Option<Hosts>,
     launch_with: Option<String>,
-    variables: Vec<(OsString, OsString)>,
-    passed: Vec<OsString>,
+    variables: Vec<Variable>,
     bind: Bind,
     keep_going: bool,
     tag_output: bool,
     meant_for_one_host: bool,
     test: Option<TestRun>,
 }
+
+/// Consecutive ranks that run the same command. What it leaves open, the launch decides.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Part {
+    program: OsString,
+    args: Vec<OsString>,
+    ranks: Option<usize>,
+    hosts: Option<Hosts>,
+    variables: Vec<Variable>,
+    directory: Option<PathBuf>,
+}
+
+/// A name, and a value unless the launcher's own is to be passed on.
+type Variable = (OsString, Option<OsString>);
 
 /// A launch from inside a test, which leaves the process's signals and streams alone.
 #[derive(Clone, Debug)]
@@ -79,14 +95,26 @@ struct TestRun {
 impl Launch {
     /// One rank of `program` on this host, until told otherwise.
     pub fn new(program: impl Into<OsString>) -> Self {
-        Self {
+        Self::of(vec![Part {
             program: program.into(),
-            args: Vec::new(),
+            ..Part::default()
+        }])
+    }
+
+    /// The ranks that an appfile lists, in its order. Each line is
+    /// `[-np N] [-host LIST] [-x VAR[=VALUE]] [-wdir DIR] PROGRAM [ARGS]`, quoted as for a shell.
+    /// Lines without `-host` take the next slots of [`hosts`](Self::hosts), or else run here.
+    pub fn from_appfile(path: impl AsRef<Path>) -> Result<Self> {
+        text_file::read(path.as_ref(), appfile::parse).map(Self::of)
+    }
+
+    fn of(parts: Vec<Part>) -> Self {
+        Self {
+            parts,
             ranks: None,
             hosts: None,
             launch_with: None,
             variables: Vec::new(),
-            passed: Vec::new(),
             bind: Bind::default(),
             keep_going: false,
             tag_output: false,
@@ -95,9 +123,12 @@ impl Launch {
         }
     }
 
-    /// Adds arguments for the program. They reach every host unchanged.
+    /// Adds arguments for every rank. They reach every host unchanged.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.args.extend(args.into_iter().map(Into::into));
+        let args: Vec<_> = args.into_iter().map(Into::into).collect();
+        for part in &mut self.parts {
+            part.args.extend_from_slice(&args);
+        }
         self
     }
 
@@ -123,14 +154,14 @@ impl Launch {
 
     /// Sets a variable for every rank.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.variables.push((name.into(), value.into()));
+        self.variables.push((name.into(), Some(value.into())));
         self
     }
 
     /// Passes one of this process's variables to other hosts, as `FARSIDE_*`, `FI_*` and
     /// `LD_LIBRARY_PATH` always are.
     pub fn pass_env(mut self, name: impl Into<OsString>) -> Self {
-        self.passed.push(name.into());
+        self.variables.push((name.into(), None));
         self
     }
 

@@ -13,7 +13,7 @@ use super::outcome::Ending;
 /// An agent's first line. Whatever a login script prints before it is skipped.
 pub(super) const GREETING: &str = "farside-agent ";
 /// Follows the greeting. The last number changes with the types below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 pub(super) const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 const MAX_FRAME: usize = 64 << 20;
 
@@ -83,11 +83,7 @@ pub(super) enum Stream {
 /// What one host is to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Plan {
-    pub(super) program: OsString,
-    /// Where the launcher's PATH has the program. A login through ssh often has a shorter PATH.
-    pub(super) program_path: Option<OsString>,
-    pub(super) args: Vec<OsString>,
-    pub(super) directory: Option<OsString>,
+    pub(super) programs: Vec<Program>,
     pub(super) variables: Vec<(OsString, OsString)>,
     pub(super) host_name: Option<String>,
     pub(super) size: usize,
@@ -100,9 +96,22 @@ pub(super) struct Plan {
     pub(super) patience: Duration,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Program {
+    pub(super) name: OsString,
+    /// Where the launcher's PATH has it. A login through ssh often has a shorter PATH.
+    pub(super) path: Option<OsString>,
+    pub(super) args: Vec<OsString>,
+    pub(super) directory: Option<OsString>,
+    /// On top of the plan's.
+    pub(super) variables: Vec<(OsString, OsString)>,
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Seat {
     pub(super) rank: usize,
+    /// An index into the plan's programs.
+    pub(super) program: usize,
     pub(super) index_on_machine: usize,
 }
 

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use super::RANKS_VARIABLE;
 use super::bind::{self, MACHINE_CORES_VARIABLE};
 use super::capture::Source;
-use super::protocol::{Input, Plan, Seat, Stream};
+use super::protocol::{Input, Plan, Program, Seat, Stream};
 use crate::bootstrap::{DEATHS_VARIABLE, HOST_VARIABLE};
 use crate::os::{process, terminal};
 
@@ -44,7 +44,7 @@ pub(super) fn start(plan: &Plan, seat: Seat, cores: &[usize]) -> io::Result<Rank
     core_list.sort_unstable();
     let core_list: Vec<_> = core_list.iter().map(usize::to_string).collect();
 
-    let mut command = command(plan);
+    let mut command = command(plan, &plan.programs[seat.program]);
     command
         .env("PMI_FD", sockets[0].to_string())
         .env("PMI_RANK", seat.rank.to_string())
@@ -102,14 +102,14 @@ pub(super) fn start(plan: &Plan, seat: Seat, cores: &[usize]) -> io::Result<Rank
     })
 }
 
-fn command(plan: &Plan) -> Command {
-    let found = plan
-        .program_path
+fn command(plan: &Plan, program: &Program) -> Command {
+    let found = program
+        .path
         .as_ref()
         .filter(|path| Path::new(path).is_file());
-    let mut command = Command::new(found.unwrap_or(&plan.program));
-    command.arg0(&plan.program).args(&plan.args);
-    if let Some(directory) = &plan.directory {
+    let mut command = Command::new(found.unwrap_or(&program.name));
+    command.arg0(&program.name).args(&program.args);
+    if let Some(directory) = &program.directory {
         command.current_dir(directory).env("PWD", directory);
     }
     let size = plan.size.to_string();
@@ -117,7 +117,7 @@ fn command(plan: &Plan) -> Command {
     let defaults = PROVIDER_DEFAULTS.into_iter().chain(universe);
     command
         .envs(defaults.filter(|(name, _)| std::env::var_os(name).is_none()))
-        .envs(plan.variables.iter().cloned())
+        .envs(plan.variables.iter().chain(&program.variables).cloned())
         .env_remove(RANKS_VARIABLE);
     match &plan.host_name {
         Some(name) => command.env(HOST_VARIABLE, name),
