@@ -12,6 +12,8 @@ pub mod network;
 mod selector;
 mod settings;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod wiring;
 mod words;
 
