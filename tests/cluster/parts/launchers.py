@@ -1,0 +1,60 @@
+"""The same binaries under every launcher, on four hosts."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hosts import Cluster, cluster
+from sandbox import SCRATCH_BIN, run
+from services import slurm, sshd
+
+
+def result_of(launcher: Sequence[str], command: str, *flags: str) -> dict[str, Any]:
+    path = Path("result.json")
+    path.unlink(missing_ok=True)
+    run(*launcher, shutil.which(command) or command, *flags, "--json", path)
+    return dict(json.loads(path.read_text()))
+
+
+def exercise(site: Cluster, launcher: Sequence[str], own_flags: Sequence[str] = ()) -> None:
+    """Runs the commands as four ranks, started by `launcher` or through their own flags."""
+    info = result_of(launcher, "fabric-info", *own_flags)
+    assert [row["host"] for row in info["rows"]] == site.names, info["rows"]
+    chosen = [interface["address"] for interface in info["choice"]["interfaces"]]
+    assert chosen == [host.address for host in site.hosts], info["choice"]
+
+
+def check_namespaces() -> None:
+    with cluster() as site:
+        exercise(site, [], site.flags())
+
+
+def check_ssh() -> None:
+    with cluster() as site, sshd(site):
+        exercise(site, ["fabric-run", "--hosts", "a[1-4]"])
+
+
+def check_mpich() -> None:
+    with cluster() as site, sshd(site):
+        ssh = ["-launcher", "ssh", "-launcher-exec", f"{SCRATCH_BIN}/ssh"]
+        exercise(site, ["mpiexec.hydra", *ssh, "-hosts", ",".join(site.names)])
+
+
+def check_open_mpi() -> None:
+    with cluster() as site, sshd(site):
+        exercise(site, ["mpirun.openmpi", "--allow-run-as-root", "--host", ",".join(site.names)])
+
+
+def check_slurm() -> None:
+    with cluster() as site, slurm(site):
+        for protocol in ("pmi2", "pmix"):
+            exercise(site, ["srun", "--nodes=4", f"--mpi={protocol}"])
+
+        stranded = run("srun", "--nodes=2", "--mpi=none", "fabric-info", expect=None)
+        assert stranded.returncode != 0 and not stranded.stdout, stranded
+        assert "one of 2 tasks" in stranded.stderr and "--mpi=pmi2" in stranded.stderr, stranded
+
+        bare = run("salloc", "--nodes=2", "fabric-info", expect=2)
+        assert "srun --mpi=pmi2 --ntasks-per-node=1" in bare.stderr, bare
