@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read},
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -20,10 +20,12 @@ struct Job {
 impl Job {
     fn start(flags: &[&str]) -> Self {
         let script = "trap 'echo saved >&2; exit 1' INT TERM
-            (trap '' TERM; exec sleep 600) & echo $PMI_RANK $PPID $$ $!; wait";
+            trap 'echo one >&2' USR1; trap 'echo two >&2; exit 0' USR2
+            (trap '' TERM USR1 USR2; echo $PMI_RANK $PPID $$ $BASHPID; exec sleep 600) &
+            until wait; do :; done";
         let mut launcher = Command::new(FABRIC_RUN)
             .args(flags)
-            .args(["sh", "-c", script])
+            .args(["bash", "-c", script])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -90,6 +92,20 @@ fn an_interrupt_lets_ranks_save_their_results() {
         let mut job = Job::start(place);
         signal(name, job.launcher.id());
         assert_eq!(job.end(), (Some(code), "saved\nsaved\n".into()));
+    }
+}
+
+#[test]
+fn user_signals_are_passed_on_and_end_nothing() {
+    for place in [LOCAL, REMOTE] {
+        let mut job = Job::start(place);
+        signal("USR1", job.launcher.id());
+        let mut said = [0; 8];
+        let errors = job.launcher.stderr.as_mut().unwrap();
+        errors.read_exact(&mut said).unwrap();
+        assert_eq!(&said, b"one\none\n");
+        signal("USR2", job.launcher.id());
+        assert_eq!(job.end(), (Some(0), "two\ntwo\n".into()));
     }
 }
 

@@ -13,7 +13,7 @@ use super::protocol::{Input, Order, Report, Seat, Stream};
 use super::supervisor::Supervisor;
 use super::{Bind, Launch, spawn_thread};
 use crate::os::process;
-use crate::os::signals::{Interrupts, SIGPIPE, SIGTERM};
+use crate::os::signals::{Interrupts, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
 use crate::{Error, Result};
 
 const TICK: Duration = Duration::from_millis(25);
@@ -128,11 +128,13 @@ impl Driver<'_> {
             let event = inbox.recv_timeout(TICK);
             let before = std::mem::replace(&mut clock, Instant::now());
             self.now += (clock - before).min(TICK * 20);
-            if let Some(signal) = interrupts.as_mut().and_then(Interrupts::take) {
-                self.supervisor.interrupt(signal, self.now);
-                if !self.has_started() {
-                    return;
+            match interrupts.as_mut().and_then(Interrupts::take) {
+                Some(signal) if !self.has_started() => {
+                    return self.supervisor.interrupt(signal, self.now);
                 }
+                Some(signal @ (SIGUSR1 | SIGUSR2)) => self.supervisor.pass_on(signal),
+                Some(signal) => self.supervisor.interrupt(signal, self.now),
+                None => {}
             }
             if let Ok(event) = event {
                 self.handle(event);

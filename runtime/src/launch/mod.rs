@@ -184,7 +184,8 @@ impl Launch {
     }
 
     /// Runs the job to its end, and leaves no process behind. Meanwhile the ranks' output goes to
-    /// this process's, its input goes to rank 0, and SIGINT, SIGTERM and SIGHUP go to every rank.
+    /// this process's, its input goes to rank 0, and SIGINT, SIGTERM and SIGHUP go to every rank
+    /// and end the job. SIGUSR1 and SIGUSR2 are only passed on.
     ///
     /// # Errors
     ///

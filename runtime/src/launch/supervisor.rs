@@ -154,6 +154,11 @@ impl Supervisor {
         }
     }
 
+    /// Passes on a signal whose meaning is the program's own.
+    pub(super) fn pass_on(&mut self, signal: i32) {
+        self.broadcasts.push(Order::Signal(signal));
+    }
+
     /// Ends the job for a reason of the launcher's own.
     pub(super) fn terminate(&mut self, now: Duration) {
         if matches!(self.stage, Stage::Running | Stage::Warned) {

@@ -14,7 +14,10 @@ use rustix::process::{self, Pid, Resource, Signal, WaitId, WaitIdOptions};
 use rustix::thread::sched_setaffinity;
 
 use super::cores;
-use super::signals::{SIGHUP, SIGINT, SIGTERM};
+use super::signals::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+
+/// Signals that reach the launcher's whole process group, and that ssh must survive to pass on.
+const CARRIED: [i32; 4] = [SIGINT, SIGTERM, SIGUSR1, SIGUSR2];
 
 /// Starts a rank in a process group of its own, bound to `cores` unless there are none, with
 /// `sockets` left open. It is killed if the calling thread ends first.
@@ -29,7 +32,7 @@ pub(crate) fn spawn_rank(
     let parent = process::getpid();
     let prepare = move || {
         die_with(parent)?;
-        for signal in [SIGINT, SIGTERM] {
+        for signal in CARRIED {
             // SAFETY: the default action runs none of our code.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
@@ -49,7 +52,7 @@ pub(crate) fn spawn_rank(
 pub(crate) fn spawn_link(mut command: Command) -> io::Result<Child> {
     let parent = process::getpid();
     let prepare = move || {
-        ignore(&[SIGINT, SIGTERM]);
+        ignore(&CARRIED);
         die_with(parent)
     };
     // SAFETY: the closure makes system calls only: it neither allocates nor locks.

@@ -1,42 +1,46 @@
-//! Catching the signals that ask a launcher to stop.
+//! Catching the signals that a launcher passes on to its ranks.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
-pub(crate) use libc::{SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM};
+pub(crate) use libc::{SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
 
-/// The number of signals caught, times 256, plus the latest one.
-static CAUGHT: AtomicU32 = AtomicU32::new(0);
+const WATCHED: [i32; 5] = [SIGUSR1, SIGUSR2, SIGINT, SIGTERM, SIGHUP];
+/// How often each of `WATCHED` has been caught.
+static CAUGHT: [AtomicU32; WATCHED.len()] = [const { AtomicU32::new(0) }; WATCHED.len()];
 /// How many `Interrupts` exist, and the actions that the first of them replaced.
 static INSTALLED: Mutex<(usize, Vec<(i32, libc::sigaction)>)> = Mutex::new((0, Vec::new()));
 
 extern "C" fn record(signal: i32) {
-    let count = (CAUGHT.load(Ordering::Relaxed) >> 8).wrapping_add(1);
-    CAUGHT.store(count << 8 | signal as u32, Ordering::Relaxed);
+    if let Some(index) = WATCHED.iter().position(|&watched| watched == signal) {
+        CAUGHT[index].fetch_add(1, Ordering::Relaxed);
+    }
 }
 
-/// Catches SIGINT, SIGTERM and SIGHUP while it exists, then restores the program's handlers.
+/// Catches the `WATCHED` signals while it exists, then restores the program's handlers.
 pub(crate) struct Interrupts {
-    seen: u32,
+    seen: [u32; WATCHED.len()],
 }
 
 impl Interrupts {
     pub(crate) fn catch() -> Self {
-        let seen = CAUGHT.load(Ordering::Relaxed);
+        let seen = CAUGHT.each_ref().map(|count| count.load(Ordering::Relaxed));
         let (users, replaced) = &mut *INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
         if *users == 0 {
-            replaced.extend([SIGINT, SIGTERM, SIGHUP].map(|signal| (signal, install(signal))));
+            replaced.extend(WATCHED.map(|signal| (signal, install(signal))));
         }
         *users += 1;
         Self { seen }
     }
 
-    /// The latest signal since the last call.
+    /// A signal that has arrived since it was last taken.
     pub(crate) fn take(&mut self) -> Option<i32> {
-        let caught = CAUGHT.load(Ordering::Relaxed);
-        (mem::replace(&mut self.seen, caught) != caught).then_some((caught & 0xff) as i32)
+        (0..WATCHED.len()).find_map(|index| {
+            let count = CAUGHT[index].load(Ordering::Relaxed);
+            (mem::replace(&mut self.seen[index], count) != count).then_some(WATCHED[index])
+        })
     }
 }
 
@@ -78,6 +82,8 @@ pub(crate) fn name(signal: i32) -> Option<&'static str> {
         SIGKILL => "SIGKILL",
         SIGPIPE => "SIGPIPE",
         SIGTERM => "SIGTERM",
+        SIGUSR1 => "SIGUSR1",
+        SIGUSR2 => "SIGUSR2",
         libc::SIGQUIT => "SIGQUIT",
         libc::SIGILL => "SIGILL",
         libc::SIGBUS => "SIGBUS",
