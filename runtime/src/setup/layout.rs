@@ -40,11 +40,11 @@ pub(super) struct Host {
     pub crowded: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Seat {
     pub host: usize,
     /// Ranks with the same number can map each other's memory.
-    memory_group: usize,
+    memory_group: Option<usize>,
     /// Its share of the cores, as a number of lanes.
     pub lanes: usize,
 }
@@ -53,6 +53,7 @@ pub(super) struct Seat {
 pub(super) struct Layout {
     pub hosts: Vec<Host>,
     /// By rank.
+    #[serde(with = "super::runs")]
     pub seats: Vec<Seat>,
 }
 
@@ -74,10 +75,8 @@ impl Layout {
                 .iter()
                 .map(|rank| (&rank.boot_id, rank.network_namespace)),
         );
-        let groups = classes(ranks.iter().enumerate().map(|(index, rank)| {
-            let apart = (!rank.shm).then_some(index);
-            (host_ids[index], rank.pid_namespace, rank.user, apart)
-        }));
+        let spaces = ranks.iter().zip(&host_ids);
+        let groups = classes(spaces.map(|(rank, host)| (host, rank.pid_namespace, rank.user)));
 
         let mut ranks_on = vec![0; ranks.len()];
         let mut claims = vec![HashMap::<usize, u32>::new(); ranks.len()];
@@ -115,7 +114,7 @@ impl Layout {
                 .sum();
             layout.seats.push(Seat {
                 host,
-                memory_group: groups[index],
+                memory_group: rank.shm.then_some(groups[index]),
                 lanes: ((share + 1e-6) as usize).clamp(1, MAX_LANES),
             });
         }
@@ -141,7 +140,9 @@ impl Layout {
 
     /// The ranks that can share memory with `rank`, itself included.
     pub(super) fn neighbours(&self, rank: usize) -> Vec<usize> {
-        let group = self.seats[rank].memory_group;
+        let group @ Some(_) = self.seats[rank].memory_group else {
+            return vec![rank];
+        };
         (0..self.seats.len())
             .filter(|&other| self.seats[other].memory_group == group)
             .collect()
@@ -205,6 +206,20 @@ mod tests {
             [0, 2, 3, 4, 6].map(|rank| layout.neighbours(rank)),
             [vec![0, 5], vec![2], vec![3], vec![4], vec![6]]
         );
+    }
+
+    #[test]
+    fn what_every_rank_fetches_grows_with_hosts_and_not_with_ranks() {
+        let seated = |n: usize| Whereabouts {
+            shm: n < 5000,
+            ..rank(&format!("node{:03}", n / 100), 1, n % 100..n % 100 + 1)
+        };
+        let layout = Layout::new(&(0..10_000).map(seated).collect::<Vec<_>>());
+        let bytes = postcard::to_extend(&layout, Vec::new()).unwrap();
+        assert!(bytes.len() < 1600, "{}", bytes.len());
+        let copy: Layout = postcard::from_bytes(&bytes).unwrap();
+        assert!(copy.seats == layout.seats);
+        assert_eq!(copy.place(9999).host, "node099");
     }
 
     #[test]

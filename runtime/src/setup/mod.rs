@@ -9,6 +9,7 @@ mod exchange;
 mod layout;
 mod meeting;
 pub mod network;
+mod runs;
 mod selector;
 mod settings;
 mod survey;

@@ -18,6 +18,7 @@ const MOST_ASSIGNMENTS: usize = 4;
 #[derive(Debug, Serialize, Deserialize)]
 pub(in crate::setup) struct Assignment {
     /// By rank, an index into its survey's interfaces.
+    #[serde(with = "crate::setup::runs")]
     pub picks: Vec<usize>,
     pub reason: String,
 }
