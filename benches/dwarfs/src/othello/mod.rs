@@ -1,0 +1,3 @@
+//! Othello by Monte Carlo playouts.
+
+pub mod board;
