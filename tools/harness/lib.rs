@@ -5,6 +5,7 @@ pub mod document;
 pub mod launch_flags;
 pub mod output;
 pub mod pattern;
+pub mod report;
 mod spreadsheet;
 pub mod stats;
 pub mod status;

@@ -11,7 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
 pub use crate::spreadsheet::spreadsheet_text;
-use crate::{document::Document, spreadsheet};
+use crate::{
+    document::Document,
+    report::{self, Saved},
+    spreadsheet,
+};
 
 /// Where results go.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -82,8 +86,8 @@ fn json(document: &Document) -> Result<Vec<u8>> {
 }
 
 fn html(document: &Document) -> Result<Vec<u8>> {
-    let result = (document.command.clone(), serde_json::to_value(document)?);
-    bail!("there is no page for {} yet", result.0)
+    let result = Saved::parse(&document.command, &serde_json::to_vec(document)?)?;
+    Ok(report::html(&[result])?.into_bytes())
 }
 
 fn is_stdout(path: &Path) -> bool {

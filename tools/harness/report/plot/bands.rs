@@ -1,0 +1,224 @@
+//! Plots with a named horizontal band for each thing compared: violins and bars.
+
+use anyhow::Result;
+use plotters::{
+    prelude::*,
+    style::text_anchor::{HPos, Pos, VPos},
+};
+
+use super::{Area, GRID, INK, Plot, Quantity, Tip, WIDTH, axis::Axis, colour, font, svg};
+use crate::{report::text::figure, stats::quantile};
+
+/// A band is its name, and under that its shape.
+const NAME_HEIGHT: i32 = 44;
+const SHAPE_HEIGHT: i32 = 48;
+const AXIS_HEIGHT: u32 = 90;
+/// As many characters as fit across the plot. The tooltip has the whole name.
+const LONGEST_NAME: usize = 76;
+
+pub struct Band {
+    pub name: String,
+    pub values: Vec<f64>,
+}
+
+/// Where one band's shape goes.
+struct Place<'a, 'b> {
+    area: &'a Area<'b>,
+    across: &'a dyn Fn(f64) -> i32,
+    top: i32,
+}
+
+/// The distribution of each band's values, in the colour given with it.
+pub fn violins(title: &str, x: Quantity, mut bands: Vec<(usize, Band)>) -> Result<Option<Plot>> {
+    bands.retain(|(_, band)| !band.values.is_empty());
+    for (_, band) in &mut bands {
+        band.values.sort_unstable_by(f64::total_cmp);
+    }
+    let (looks, bands): (Vec<_>, Vec<_>) = bands.into_iter().unzip();
+    let values = bands.iter().flat_map(|band| band.values.iter().copied());
+    let axis = Axis::fit(x.scale, values);
+    banded(title, x, &axis, &bands, |index, place| {
+        violin(place, &bands[index].values, colour(looks[index]), x.unit)
+    })
+}
+
+fn violin(place: &Place, sorted: &[f64], colour: RGBColor, unit: &str) -> Result<String> {
+    let middle = place.top + SHAPE_HEIGHT / 2;
+    let five = [0.0, 0.25, 0.5, 0.75, 1.0].map(|at| quantile(sorted, at).unwrap_or_default());
+    let [least, lower, median, upper, most] = five.map(place.across);
+
+    let places: Vec<_> = sorted.iter().map(|&value| (place.across)(value)).collect();
+    let outline = density(&places, upper - lower);
+    let edge = |sign: f64| {
+        let reach = sign * f64::from(SHAPE_HEIGHT / 2 - 2);
+        (outline.iter()).map(move |&(x, share)| (x, middle + (share * reach).round() as i32))
+    };
+    let shape: Vec<_> = edge(-1.0).chain(edge(1.0).rev()).collect();
+    let area = place.area;
+    area.draw(&Polygon::new(shape, colour.mix(0.4)))?;
+    area.draw(&PathElement::new(
+        [(least, middle), (most, middle)],
+        colour.stroke_width(2),
+    ))?;
+    area.draw(&Rectangle::new(
+        [(lower, middle - 6), (upper, middle + 6)],
+        colour.filled(),
+    ))?;
+    area.draw(&Circle::new((median, middle), 7, colour.filled()))?;
+    area.draw(&Circle::new((median, middle), 4, WHITE.filled()))?;
+
+    let [least, lower, median, upper, most] = five.map(figure);
+    Ok(format!(
+        "Median: {median} {unit}\nMiddle half: {lower} to {upper} {unit}\n\
+         All: {least} to {most} {unit}"
+    ))
+}
+
+/// A kernel estimate of how dense the sorted places are, from the first to the last; 1 at the peak.
+fn density(places: &[i32], quartile_span: i32) -> Vec<(i32, f64)> {
+    let (Some(&first), Some(&last)) = (places.first(), places.last()) else {
+        return Vec::new();
+    };
+    // Silverman's rule, but never so narrow that rounding to whole units shows.
+    let width = (0.67 * f64::from(quartile_span) * (places.len() as f64).powf(-0.2)).max(3.0);
+    let piles: Vec<_> = places.chunk_by(|a, b| a == b).collect();
+    let at = |x: i32| -> f64 {
+        let weight = |pile: &[i32]| (-0.5 * (f64::from(pile[0] - x) / width).powi(2)).exp();
+        piles
+            .iter()
+            .map(|pile| weight(pile) * pile.len() as f64)
+            .sum()
+    };
+    let steps = (first..last).step_by(3).chain([last]);
+    let heights: Vec<_> = steps.map(|x| (x, at(x))).collect();
+    let peak = heights
+        .iter()
+        .map(|&(_, height)| height)
+        .fold(0.0, f64::max);
+    heights
+        .into_iter()
+        .map(|(x, height)| (x, height / peak))
+        .collect()
+}
+
+/// Each band's values as bars, one for each of `parts`: end to end if `stacked`, else side by side.
+pub fn bars(
+    title: &str,
+    x: Quantity,
+    parts: &[(&str, usize)],
+    stacked: bool,
+    bands: &[Band],
+) -> Result<Option<Plot>> {
+    let ends = bands.iter().map(|band| match stacked {
+        true => band.values.iter().sum(),
+        false => band.values.iter().copied().fold(0.0, f64::max),
+    });
+    let axis = Axis::fit(x.scale, ends.chain([0.0]));
+    let thickness = (SHAPE_HEIGHT - 8) / if stacked { 1 } else { parts.len() as i32 };
+    let mut plot = banded(title, x, &axis, bands, |index, place| {
+        let (mut from, mut top, mut lines) = (0.0, place.top + 2, Vec::new());
+        for (&value, &(name, look)) in bands[index].values.iter().zip(parts) {
+            let [left, right] = [from, from + value].map(place.across);
+            let corners = [(left, top), (right, top + thickness)];
+            place
+                .area
+                .draw(&Rectangle::new(corners, colour(look).filled()))?;
+            lines.push(format!("{name}: {} {}", figure(value), x.unit));
+            match stacked {
+                true => from += value,
+                false => top += thickness,
+            }
+        }
+        Ok(lines.join("\n"))
+    })?;
+    if let Some(plot) = &mut plot {
+        for &(name, look) in parts {
+            let block = Rectangle::new([(0, 0), (64, 24)], colour(look).filled());
+            let swatch = svg((64, 24), |area| Ok(area.draw(&block)?))?;
+            plot.legend.push((swatch, name.to_owned()));
+        }
+    }
+    Ok(plot)
+}
+
+/// Draws the axis and the names. `shape` draws the rest of a band, and gives its tooltip.
+fn banded(
+    title: &str,
+    x: Quantity,
+    axis: &Axis,
+    bands: &[Band],
+    shape: impl Fn(usize, &Place) -> Result<String>,
+) -> Result<Option<Plot>> {
+    const PITCH: i32 = NAME_HEIGHT + SHAPE_HEIGHT;
+    if bands.is_empty() {
+        return Ok(None);
+    }
+    let mut tips = Vec::new();
+    let height = bands.len() as u32 * PITCH as u32 + AXIS_HEIGHT + 8;
+    let chart = svg((WIDTH, height), |area| {
+        let mut chart = ChartBuilder::on(area)
+            .margin_left(20)
+            .margin_right(40)
+            .x_label_area_size(AXIS_HEIGHT)
+            .build_cartesian_2d(axis.clone(), 0.0..1.0)?;
+        chart
+            .configure_mesh()
+            .disable_y_mesh()
+            .x_desc(axis.title(&x.title()))
+            .x_label_formatter(&|&value| axis.tick_label(value))
+            .label_style(font())
+            .axis_desc_style(font())
+            .axis_style(INK.stroke_width(1))
+            .set_all_tick_mark_size(8)
+            .bold_line_style(GRID.stroke_width(2))
+            .light_line_style(TRANSPARENT)
+            .draw()?;
+        let across = &|value| chart.backend_coord(&(value, 0.0)).0;
+        let style = font().pos(Pos::new(HPos::Left, VPos::Center));
+        for (index, band) in bands.iter().enumerate() {
+            let top = index as i32 * PITCH + NAME_HEIGHT;
+            area.draw_text(&shortened(&band.name), &style, (across(0.0) + 6, top - 16))?;
+            let text = format!(
+                "{}\n{}",
+                band.name,
+                shape(index, &Place { area, across, top })?
+            );
+            tips.push(Tip(
+                (0, top - NAME_HEIGHT),
+                (WIDTH as i32, top + SHAPE_HEIGHT),
+                text,
+            ));
+        }
+        Ok(())
+    })?;
+    Ok(Some(Plot {
+        title: title.to_owned(),
+        svg: chart,
+        tips,
+        legend: Vec::new(),
+    }))
+}
+
+/// Names tend to differ at either end, so the middle goes.
+fn shortened(name: &str) -> String {
+    let mut characters: Vec<char> = name.chars().collect();
+    if characters.len() > LONGEST_NAME {
+        characters.splice(LONGEST_NAME / 2..characters.len() - LONGEST_NAME / 2, ['…']);
+    }
+    characters.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_violin_shows_both_modes_in_proportion() {
+        let places = [[100; 30].as_slice(), &[400; 10]].concat();
+        let outline = density(&places, 0);
+        let at = |x| outline.iter().find(|point| point.0 == x).unwrap().1;
+        assert_eq!(at(100), 1.0);
+        assert!(at(250) < 1e-9);
+        assert!((at(400) - 1.0 / 3.0).abs() < 1e-9);
+    }
+}

@@ -1,0 +1,148 @@
+//! `fabric-dwarfs`: where each worker's time went, and how the work was shared.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{Body, Shown};
+use crate::report::{
+    page::table,
+    plot::{Band, Plot, Quantity, Scale, bars, lines},
+    text::{count, figure, times},
+};
+
+const TIME: Quantity = Quantity::amount("Time", "ms");
+const SHARE: Quantity = Quantity::amount("Share of the work", "%");
+const REPEAT: Quantity = Quantity::new("Repeat", "", Scale::Count);
+
+/// Each with its colour. Neighbours differ in lightness too.
+const ACTIVITIES: [(&str, usize); 3] = [("Computing", 0), ("Communicating", 4), ("Idle", 6)];
+const SHARES: [(&str, usize); 2] = [("Planned by weight", 5), ("Done", 0)];
+
+#[derive(Deserialize)]
+pub(super) struct Dwarfs {
+    rows: Vec<Worker>,
+    summary: Option<Summary>,
+}
+
+#[derive(Deserialize)]
+struct Worker {
+    rank: u32,
+    host: String,
+    device: String,
+    weight: f64,
+    share: f64,
+    compute_s: f64,
+    communicate_s: f64,
+    idle_s: f64,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    category: String,
+    times_us: Vec<f64>,
+    mean_us: f64,
+    stddev_us: Option<f64>,
+    min_us: f64,
+    max_us: f64,
+}
+
+impl Body for Dwarfs {
+    fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
+        let spent = bands(results, |worker| {
+            let seconds = [worker.compute_s, worker.communicate_s, worker.idle_s];
+            seconds.map(|seconds| seconds * 1e3).into()
+        });
+        let shares = bands(results, |worker| {
+            vec![worker.weight * 100.0, worker.share * 100.0]
+        });
+        let plots = [
+            bars(
+                "Each worker's time in a mean repeat",
+                TIME,
+                &ACTIVITIES,
+                true,
+                &spent,
+            )?,
+            bars("Each worker's share", SHARE, &SHARES, false, &shares)?,
+            repeats(results)?,
+        ];
+        Ok(html! {
+            h2 { "One problem, shared among workers" }
+            (figures(results))
+            div.grid { @for plot in plots.iter().flatten() { (plot) } }
+        })
+    }
+}
+
+fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&Worker) -> Vec<f64>) -> Vec<Band> {
+    let mut bands = Vec::new();
+    for result in results {
+        bands.extend(result.body.rows.iter().map(|worker| {
+            let Worker {
+                rank, host, device, ..
+            } = worker;
+            Band {
+                name: result.name(&format!("rank {rank}, {device} on {host}")),
+                values: values(worker),
+            }
+        }));
+    }
+    bands
+}
+
+fn repeats(results: &[Shown<'_, Dwarfs>]) -> Result<Option<Plot>> {
+    let curve = |result: &Shown<'_, Dwarfs>| {
+        let summary = result.body.summary.as_ref()?;
+        let points = (1..)
+            .zip(&summary.times_us)
+            .map(|(nth, us)| (f64::from(nth), us / 1e3));
+        Some(result.curve(0, &summary.category, points))
+    };
+    let series: Vec<_> = results.iter().filter_map(curve).collect();
+    lines("Repeat by repeat", REPEAT, TIME, &series)
+}
+
+fn figures(results: &[Shown<'_, Dwarfs>]) -> Markup {
+    let mut first_means = HashMap::new();
+    let mut rows = Vec::new();
+    for result in results {
+        let Some(summary) = &result.body.summary else {
+            continue;
+        };
+        let mut row = vec![result.label.to_owned(), summary.category.clone()];
+        row.extend([result.body.rows.len(), summary.times_us.len()].map(|n| count(n as u64)));
+        let spread = [
+            Some(summary.mean_us),
+            summary.stddev_us,
+            Some(summary.min_us),
+            Some(summary.max_us),
+        ];
+        row.extend(spread.map(|us| us.map(|us| figure(us / 1e3)).unwrap_or_default()));
+        if result.among_others {
+            let first = *first_means
+                .entry(&summary.category)
+                .or_insert(summary.mean_us);
+            row.push(times(summary.mean_us / first));
+        }
+        rows.push(row);
+    }
+    let mut headings = vec![
+        "Result",
+        "Problem",
+        "Workers",
+        "Repeats",
+        "Mean (ms)",
+        "Standard deviation (ms)",
+        "Fastest (ms)",
+        "Slowest (ms)",
+    ];
+    headings.extend((results.len() > 1).then_some("Mean against the problem's first"));
+    table(&headings, 2, &rows)
+}

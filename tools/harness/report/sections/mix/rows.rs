@@ -1,0 +1,128 @@
+//! What the page reads of a `fabric-mix` result, and the names that it gives to cases.
+
+use serde::Deserialize;
+
+use crate::{report::text::counted, units::format_size};
+
+#[derive(Deserialize)]
+pub struct Mix {
+    pub rows: Vec<Case>,
+    #[serde(default)]
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Deserialize)]
+pub struct Failure {
+    pub mix: String,
+    pub allocation: String,
+    pub split: String,
+    pub error: String,
+}
+
+/// One measured application in one case.
+#[derive(Deserialize)]
+pub struct Case {
+    pub mix: String,
+    pub victim: String,
+    pub bytes: Option<usize>,
+    pub aggressor: Option<String>,
+    pub system: String,
+    pub nodes: usize,
+    pub ppn: usize,
+    pub allocation: String,
+    pub split: String,
+    pub extra: Option<String>,
+    pub metric: String,
+    pub unit: String,
+    pub runs: u64,
+    pub mean: f64,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    pub gbit_per_s: Option<f64>,
+    pub slowdown: Option<Slowdown>,
+    pub quantiles: Vec<f64>,
+    pub status: String,
+    /// What tells this case from others with the same aggressor, victim, nodes and placement.
+    #[serde(skip)]
+    pub distinctions: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Slowdown {
+    pub ratio: f64,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    pub against: String,
+}
+
+/// A confidence interval, if both its ends are known.
+pub fn interval(low: Option<f64>, high: Option<f64>) -> Option<[f64; 2]> {
+    Some([low?, high?])
+}
+
+impl Case {
+    /// `all-reduce of 128 KiB`.
+    pub fn sized_victim(&self) -> String {
+        match self.bytes {
+            Some(bytes) => format!("{} of {}", self.victim, format_size(bytes)),
+            None => self.victim.clone(),
+        }
+    }
+
+    /// `8 nodes, 2 per node`.
+    pub fn machine(&self) -> String {
+        format!("{}{}", counted(self.nodes, "node"), self.density())
+    }
+
+    pub fn density(&self) -> String {
+        match self.ppn {
+            1 => String::new(),
+            ppn => format!(", {ppn} per node"),
+        }
+    }
+
+    /// `all-reduce of 128 KiB, 8 nodes`.
+    pub fn subject(&self) -> String {
+        format!("{}, {}", self.sized_victim(), self.machine())
+    }
+
+    /// What ran beside the victim.
+    pub fn company(&self) -> String {
+        let aggressor = self.aggressor.as_deref().unwrap_or("alone");
+        match self.distinctions.as_slice() {
+            [] => aggressor.to_owned(),
+            some => format!("{aggressor} ({})", some.join(", ")),
+        }
+    }
+
+    /// `linear 50:50`.
+    pub fn placement(&self) -> String {
+        placement(&self.allocation, &self.split)
+    }
+
+    /// The unit of the metric in seconds, if it is a time.
+    pub fn unit_in_seconds(&self) -> Option<f64> {
+        match self.unit.as_str() {
+            "s" => Some(1.0),
+            "ms" => Some(1e-3),
+            "us" | "µs" => Some(1e-6),
+            "ns" => Some(1e-9),
+            _ => None,
+        }
+    }
+}
+
+pub fn placement(allocation: &str, split: &str) -> String {
+    let allocation = match allocation {
+        "l" => "linear",
+        "i" => "interleaved",
+        "r" => "random",
+        "+r" => "random each run",
+        "c" => return "as in the node file".to_owned(),
+        other => other,
+    };
+    format!(
+        "{allocation} {}",
+        if split == "e" { "equal" } else { split }
+    )
+}

@@ -1,0 +1,167 @@
+//! The data behind the heat maps, which `heat_map.js` paints.
+//!
+//! A million cells are too many for SVG. They travel as compressed columns with an entry for each
+//! row of the result, so that a few pairs out of a very large job cost little too.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use maud::{Markup, html};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    METRICS, MOST_FINDINGS, Metric, Shown,
+    rows::{Fault, Finding, Pair, Pairs},
+};
+use crate::report::{
+    plot::shade,
+    text::{figure, round},
+};
+
+/// Pairs beyond this many are marked as failed without their own reason.
+const MOST_NOTES: usize = 10_000;
+
+/// The colours span at least this ratio, so that noise on a healthy network does not look like a fault.
+const LEAST_SPAN: f64 = 3.0;
+
+#[derive(Serialize)]
+struct Cells<'a> {
+    ranks: u32,
+    hosts: &'a [String],
+    /// Each row's rank minus that of the row before: nearly constant, so nearly free.
+    src_steps: Vec<i64>,
+    dst_steps: Vec<i64>,
+    values: BTreeMap<&'static str, Vec<Option<f64>>>,
+    failed: Vec<u8>,
+    /// By the index of the row.
+    notes: BTreeMap<usize, String>,
+    marks: Vec<Value>,
+}
+
+/// Both maps of each result, on colour scales that the results share.
+pub(super) fn heat_maps(results: &[Shown<'_, Pairs>]) -> Result<Markup> {
+    let scales = METRICS
+        .each_ref()
+        .map(|metric| colour_scale(results, metric));
+    let results_with_rows = || results.iter().filter(|r| !r.body.rows.is_empty());
+    Ok(html! {
+        @for result in results_with_rows() {
+            div.grid.maps data-cells=(packed(result)?) {
+                @for (metric, scale) in METRICS.iter().zip(&scales) {
+                    @if is_drawn(result.body, metric) {
+                        @let title = result.name(&metric.quantity.title());
+                        figure.map data-scale=(scale) {
+                            figcaption {
+                                (title)
+                                button hidden { "Show all ranks" }
+                            }
+                            canvas role="img" aria-label={ "Heat map: " (title) } {}
+                        }
+                    }
+                }
+            }
+        }
+        @if results_with_rows().next().is_some() {
+            noscript { p.warning { "The heat maps need JavaScript." } }
+            p.note {
+                "Darker is worse. Findings are outlined in red. Red pairs failed, and grey ones "
+                "were not measured. Drag to zoom in; where pairs share a dot, it shows the worst."
+            }
+        }
+    })
+}
+
+/// A metric that was left out gets no map. If every pair failed, the first map shows that.
+fn is_drawn(pairs: &Pairs, metric: &Metric) -> bool {
+    let has_figures = |metric: &Metric| pairs.rows.iter().any(|pair| (metric.of)(pair).is_some());
+    has_figures(metric) || (metric.key == METRICS[0].key && !METRICS.iter().any(has_figures))
+}
+
+fn colour_scale(results: &[Shown<'_, Pairs>], metric: &Metric) -> Value {
+    let rows = results.iter().flat_map(|result| &result.body.rows);
+    let values = rows.filter_map(metric.of).filter(|&value| value > 0.0);
+    let low = values.clone().reduce(f64::min).unwrap_or(1.0);
+    let high = values.reduce(f64::max).unwrap_or(1.0);
+    let (worst, best) = if metric.more_is_better {
+        (low.min(high / LEAST_SPAN), high)
+    } else {
+        (high.max(low * LEAST_SPAN), low)
+    };
+    let colours = (0..=127).map(|step| shade(f64::from(step) / 127.0));
+    json!({
+        "metric": metric.key,
+        "unit": metric.quantity.unit,
+        "worst": round(worst),
+        "best": round(best),
+        "colours": colours.collect::<Vec<_>>(),
+    })
+}
+
+fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
+    let Pairs { rows, findings } = result.body;
+    let steps = |rank: fn(&Pair) -> u32| {
+        let ranks = rows.iter().map(|pair| i64::from(rank(pair)));
+        let step = |before: &mut i64, rank| Some(rank - std::mem::replace(before, rank));
+        ranks.scan(0, step).collect()
+    };
+    let column = |metric: &Metric| {
+        rows.iter()
+            .map(|pair| (metric.of)(pair).map(round))
+            .collect()
+    };
+    let notes = rows
+        .iter()
+        .enumerate()
+        .filter_map(|(index, pair)| Some((index, note(pair)?)));
+    let cells = Cells {
+        ranks: result.meta.ranks,
+        hosts: &result.meta.rank_hosts,
+        src_steps: steps(|pair| pair.src),
+        dst_steps: steps(|pair| pair.dst),
+        values: METRICS.iter().map(|m| (m.key, column(m))).collect(),
+        failed: rows
+            .iter()
+            .map(|pair| pair.fault.is_some().into())
+            .collect(),
+        notes: notes.take(MOST_NOTES).collect(),
+        marks: findings.iter().take(MOST_FINDINGS).map(mark).collect(),
+    };
+    let deflated = miniz_oxide::deflate::compress_to_vec_zlib(&serde_json::to_vec(&cells)?, 4);
+    Ok(BASE64_STANDARD.encode(deflated))
+}
+
+fn note(pair: &Pair) -> Option<String> {
+    let mut lines = Vec::from_iter(pair.fault.as_deref().map(|fault| match fault {
+        Fault::Unreachable(reason) => format!("Unreachable: {reason}"),
+        Fault::Corrupt(reason) => format!("Wrong data: {reason}"),
+    }));
+    lines.extend(
+        pair.cut_short
+            .then(|| "Cut short for being slow".to_owned()),
+    );
+    if let Some(alone) = &pair.alone {
+        let again = |value, unit| format!("Measured again, alone: {} {unit}", figure(value));
+        lines.extend(alone.mb_per_s.map(|value| again(value, "MB/s")));
+        lines.extend(alone.latency_us.map(|value| again(value, "µs")));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+/// The blocks of cells that a finding is about, each as its senders and receivers; `null` is all.
+fn mark(finding: &Finding) -> Value {
+    let mut blocks = Vec::new();
+    if finding.kind == "node" {
+        let direction = finding.direction.as_deref();
+        if direction != Some("receive") {
+            blocks.push(json!([finding.ranks, null]));
+        }
+        if direction != Some("send") {
+            blocks.push(json!([null, finding.ranks]));
+        }
+    } else if let (Some(src), Some(dst)) = (finding.src, finding.dst) {
+        blocks.push(json!([[src], [dst]]));
+    }
+    json!({ "metric": finding.metric, "text": finding.text, "blocks": blocks })
+}

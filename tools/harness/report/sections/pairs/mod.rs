@@ -1,0 +1,223 @@
+//! `fabric-bw`: findings, heat maps, and bandwidth against size.
+
+mod heat_map;
+mod rows;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use maud::{Markup, html};
+
+use super::{Body, Shown};
+use crate::{
+    report::{
+        page::table,
+        plot::{Plot, Quantity, Scale, lines},
+        saved::Meta,
+        text::{count, counted, figure, times},
+    },
+    stats::{mean, median},
+};
+use heat_map::heat_maps;
+pub(super) use rows::Pairs;
+use rows::{AtSize, Pair};
+
+/// One of the two things measured for each pair.
+struct Metric {
+    /// Its name in findings.
+    key: &'static str,
+    quantity: Quantity<'static>,
+    more_is_better: bool,
+    of: fn(&Pair) -> Option<f64>,
+}
+
+const METRICS: [Metric; 2] = [
+    Metric {
+        key: "bandwidth",
+        quantity: Quantity::BANDWIDTH,
+        more_is_better: true,
+        of: |pair| pair.mb_per_s,
+    },
+    Metric {
+        key: "latency",
+        quantity: Quantity::amount("One-way latency", "µs"),
+        more_is_better: false,
+        of: |pair| pair.latency_us,
+    },
+];
+
+const MESSAGE_RATE: Quantity = Quantity::amount("Message rate", "messages/s");
+const SHARE: Quantity = Quantity::new("Pairs, best first", "% of those measured", Scale::Percent);
+
+/// Findings beyond these are folded away, so that the maps stay in view.
+const OPEN_FINDINGS: usize = 8;
+/// A network that is broken everywhere must not make the page too big to open.
+const MOST_FINDINGS: usize = 2000;
+
+impl Metric {
+    fn best_first(&self, pairs: &Pairs) -> Vec<f64> {
+        let mut values: Vec<_> = pairs.rows.iter().filter_map(self.of).collect();
+        values.sort_unstable_by(f64::total_cmp);
+        if self.more_is_better {
+            values.reverse();
+        }
+        values
+    }
+}
+
+impl Body for Pairs {
+    fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    fn prepare(&mut self, meta: &Meta) -> Result<()> {
+        let highest = self.rows.iter().map(|row| row.src.max(row.dst)).max();
+        if let Some(rank) = highest.filter(|&rank| rank >= meta.ranks) {
+            bail!("a row names rank {rank} in a job of {} ranks", meta.ranks);
+        }
+        self.rows.sort_by_key(|row| (row.src, row.dst));
+        Ok(())
+    }
+
+    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
+        let plots = [
+            against_size(results, Quantity::BANDWIDTH, |at| at.mb_per_s)?,
+            against_size(results, MESSAGE_RATE, |at| at.msgs_per_s)?,
+            distribution(results, &METRICS[0])?,
+            distribution(results, &METRICS[1])?,
+        ];
+        Ok(html! {
+            h2 { "Between pairs of ranks" }
+            @for result in results { (findings(result)) }
+            (heat_maps(results)?)
+            (summary(results))
+            div.grid { @for plot in plots.iter().flatten() { (plot) } }
+        })
+    }
+}
+
+fn measured(pairs: &Pairs) -> usize {
+    let has_figure = |pair: &&Pair| pair.mb_per_s.or(pair.latency_us).is_some();
+    pairs.rows.iter().filter(has_figure).count()
+}
+
+fn findings(result: &Shown<'_, Pairs>) -> Markup {
+    let findings = &result.body.findings;
+    let listed = &findings[..findings.len().min(MOST_FINDINGS)];
+    let (open, folded) = listed.split_at(listed.len().min(OPEN_FINDINGS));
+    let measured = measured(result.body);
+    html! {
+        div.findings.some[!findings.is_empty()] {
+            strong {
+                @if result.among_others { (result.label) ": " }
+                @if !findings.is_empty() {
+                    (counted(findings.len(), "finding"))
+                } @else if measured == 0 {
+                    "No pair was measured."
+                } @else {
+                    "No findings in " (counted(measured, "measured pair")) "."
+                }
+            }
+            ul { @for finding in open { li { (finding.text) } } }
+            @if !folded.is_empty() {
+                details {
+                    summary { (folded.len()) " more" }
+                    ul { @for finding in folded { li { (finding.text) } } }
+                }
+            }
+            @if listed.len() < findings.len() {
+                p { "Only the first " (count(listed.len() as u64)) " are shown. The JSON has all." }
+            }
+        }
+    }
+}
+
+fn summary(results: &[Shown<'_, Pairs>]) -> Markup {
+    let mut rows = Vec::new();
+    for metric in &METRICS {
+        let mut first_median = None;
+        for result in results {
+            let values = metric.best_first(result.body);
+            let (Some(mean), Some(median)) = (mean(&values), median(&values)) else {
+                continue;
+            };
+            let (best, worst) = (values[0], values[values.len() - 1]);
+            let rows_with_worst = |pair: &&Pair| (metric.of)(pair) == Some(worst);
+            let worst_pair = result.body.rows.iter().find(rows_with_worst);
+            let mut row = vec![
+                metric.quantity.title(),
+                result.label.to_owned(),
+                count(values.len() as u64),
+            ];
+            row.extend([best, median, mean, worst].map(figure));
+            row.extend(worst_pair.map(|pair| format!("rank {} → {}", pair.src, pair.dst)));
+            if results.len() > 1 {
+                row.push(times(median / *first_median.get_or_insert(median)));
+            }
+            rows.push(row);
+        }
+    }
+    let mut headings = vec![
+        "",
+        "Result",
+        "Pairs",
+        "Best",
+        "Median",
+        "Mean",
+        "Worst",
+        "Worst pair",
+    ];
+    headings.extend((results.len() > 1).then_some("Median against the first"));
+    table(&headings, 2, &rows)
+}
+
+fn against_size(
+    results: &[Shown<'_, Pairs>],
+    quantity: Quantity,
+    value: fn(&AtSize) -> f64,
+) -> Result<Option<Plot>> {
+    let mut series = Vec::new();
+    for result in results {
+        let mut by_size = BTreeMap::<usize, Vec<f64>>::new();
+        for at in result.body.rows.iter().flat_map(|pair| &pair.by_size) {
+            by_size.entry(at.bytes).or_default().push(value(at));
+        }
+        let mut add = |nth, name, summarise: fn(&[f64]) -> Option<f64>| {
+            let points = by_size
+                .iter()
+                .filter_map(|(&bytes, values)| Some((bytes as f64, summarise(values)?)));
+            series.push(result.curve(nth, name, points));
+        };
+        add(0, "median of the pairs", median);
+        if measured(result.body) > 1 {
+            add(1, "lowest", |values| {
+                values.iter().copied().reduce(f64::min)
+            });
+        }
+    }
+    let title = format!("{} against size", quantity.name);
+    lines(&title, Quantity::SIZE, quantity, &series)
+}
+
+fn distribution(results: &[Shown<'_, Pairs>], metric: &Metric) -> Result<Option<Plot>> {
+    const MOST_STEPS: usize = 200;
+    let mut series = Vec::new();
+    for result in results {
+        let values = metric.best_first(result.body);
+        if values.len() < 2 {
+            continue;
+        }
+        let last = values.len() - 1;
+        let steps = last.min(MOST_STEPS);
+        let point = |step| {
+            (
+                100.0 * step as f64 / steps as f64,
+                values[last * step / steps],
+            )
+        };
+        let name = counted(values.len(), "pair");
+        series.push(result.curve(0, &name, (0..=steps).map(point)));
+    }
+    let title = format!("{} distribution", metric.quantity.name);
+    lines(&title, SHARE, metric.quantity, &series)
+}

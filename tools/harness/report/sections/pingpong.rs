@@ -1,0 +1,148 @@
+//! `fabric-pingpong`: round trips against size, and their distributions.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{Body, Shown};
+use crate::{
+    report::{
+        page::table,
+        plot::{Plot, Quantity, chooser, lines},
+        text::{count, figure},
+    },
+    units::format_size,
+};
+
+const ROUND_TRIP: Quantity = Quantity::amount("Round trip", "µs");
+
+#[derive(Deserialize)]
+pub(super) struct PingPong {
+    rows: Vec<Trips>,
+}
+
+#[derive(Deserialize)]
+struct Trips {
+    op: String,
+    bytes: usize,
+    samples: u64,
+    rtt_us: RoundTrip,
+    #[serde(default)]
+    quantiles_us: Vec<(f64, f64)>,
+}
+
+#[derive(Deserialize)]
+struct RoundTrip {
+    min: f64,
+    median: f64,
+    mean: f64,
+    p99: f64,
+    p999: f64,
+    max: f64,
+}
+
+impl Body for PingPong {
+    fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
+        let rows = results.iter().flat_map(|result| &result.body.rows);
+        let mut distributions = Vec::new();
+        for size in rows.map(|row| row.bytes).collect::<BTreeSet<_>>() {
+            distributions.extend(distribution(results, size)?);
+        }
+        Ok(html! {
+            h2 { "Round trips" }
+            div.grid {
+                @if let Some(plot) = against_size(results)? { (plot) }
+                (chooser(&distributions))
+            }
+            (figures(results))
+        })
+    }
+}
+
+fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
+    let mut series = Vec::new();
+    for result in results {
+        let mut rows: Vec<_> = result.body.rows.iter().collect();
+        rows.sort_by_key(|row| row.bytes);
+        let Some(first) = rows.first() else { continue };
+        let mut add = |nth, name: &str, value: fn(&Trips) -> f64| {
+            let points = rows.iter().map(|row| (row.bytes as f64, value(row)));
+            let name = format!("{}, {name}", first.op);
+            series.push(result.curve(nth, &name, points));
+        };
+        add(0, "median", |row| row.rtt_us.median);
+        add(1, "99th percentile", |row| row.rtt_us.p99);
+    }
+    lines("Latency against size", Quantity::SIZE, ROUND_TRIP, &series)
+}
+
+fn distribution(results: &[Shown<'_, PingPong>], size: usize) -> Result<Option<Plot>> {
+    let mut series = Vec::new();
+    for result in results {
+        for row in result.body.rows.iter().filter(|row| row.bytes == size) {
+            series.push(result.curve(0, &row.op, percentiles(row).into_iter()));
+        }
+    }
+    let title = format!("Latency distribution at {}", format_size(size));
+    lines(&title, Quantity::PERCENTILE, ROUND_TRIP, &series)
+}
+
+/// The row's percentiles, as far as its samples can resolve them; the slowest trip ends the curve.
+fn percentiles(row: &Trips) -> Vec<(f64, f64)> {
+    let rtt = &row.rtt_us;
+    let named = [
+        (0.0, rtt.min),
+        (0.5, rtt.median),
+        (0.99, rtt.p99),
+        (0.999, rtt.p999),
+    ];
+    let known = if row.quantiles_us.is_empty() {
+        &named
+    } else {
+        &row.quantiles_us[..]
+    };
+    let last = 1.0 - 1.0 / row.samples.max(2) as f64;
+    let resolved = known.iter().copied().filter(|&(at, _)| at < last - 1e-12);
+    resolved
+        .chain([(last, rtt.max)])
+        .map(|(fraction, us)| (fraction * 100.0, us))
+        .collect()
+}
+
+fn figures(results: &[Shown<'_, PingPong>]) -> Markup {
+    let mut rows: Vec<_> = results
+        .iter()
+        .flat_map(|result| result.body.rows.iter().map(|row| (result.label, row)))
+        .collect();
+    rows.sort_by_key(|(_, row)| row.bytes);
+    let cells = |(label, row): &(&str, &Trips)| {
+        let rtt = &row.rtt_us;
+        let words = [
+            label.to_string(),
+            row.op.clone(),
+            format_size(row.bytes),
+            count(row.samples),
+        ];
+        let times = [rtt.min, rtt.median, rtt.mean, rtt.p99, rtt.p999, rtt.max].map(figure);
+        words.into_iter().chain(times).collect()
+    };
+    let headings = [
+        "Result",
+        "Operation",
+        "Size",
+        "Trips",
+        "Fastest (µs)",
+        "Median (µs)",
+        "Mean (µs)",
+        "99% (µs)",
+        "99.9% (µs)",
+        "Slowest (µs)",
+    ];
+    table(&headings, 2, &rows.iter().map(cells).collect::<Vec<_>>())
+}

@@ -1,0 +1,61 @@
+//! Numbers as the page shows them.
+
+/// Rounded to three significant digits.
+pub(super) fn round(value: f64) -> f64 {
+    format!("{value:.2e}").parse().unwrap_or(value)
+}
+
+/// Three significant digits, with no exponent and no trailing zeros: `0.0123`, `12.3`, `12,300`.
+pub(super) fn figure(value: f64) -> String {
+    match round(value) {
+        large if (1e3..1e15).contains(&large) => count(large as u64),
+        huge if huge.abs() >= 1e15 => format!("{huge:e}"),
+        small => small.to_string(),
+    }
+}
+
+/// Short enough for an axis: `2.5 k`, `250 k`, `2.5 M`.
+pub(super) fn brief(value: f64) -> String {
+    match round(value) {
+        1e6.. => format!("{} M", figure(value / 1e6)),
+        1e3.. => format!("{} k", figure(value / 1e3)),
+        _ => figure(value),
+    }
+}
+
+/// A ratio: `1.25 ×`.
+pub(super) fn times(ratio: f64) -> String {
+    format!("{ratio:.2} ×")
+}
+
+/// A whole number in groups of three digits.
+pub(super) fn count(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", count(thousands), number % 1000),
+    }
+}
+
+/// `1 rank`, `1,024 ranks`.
+pub(super) fn counted(number: usize, noun: &str) -> String {
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", count(number as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_three_digits() {
+        let shown = [0.0, 0.012_345, 0.3, 26.04, 999.7, 12_345.0, 2.0e6].map(figure);
+        assert_eq!(
+            shown,
+            ["0", "0.0123", "0.3", "26", "1,000", "12,300", "2,000,000"]
+        );
+        assert_eq!(
+            [2500.0, 2.5e5, 999_999.0].map(brief),
+            ["2.5 k", "250 k", "1 M"]
+        );
+    }
+}
