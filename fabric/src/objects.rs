@@ -62,7 +62,6 @@ impl<T> Drop for Handle<T> {
 pub(crate) struct Shape {
     pub peers: usize,
     pub completions: usize,
-
     pub wait_set: bool,
 }
 

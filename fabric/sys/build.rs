@@ -1,6 +1,6 @@
 //! Generates the bindings from the installed headers. Nothing is linked.
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{env, panic, path::PathBuf, process::ExitCode};
 
 use bindgen::callbacks::{IntKind, ParseCallbacks};
 
@@ -46,8 +46,9 @@ impl ParseCallbacks for MacroTypes {
 }
 
 fn generate() -> Result<(), String> {
-    // bindgen panics when it cannot load libclang.
-    std::panic::catch_unwind(bindgen::clang_version).map_err(|_| NO_LIBCLANG)?;
+    // bindgen panics when it cannot load libclang, and a backtrace would bury the advice.
+    panic::set_hook(Box::new(|cause| eprintln!("{cause}")));
+    panic::catch_unwind(bindgen::clang_version).map_err(|_| NO_LIBCLANG)?;
 
     // Without pkg-config the headers may still be on the compiler's own path.
     let package = pkg_config::Config::new()

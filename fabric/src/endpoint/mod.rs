@@ -27,7 +27,6 @@ const ORDERS: [u64; 3] = [sys::FI_ORDER_SAS | sys::FI_ORDER_SAW, sys::FI_ORDER_S
 pub struct Options {
     /// How many peers to expect. More may be inserted.
     pub peers: usize,
-
     /// Work as the most demanding hardware does, whatever the provider: register local buffers, use
     /// virtual addresses and the provider's keys, and promise neither order nor delivery.
     pub strict: bool,
@@ -109,7 +108,6 @@ impl Endpoint {
         let shape = Shape {
             peers: options.peers,
             completions: operations::CAPACITY,
-
             wait_set: provider.needs_wait_set(library.version()),
         };
 
