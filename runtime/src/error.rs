@@ -119,6 +119,15 @@ impl Error {
         }
     }
 
+    #[inline]
+    pub(crate) fn check_size(what: &'static str, size: usize, limit: usize) -> Result<()> {
+        if size > limit {
+            Err(Self::TooLarge { what, size, limit })
+        } else {
+            Ok(())
+        }
+    }
+
     /// For `map_err`: the operating system refused to do `action`.
     pub(crate) fn system<E: std::fmt::Display>(action: &str) -> impl FnOnce(E) -> Self {
         move |cause| Self::System(format!("cannot {action}: {cause}"))

@@ -1,12 +1,85 @@
 //! Active messages and one-sided put/get over libfabric and shared memory.
+//!
+//! A program is a [`Job`] of ranks, each a process with any number of threads. Every operation
+//! starts when it is called and returns an [`Op`], which can be awaited, waited for or tested.
+//!
+//! ```
+//! use farside::{Job, Rpc};
+//!
+//! const WORD_COUNT: Rpc<String, u64> = Rpc::new("word_count");
+//!
+//! #[tokio::main]
+//! async fn main() -> farside::Result<()> {
+//!     let job = Job::builder()
+//!         .on(WORD_COUNT, |_context, text| text.split_whitespace().count() as u64)
+//!         .start()?;
+//!     let totals = job.alloc::<u64>(job.size()).await?; // the same array on every rank
+//!     let next = (job.rank() + 1) % job.size();
+//!
+//!     let words = job.call(next, WORD_COUNT, &"to the far side".into()).await?;
+//!     totals.at(0).put(job.rank(), &[words]).await?;
+//!     job.barrier().await?;
+//!     assert_eq!(totals.at(0).get_one(next).await?, 4);
+//!     job.finish().await
+//! }
+//! ```
+//!
+//! Run bare, that is one rank. `FARSIDE_RANKS=4 cargo run` makes it four, and the same binary runs
+//! under `fabric-run`, `srun` and `mpirun`.
+//!
+//! | To | See |
+//! |---|---|
+//! | run a function on another rank | [`Rpc`], [`Job::call`], [`Job::send`] |
+//! | send GASNet's Short, Medium and Long messages | [`RequestId`], [`Job::request_short`], [`Reply`] |
+//! | read and write another rank's memory | [`Job::alloc`], [`Segment`], [`Remote`], [`Atomic`] |
+//! | synchronise and reduce | [`Team`], [`Job::quiesce`] |
+//! | wait for many operations | [`Group`] |
+//! | test on several ranks | [`testing`] |
+//!
+//! Operations are unordered; only completion orders them. Nothing waits for ever on a rank that has
+//! died or been cut off: see [`Error::Lost`] and [`Error::Unreachable`].
+//!
+//! The default feature `tokio` lets tokio's reactor drive progress and run async handlers. Futures
+//! work on any executor, with or without it.
 
+mod atomic;
 mod bootstrap;
+mod builder;
+mod collective;
+mod engine;
 mod error;
+mod group;
+mod handlers;
+mod job;
 pub mod launch;
+mod memory;
+mod message;
+mod op;
 mod os;
-#[allow(dead_code)]
+mod protocol;
+mod remote;
+mod rpc;
+mod segment;
 mod setup;
+mod state;
+mod strided;
 pub mod testing;
+mod transport;
 
+pub use atomic::{Atomic, AtomicInteger, AtomicValue};
+pub use builder::Builder;
+/// Types that are valid for any bits and have no padding: what segments and collectives hold.
+pub use bytemuck::Pod;
+pub use collective::{Reducible, Reduction, Team};
+pub use engine::Counters;
 pub use error::{Error, Result};
+pub use group::Group;
+pub use job::Job;
+pub use message::{Context, Message, Reply, ReplyId, RequestId};
+pub use op::Op;
+pub use protocol::wire::{MAX_ARGS, MAX_CALL, MAX_MEDIUM};
+pub use remote::Remote;
+pub use rpc::Rpc;
+pub use segment::Segment;
 pub use setup::{Info, Place, WaitMode, network};
+pub use strided::Strided;

@@ -42,18 +42,12 @@ impl Collectives {
     }
 
     /// Takes in a peer's message. Returns false if it is malformed.
-    pub(crate) fn deliver(
-        &self,
-        _core: &'static Core,
-        from: usize,
-        header: [u64; 4],
-        data: &[u8],
-    ) -> bool {
+    pub(crate) fn deliver(&self, from: usize, header: [u64; 4], data: &[u8]) -> bool {
         self.mailbox.deliver(from, header, data)
     }
 
     /// Fails the collectives of every team that `rank` belongs to.
-    pub(crate) fn rank_failed(&self, _core: &'static Core, rank: usize, error: &Error) {
+    pub(crate) fn rank_failed(&self, rank: usize, error: &Error) {
         self.mailbox.rank_failed(rank, error);
     }
 

@@ -120,7 +120,7 @@ impl Team {
             .and_then(|()| self.roster.subteam(ranks))
         {
             Ok(roster) => Arc::new(roster),
-            Err(error) => return Op::ready(Err(error)),
+            Err(error) => return Op::failed(self.core, error),
         };
         let team = Team { core, roster };
         team.clone()
@@ -295,7 +295,7 @@ impl Team {
         schedule: impl FnOnce(Link<Engine>) -> F + Send + 'static,
     ) -> Op<T> {
         if let Err(error) = self.core.check_caller() {
-            return Op::ready(Err(error));
+            return Op::failed(self.core, error);
         }
         let (promise, op) = self.core.promise();
         Link::new(Engine(self.core), &self.roster, signature)

@@ -3,6 +3,8 @@
 pub(crate) mod cores;
 pub(crate) mod host;
 pub(crate) mod inherit;
+pub(crate) mod mapping;
 pub(crate) mod process;
 pub(crate) mod signals;
+pub(crate) mod sleep;
 pub(crate) mod terminal;

@@ -81,6 +81,11 @@ impl Directory {
         Ok(cached.get_or_init(|| fetched))
     }
 
+    /// The card, if it has been fetched.
+    pub(crate) fn known_card(&self, rank: usize) -> Option<&Card> {
+        self.cards.get(rank)?.get().map(Box::as_ref)
+    }
+
     /// `rank` must be in the job.
     pub(crate) fn place(&self, rank: usize) -> Place {
         self.layout.place(rank)

@@ -1,0 +1,239 @@
+//! A lane: a transport, its links and its operations, behind one lock.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use farside_fabric::Traits;
+
+use super::counters::{Counters, Tally};
+use super::desk::Desk;
+use super::link::Links;
+use super::locked;
+use super::reactor::Reactor;
+use super::receive::Arrival;
+use super::region::Registrations;
+use super::table::{Table, Waiter};
+use super::task::Tasks;
+use super::transfer::Transfers;
+use crate::os::sleep::now;
+use crate::protocol::channel::Pool;
+use crate::setup::Directory;
+use crate::transport::{Rest, Transport};
+
+/// The shortest and the longest sleep between tries at something that no descriptor announces.
+const RETRY: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(20));
+
+static DESKS: AtomicU32 = AtomicU32::new(1);
+
+pub(super) struct Lane {
+    pub index: usize,
+    pub desk: Desk,
+    /// What the endpoint can do, if there is one.
+    pub traits: Option<Traits>,
+    state: CachePadded<Mutex<State>>,
+    /// Threads that are waiting for the lock.
+    queued: CachePadded<AtomicU32>,
+    /// Counts the times that the program's own threads have polled.
+    pub passes: CachePadded<AtomicU64>,
+    /// The program's threads that are asleep on the descriptors.
+    pub sleepers: CachePadded<AtomicU32>,
+    /// An executor's reactor is watching the descriptors.
+    pub has_reactor: AtomicBool,
+    /// A task is waiting and has no way to poll.
+    pub needs_background: AtomicBool,
+    pub tally: Tally,
+    pub reactor: Reactor,
+    descriptors: Vec<OwnedFd>,
+}
+
+pub(super) struct State {
+    pub lane: usize,
+    pub transport: Transport,
+    pub pool: Pool,
+    pub table: Table,
+    pub links: Links,
+    /// Links with something that could leave now.
+    pub busy: Vec<usize>,
+    /// Checked packets with records still to take.
+    pub arrivals: VecDeque<Arrival>,
+    pub transfers: Transfers,
+    pub regions: Registrations,
+    pub tasks: Tasks,
+    pub counters: Counters,
+    /// Counts polls, from 1. Sends to one link within a round may be a burst.
+    pub round: u64,
+    pub sent_at: u64,
+    /// When a packet last came or went, as far as [`Self::rest`] has seen, and how many had by then.
+    pub stalled: (u64, u64),
+    /// The launcher is busy with the last fence, so no new peer can be looked up.
+    pub is_closing: bool,
+}
+
+impl Lane {
+    pub fn new(index: usize, directory: &Directory, transport: Transport) -> io::Result<Self> {
+        Ok(Self {
+            index,
+            desk: Desk::new(DESKS.fetch_add(1, Relaxed)),
+            traits: transport
+                .endpoint
+                .as_ref()
+                .map(|endpoint| endpoint.traits()),
+            descriptors: transport.descriptors()?,
+            state: CachePadded::new(Mutex::new(State {
+                lane: index,
+                transport,
+                pool: Pool::default(),
+                table: Table::default(),
+                links: Links::new(directory.size),
+                busy: Vec::new(),
+                arrivals: VecDeque::new(),
+                transfers: Transfers::default(),
+                regions: Registrations::default(),
+                tasks: Tasks::default(),
+                counters: Counters::default(),
+                round: 1,
+                sent_at: 0,
+                stalled: (0, 0),
+                is_closing: false,
+            })),
+            queued: CachePadded::default(),
+            passes: CachePadded::default(),
+            sleepers: CachePadded::default(),
+            has_reactor: AtomicBool::new(false),
+            needs_background: AtomicBool::new(false),
+            tally: Tally::default(),
+            reactor: Reactor::default(),
+        })
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_> {
+        self.try_lock().unwrap_or_else(|| self.queue_for_lock())
+    }
+
+    #[cold]
+    fn queue_for_lock(&self) -> Guard<'_> {
+        self.queued.fetch_add(1, Relaxed);
+        let state = locked(&self.state);
+        self.queued.fetch_sub(1, Relaxed);
+        Guard {
+            desk: &self.desk,
+            state: Some(state),
+        }
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> Option<Guard<'_>> {
+        let state = match self.state.try_lock() {
+            Ok(state) => state,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(Guard {
+            desk: &self.desk,
+            state: Some(state),
+        })
+    }
+
+    #[inline]
+    pub fn has_queue(&self) -> bool {
+        self.queued.load(Relaxed) > 0
+    }
+
+    /// Notes a poll by one of the program's threads. Call it with the lock held.
+    #[inline]
+    pub fn count_pass(&self) {
+        self.passes.store(self.passes.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.descriptors.iter().map(AsFd::as_fd)
+    }
+}
+
+impl State {
+    /// Whether a poll has something to do that no descriptor shows.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !(self.busy.is_empty() && self.arrivals.is_empty() && self.transport.packets.is_empty())
+    }
+
+    /// Arms the descriptors and says how long it is safe to sleep on them, which may be zero.
+    pub fn rest(&mut self) -> Duration {
+        if !self.arrivals.is_empty() {
+            return Duration::ZERO;
+        }
+        match self.transport.arm() {
+            Rest::No => Duration::ZERO,
+            Rest::Yes if self.busy.is_empty() => Duration::MAX,
+            _ => {
+                let traffic = self.counters.packets_sent + self.counters.packets_received;
+                if self.stalled.1 != traffic + 1 {
+                    self.stalled = (now(), traffic + 1);
+                }
+                Duration::from_nanos((now() - self.stalled.0) / 8).clamp(RETRY.0, RETRY.1)
+            }
+        }
+    }
+}
+
+/// The lock. Letting go of it wakes those whose operations have ended.
+pub(super) struct Guard<'a> {
+    desk: &'a Desk,
+    state: Option<MutexGuard<'a, State>>,
+}
+
+impl Deref for Guard<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        self.state.as_ref().expect("it is held until dropped")
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        self.state.as_mut().expect("it is held until dropped")
+    }
+}
+
+impl Drop for Guard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.table.due.is_empty() {
+            self.wake_due();
+        }
+    }
+}
+
+impl Guard<'_> {
+    fn wake_due(&mut self) {
+        thread_local!(static SPARE: Cell<Vec<Waiter>> = const { Cell::new(Vec::new()) });
+        let spare = SPARE.try_with(Cell::take).unwrap_or_default();
+        let mut due = std::mem::replace(&mut self.table.due, spare);
+        self.state = None;
+        // All are counted before any is woken, as the first may take this thread's core.
+        for waiter in &due {
+            if let Waiter::Thread(seat) = waiter {
+                self.desk.expect_back(seat);
+            }
+        }
+        for waiter in due.drain(..) {
+            match waiter {
+                Waiter::Thread(seat) => seat.signal(),
+                Waiter::Task(waker) => waker.wake(),
+            }
+        }
+        let _ = SPARE.try_with(|spare| spare.set(due));
+    }
+}

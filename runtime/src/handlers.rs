@@ -1,0 +1,114 @@
+//! The handlers of a job, numbered alike on every rank whatever the order of registration.
+
+use std::any::TypeId;
+
+use crate::engine::Caller;
+use crate::protocol::wire::{Kind, Label};
+use crate::{Context, Error, Message, Reply, Result};
+
+type OnRequest = dyn Fn(&Context, &Message<'_>, Reply<'_>) + Send + Sync;
+type OnReply = dyn Fn(&Context, &Message<'_>) + Send + Sync;
+/// Is given the serialised argument.
+type OnTyped = dyn Fn(Context, &[u8], Caller) + Send + Sync;
+
+pub(crate) enum Handler {
+    Request(Box<OnRequest>),
+    Reply(Box<OnReply>),
+    /// With the types of its argument and result.
+    Typed(Box<OnTyped>, TypeId),
+}
+
+/// A handler's name. The hash is made at compile time, so that sending compares no text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Name {
+    hash: u64,
+    role: &'static str,
+    text: &'static str,
+}
+
+impl Name {
+    pub const fn new(role: &'static str, text: &'static str) -> Self {
+        /// FNV-1a.
+        const fn absorb(mut hash: u64, mut bytes: &[u8]) -> u64 {
+            while let [first, rest @ ..] = bytes {
+                (hash, bytes) = ((hash ^ *first as u64).wrapping_mul(0x100_0000_01b3), rest);
+            }
+            hash
+        }
+        Self {
+            hash: absorb(
+                absorb(0xcbf2_9ce4_8422_2325, role.as_bytes()),
+                text.as_bytes(),
+            ),
+            role,
+            text,
+        }
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} `{}`", self.role, self.text)
+    }
+}
+
+/// In order of their names' hashes. A handler's place is its number.
+pub(crate) struct Handlers(Vec<(Name, Handler)>);
+
+impl Handlers {
+    pub fn new(mut all: Vec<(Name, Handler)>) -> Result<Self> {
+        Error::check_size("handlers", all.len(), u16::MAX.into())?;
+        all.sort_by_key(|(name, _)| name.hash);
+        match all.windows(2).find(|pair| pair[0].0.hash == pair[1].0.hash) {
+            Some(pair) => Err(Error::Invalid(format!("{} has two handlers", pair[0].0))),
+            None => Ok(Self(all)),
+        }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().map(|(name, _)| name.to_string()).collect()
+    }
+
+    #[inline]
+    pub fn code(&self, name: &Name) -> Result<u16> {
+        match self
+            .0
+            .binary_search_by_key(&name.hash, |(name, _)| name.hash)
+        {
+            Ok(place) => Ok(place as u16),
+            Err(_) => Err(Self::missing(name)),
+        }
+    }
+
+    #[cold]
+    fn missing(name: &Name) -> Error {
+        Error::Invalid(format!(
+            "{name} has no handler; every rank registers one before it starts"
+        ))
+    }
+
+    #[inline]
+    pub fn get(&self, code: u16) -> Option<&Handler> {
+        self.0.get(usize::from(code)).map(|(_, handler)| handler)
+    }
+
+    /// Whether a record that names a handler names one of its kind.
+    #[inline]
+    pub fn accept(&self, label: Label) -> bool {
+        let handler = self.get(label.code);
+        match label.kind {
+            Kind::Request | Kind::LongRequest => matches!(handler, Some(Handler::Request(_))),
+            Kind::Reply | Kind::LongReply => matches!(handler, Some(Handler::Reply(_))),
+            Kind::Call | Kind::Tell | Kind::Failure => matches!(handler, Some(Handler::Typed(..))),
+            _ => true,
+        }
+    }
+
+    pub fn failure(&self, code: u16, rank: usize, cause: String) -> Error {
+        Error::Handler {
+            rank,
+            name: self.0[usize::from(code)].0.text.into(),
+            cause,
+        }
+    }
+}

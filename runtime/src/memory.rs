@@ -1,0 +1,205 @@
+//! Memory that someone else may write at any moment: a peer, a provider or another thread.
+//!
+//! No reference to its bytes is ever made. They are copied by a call that the compiler cannot see
+//! into, which it must treat like a series of relaxed atomic accesses, or are used as atomic words.
+//! A copy that races with a write may tear, which is harmless for `Pod` data.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use bytemuck::Pod;
+use farside_fabric::Memory;
+
+/// Memory that an operation can hold, and give back as what it was.
+pub(crate) trait Buffer: Memory + Any {}
+impl<M: Memory> Buffer for M {}
+
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes. They may overlap.
+#[inline]
+unsafe fn opaque_copy(from: *const u8, to: *mut u8, len: usize) {
+    type Move = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    static MOVE: Move = libc::memmove;
+    // SAFETY: `MOVE` is a valid static, and the caller vouches for the ranges. The volatile read
+    // hides which function this is, so the compiler assumes nothing about races.
+    unsafe { (&raw const MOVE).read_volatile()(to.cast(), from.cast(), len) };
+}
+
+/// Bytes to copy from.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    start: *const u8,
+    len: usize,
+    memory: PhantomData<&'a [u8]>,
+}
+
+impl<'a> From<&'a [u8]> for Source<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self {
+            start: bytes.as_ptr(),
+            len: bytes.len(),
+            memory: PhantomData,
+        }
+    }
+}
+
+impl Source<'_> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Panics if the part is not inside.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self {
+            start: self.start.wrapping_add(offset),
+            len,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len);
+        // SAFETY: the source is live for its lifetime, and the copy initialises the reserved bytes.
+        unsafe {
+            opaque_copy(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
+            bytes.set_len(bytes.len() + self.len);
+        }
+    }
+}
+
+/// Bytes to copy to or from.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    start: *mut u8,
+    len: usize,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> From<&'a mut [u8]> for Span<'a> {
+    #[inline]
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self {
+            start: bytes.as_mut_ptr(),
+            len: bytes.len(),
+            memory: PhantomData,
+        }
+    }
+}
+
+impl<'a> From<Span<'a>> for Source<'a> {
+    #[inline]
+    fn from(span: Span<'a>) -> Self {
+        Self {
+            start: span.start,
+            len: span.len,
+            memory: PhantomData,
+        }
+    }
+}
+
+impl<'a> Span<'a> {
+    #[inline]
+    pub fn of(memory: &'a (impl Memory + ?Sized)) -> Self {
+        Self {
+            start: memory.base().as_ptr(),
+            len: memory.size(),
+            memory: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn get(self, offset: usize, len: usize) -> Option<Self> {
+        (offset.checked_add(len)? <= self.len).then(|| Self {
+            start: self.start.wrapping_add(offset),
+            len,
+            ..self
+        })
+    }
+
+    /// Panics if the part is not inside.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        self.get(offset, len)
+            .expect("bounds are checked before memory is touched")
+    }
+
+    /// Panics if the lengths differ.
+    #[inline]
+    pub fn copy_from<'b>(self, source: impl Into<Source<'b>>) {
+        let source = source.into();
+        assert_eq!(source.len, self.len);
+        // SAFETY: both are live for their lifetimes and `len` long, and a span is writable.
+        unsafe { opaque_copy(source.start, self.start, self.len) }
+    }
+
+    /// The first eight bytes as an atomic word, if they are aligned.
+    #[inline]
+    pub fn word(self) -> Option<&'a AtomicU64> {
+        self.atomics()?.first()
+    }
+
+    /// The span as atomic words, if it is aligned and a whole number of them.
+    #[inline]
+    pub fn atomics<A: AtomicWord>(self) -> Option<&'a [A]> {
+        let start = self.start.cast::<A>();
+        (start.is_aligned() && self.len.is_multiple_of(size_of::<A>())).then(|| {
+            // SAFETY: the bytes are live, writable and aligned, and any bits are a valid `A`.
+            unsafe { std::slice::from_raw_parts(start, self.len / size_of::<A>()) }
+        })
+    }
+}
+
+/// # Safety
+/// Any bits are a valid value, and others may change them behind a shared reference.
+pub(crate) unsafe trait AtomicWord {}
+// SAFETY: an atomic integer.
+unsafe impl AtomicWord for AtomicU32 {}
+// SAFETY: an atomic integer.
+unsafe impl AtomicWord for AtomicU64 {}
+
+/// A vector on loan to an operation. Its elements are out of reach until the loan ends.
+pub(crate) struct Loan<T> {
+    elements: Vec<T>,
+    base: NonNull<u8>,
+}
+
+// SAFETY: `base` points into `elements`, which the loan owns; `Pod` data belongs to no thread.
+unsafe impl<T: Pod> Send for Loan<T> {}
+// SAFETY: a shared loan only gives out the address.
+unsafe impl<T: Pod> Sync for Loan<T> {}
+
+// SAFETY: the vector is neither resized nor borrowed while the loan lives, and takes any bits.
+unsafe impl<T: Pod> Memory for Loan<T> {
+    fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    fn size(&self) -> usize {
+        self.elements.len() * size_of::<T>()
+    }
+}
+
+impl<T: Pod> Loan<T> {
+    pub fn lend(mut elements: Vec<T>) -> Arc<dyn Buffer> {
+        let base = NonNull::new(elements.as_mut_ptr().cast()).expect("a vector is never null");
+        Arc::new(Self { elements, base })
+    }
+
+    /// The vector, if `buffer` is the last handle on a loan of one.
+    pub fn take_back(buffer: Arc<dyn Buffer>) -> Option<Vec<T>> {
+        let loan = (buffer as Arc<dyn Any + Send + Sync>)
+            .downcast::<Self>()
+            .ok()?;
+        Some(Arc::into_inner(loan)?.elements)
+    }
+}

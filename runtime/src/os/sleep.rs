@@ -1,0 +1,71 @@
+//! The clock, sleeping on descriptors, and bells that end such a sleep.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::mapping::Handle;
+
+/// Nanoseconds on a clock that never goes back. Unlike an `Instant`, it fits an atomic word.
+#[inline]
+pub(crate) fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Sleeps until a descriptor is readable, and says whether one is. It may end early.
+pub(crate) fn until_readable<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Duration,
+) -> bool {
+    let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
+    let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
+    let timeout = Timespec::try_from(timeout).ok();
+    rustix::event::poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+/// A descriptor that is readable from a ring until it is silenced.
+pub(crate) struct Bell(OwnedFd);
+
+impl Bell {
+    /// A bell for threads of this process.
+    pub fn private() -> io::Result<Self> {
+        Ok(Self(eventfd(
+            0,
+            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+        )?))
+    }
+
+    /// A bell that other processes can open, which an eventfd cannot be. Everyone holds this pipe
+    /// for both reading and writing, so ringing a dead rank raises no `SIGPIPE`.
+    pub fn shared() -> io::Result<(Self, Handle)> {
+        let (reader, _writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        let bell = Self::attach(Handle::of(&reader)?)?;
+        let handle = Handle::of(&bell)?;
+        Ok((bell, handle))
+    }
+
+    pub fn attach(handle: Handle) -> io::Result<Self> {
+        handle.open().map(Self)
+    }
+
+    pub fn ring(&self) {
+        // It can only be full, and then it is ringing already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub fn silence(&self) {
+        // It can only be empty, and then it is silent already.
+        let _ = rustix::io::read(&self.0, &mut [0; 512]);
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,93 @@
+//! Calls and collective data too big for one record. The parts may arrive in any order.
+
+use std::collections::HashMap;
+
+use super::wire::{Draft, HEADER_SIZE, Kind, Label, MAX_CALL, Record, record_size};
+
+const OWN_WORDS: usize = 4;
+const MOST_WORDS: usize = 8;
+
+/// Cuts a record into ones that each fit a packet of `packet_size`.
+pub(crate) fn cut(
+    number: u64,
+    (label, words, data): (Label, &[u64], &[u8]),
+    packet_size: usize,
+    mut each: impl FnMut(Draft<'_>),
+) {
+    let step = (packet_size - HEADER_SIZE - record_size(MOST_WORDS, 0)) / 8 * 8;
+    let mut all = [0; MOST_WORDS];
+    all[OWN_WORDS..][..words.len()].copy_from_slice(words);
+    for (index, part) in data.chunks(step).enumerate() {
+        let own = [
+            number,
+            data.len() as u64,
+            (index * step) as u64,
+            label.kind as u64,
+        ];
+        all[..OWN_WORDS].copy_from_slice(&own);
+        let label = Label {
+            kind: Kind::Fragment,
+            ..label
+        };
+        each(Draft::new(label, &all[..OWN_WORDS + words.len()], part));
+    }
+}
+
+/// The label of the whole that `record` is or belongs to; `None` for an impossible fragment.
+#[inline]
+pub(crate) fn whole_label(record: &Record<'_>) -> Option<Label> {
+    if record.label.kind != Kind::Fragment {
+        return Some(record.label);
+    }
+    let kind = Kind::from_number(record.word(3))?;
+    let end = record.size(2).checked_add(record.payload.len())?;
+    let possible = kind.may_be_fragmented()
+        && kind.allows(record.words.len() - OWN_WORDS, 0)
+        && end <= record.size(1)
+        && record.size(1) <= MAX_CALL;
+    possible.then_some(Label {
+        kind,
+        ..record.label
+    })
+}
+
+/// The fragment contradicts earlier ones of its whole.
+#[derive(Debug)]
+pub(crate) struct Contradiction;
+
+/// The wholes that are partly here, from one sender.
+#[derive(Default)]
+pub(crate) struct Reassembly {
+    partial: HashMap<u64, (Vec<u8>, usize)>,
+}
+
+impl Reassembly {
+    /// Takes a fragment. The last one gives the whole: a record without payload, and its data.
+    pub fn add<'a>(
+        &mut self,
+        fragment: &Record<'a>,
+    ) -> Result<Option<(Record<'a>, Vec<u8>)>, Contradiction> {
+        let label = whole_label(fragment).ok_or(Contradiction)?;
+        let (number, total, offset) = (fragment.word(0), fragment.size(1), fragment.size(2));
+        let (data, missing) = self
+            .partial
+            .entry(number)
+            .or_insert_with(|| (vec![0; total], total));
+        if data.len() != total {
+            return Err(Contradiction);
+        }
+        *missing = missing
+            .checked_sub(fragment.payload.len())
+            .ok_or(Contradiction)?;
+        data[offset..][..fragment.payload.len()].copy_from_slice(fragment.payload);
+        if *missing > 0 {
+            return Ok(None);
+        }
+        let whole = Record {
+            label,
+            words: &fragment.words[OWN_WORDS..],
+            payload: &[],
+        };
+        Ok(self.partial.remove(&number).map(|(data, _)| (whole, data)))
+    }
+}

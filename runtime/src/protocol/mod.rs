@@ -1,0 +1,11 @@
+//! The rules that two lanes follow: framing, credits, reassembly and heartbeats.
+//!
+//! Nothing here does I/O or reads a clock, so tests drive it on a simulated link.
+
+pub(crate) mod channel;
+pub(crate) mod fragments;
+pub(crate) mod silence;
+pub(crate) mod wire;
+
+#[cfg(test)]
+mod tests;

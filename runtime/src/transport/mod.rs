@@ -1,0 +1,199 @@
+//! Moves one lane's packets: to itself, through shared memory, or through libfabric.
+//!
+//! A transport knows no handler, credit or barrier.
+
+mod ring;
+mod shared;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use farside_fabric::{Endpoint, Event, Peer};
+
+use crate::protocol::channel::Pool;
+use crate::setup::Directory;
+pub(crate) use shared::Inbox;
+use shared::{Address, Outlet};
+
+/// After shared-memory traffic, a spinning thread skips the slow network poll this many times.
+const NETWORK_REST: u32 = 64;
+/// It never skips more than this many in a row.
+const LONGEST_NETWORK_REST: u32 = 256;
+
+/// The way to one lane of one rank.
+pub(crate) enum Route {
+    Own,
+    Shared(Box<Outlet>),
+    Network(Peer),
+}
+
+/// What a transport has to tell, apart from packets.
+pub(crate) enum Report {
+    Transferred { token: u64, failure: Option<String> },
+    SendFailed { peer: Peer, cause: String },
+}
+
+/// Whether a thread that has nothing to do may sleep on the lane's descriptors.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rest {
+    /// Work is waiting.
+    No,
+    /// Something can happen that no descriptor would show.
+    Briefly,
+    Yes,
+}
+
+#[derive(Default)]
+pub(crate) struct Transport {
+    pub endpoint: Option<Endpoint>,
+    inbox: Option<Inbox>,
+    /// Packets that came in, not yet checked.
+    pub packets: VecDeque<Vec<u8>>,
+    pub reports: VecDeque<Report>,
+    network_rest: u32,
+    network_skips: u32,
+}
+
+impl Transport {
+    pub fn new(endpoint: Option<Endpoint>, inbox: Option<Inbox>) -> Self {
+        Self {
+            endpoint,
+            inbox,
+            ..Self::default()
+        }
+    }
+
+    pub fn packet_size(&self, near: bool) -> usize {
+        match &self.endpoint {
+            Some(endpoint) if !near => endpoint.traits().packet_size.min(u16::MAX.into()),
+            _ => shared::PACKET_SIZE,
+        }
+    }
+
+    /// Finds the way from `own_lane` to a lane of `rank`, or says why there is none.
+    pub fn route(
+        &mut self,
+        directory: &Directory,
+        own_lane: usize,
+        (rank, lane): (usize, usize),
+    ) -> Result<Route, String> {
+        if rank == directory.rank {
+            return Ok(Route::Own);
+        }
+        let card = directory.card(rank).map_err(|error| error.to_string())?;
+        let no_such_lane = || format!("it has no lane {lane}");
+        let neighbours = &directory.neighbours;
+        if neighbours.binary_search(&rank).is_ok() {
+            let address = card.shm.chunks_exact(size_of::<Address>()).nth(lane);
+            let address = bytemuck::pod_read_unaligned(address.ok_or_else(no_such_lane)?);
+            let place = neighbours.partition_point(|&other| other < directory.rank);
+            return Outlet::open(address, neighbours.len(), place, own_lane)
+                .map(|outlet| Route::Shared(Box::new(outlet)))
+                .map_err(|cause| format!("its shared memory cannot be opened: {cause}"));
+        }
+        let address = card.addresses.get(lane).ok_or_else(no_such_lane)?;
+        let peer = self
+            .endpoint
+            .as_mut()
+            .ok_or("libfabric is closed")?
+            .insert(address);
+        peer.map(Route::Network).map_err(|cause| cause.to_string())
+    }
+
+    /// Sends a copy of `packet`. False means try again after polling.
+    #[inline]
+    pub fn send(&mut self, route: &mut Route, packet: &[u8]) -> Result<bool, String> {
+        match (route, &mut self.endpoint) {
+            (Route::Own, _) => {
+                self.packets.push_back(packet.to_vec());
+                Ok(true)
+            }
+            (Route::Shared(outlet), _) => {
+                self.network_rest = NETWORK_REST;
+                Ok(outlet.send(packet))
+            }
+            (Route::Network(peer), Some(endpoint)) => {
+                self.network_rest = 0;
+                endpoint
+                    .send(*peer, packet)
+                    .map_err(|cause| cause.to_string())
+            }
+            (Route::Network(_), None) => Ok(false),
+        }
+    }
+
+    /// Collects packets and reports, and says whether anything happened.
+    /// A caller that is `spinning` comes back at once, so the network can wait for a later turn.
+    #[inline]
+    pub fn poll(&mut self, spinning: bool, pool: &mut Pool) -> Result<bool, String> {
+        let packets = &mut self.packets;
+        let near = (self.inbox.as_mut())
+            .is_some_and(|inbox| inbox.poll(pool, |packet| packets.push_back(packet)));
+        let Some(endpoint) = &mut self.endpoint else {
+            return Ok(near);
+        };
+        if near {
+            self.network_rest = NETWORK_REST;
+        }
+        if spinning && self.network_rest > 0 && self.network_skips < LONGEST_NETWORK_REST {
+            self.network_rest -= 1;
+            self.network_skips += 1;
+            return Ok(near);
+        }
+        let events = endpoint.poll(|event| match event {
+            Event::Packet(bytes) => {
+                let mut packet = pool.take();
+                packet.extend_from_slice(bytes);
+                packets.push_back(packet);
+            }
+            Event::Done { token } => self.reports.push_back(Report::Transferred {
+                token,
+                failure: None,
+            }),
+            Event::Failed { token, cause } => {
+                self.reports.push_back(Report::Transferred {
+                    token,
+                    failure: Some(cause.to_string()),
+                });
+            }
+            Event::SendFailed { peer, cause } => {
+                self.reports.push_back(Report::SendFailed {
+                    peer,
+                    cause: cause.to_string(),
+                });
+            }
+        });
+        let far = events.map_err(|cause| cause.to_string())? > 0;
+        // A busy network is polled again next time, however busy the neighbours are.
+        self.network_skips = if far { LONGEST_NETWORK_REST } else { 0 };
+        Ok(near || far)
+    }
+
+    /// Makes the descriptors readable at the next event.
+    pub fn arm(&mut self) -> Rest {
+        if !self.packets.is_empty() || self.inbox.as_mut().is_some_and(|inbox| !inbox.arm()) {
+            return Rest::No;
+        }
+        match &mut self.endpoint {
+            None => Rest::Yes,
+            Some(endpoint) if endpoint.wait_fd().is_none() => Rest::Briefly,
+            Some(endpoint) => match endpoint.arm() {
+                Ok(true) => Rest::Yes,
+                Ok(false) => Rest::No,
+                Err(_) => Rest::Briefly,
+            },
+        }
+    }
+
+    /// Copies of the descriptors to sleep on, usable without the lane's lock.
+    pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        let network = self.endpoint.as_ref().and_then(Endpoint::wait_fd);
+        let bell = self.inbox.as_ref().map(Inbox::bell);
+        network
+            .into_iter()
+            .chain(bell)
+            .map(|descriptor| descriptor.try_clone_to_owned())
+            .collect()
+    }
+}
