@@ -1,14 +1,23 @@
 //! The flags, statistics and output that the commands share.
 
+mod command;
+mod common_flags;
 pub mod console;
 pub mod document;
 pub mod launch_flags;
 pub mod output;
 pub mod pattern;
 pub mod report;
+mod roster;
+mod run;
 mod spreadsheet;
 pub mod stats;
 pub mod status;
 pub mod table;
 pub mod thresholds;
 pub mod units;
+
+pub use command::{Command, Start, main, main_with};
+pub use common_flags::CommonFlags;
+pub use roster::KEEPERS;
+pub use run::{Results, Run, lock};

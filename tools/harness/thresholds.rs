@@ -162,6 +162,8 @@ fn read_baseline(
         command: String,
         rows: Vec<Value>,
     }
+    // The launcher reads it, and then the writer, which a pipe would not allow.
+    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
     let text = fs::read_to_string(path)?;
     let saved: Saved = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .context("not a result saved by --json")?;

@@ -1,0 +1,78 @@
+"""Figures, targets, and the Markdown table that sets them side by side."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One quantity as each run measured it."""
+
+    runs: Sequence[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.runs)
+
+    def show(self, unit: str) -> str:
+        text = f"{number(self.median)} {unit}"
+        if len(self.runs) == 1:
+            return text
+        return f"{text} ({number(min(self.runs))}–{number(max(self.runs))})"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+@dataclass(frozen=True)
+class Target:
+    least: float = -math.inf
+    most: float = math.inf
+
+    def show(self, unit: str) -> str:
+        if self.least == -math.inf:
+            return f"≤ {self.most:g} {unit}"
+        if self.most == math.inf:
+            return f"≥ {self.least:g} {unit}"
+        return f"{self.least:g}–{self.most:g} {unit}"
+
+
+@dataclass(frozen=True)
+class Line:
+    """With a peer, the target bounds the ratio of the medians; without, the figure itself."""
+
+    name: str
+    unit: str
+    ours: Figure
+    target: Target | None
+    peer: tuple[str, Figure] | None = None
+
+    @property
+    def judged(self) -> float:
+        return self.ours.median / self.peer[1].median if self.peer else self.ours.median
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and not self.target.least <= self.judged <= self.target.most
+
+    def cells(self) -> list[str]:
+        return [
+            self.name,
+            self.ours.show(self.unit),
+            f"{self.peer[0]}: {self.peer[1].show(self.unit)}" if self.peer else "",
+            f"{self.judged:.2f} ×" if self.peer else "",
+            self.target.show("×" if self.peer else self.unit) if self.target else "",
+            ("**missed**" if self.missed else "met") if self.target else "",
+        ]
+
+
+def table_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+HEADER = table_row(["Figure", "Farside", "Peer", "Ratio", "Target", "Result"]) + "\n|" + "---|" * 6

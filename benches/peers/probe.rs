@@ -1,0 +1,192 @@
+//! Measurements for `compare.py` that no command makes. Start it with `fabric-run -n 2`.
+//!
+//! It prints `name value unit` lines, as `floors.c` does.
+
+use std::{
+    fs, hint,
+    sync::atomic::{
+        AtomicBool, AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum, value_parser};
+use crossbeam_utils::CachePadded;
+use farside::{Group, Job, ReplyId, RequestId};
+use harness::stats::median;
+use rustix::time::{ClockId, clock_gettime};
+
+const MAX_THREADS: usize = 256;
+
+/// Its argument is the asking thread, which the reply names again.
+const PING: RequestId = RequestId::new("ping");
+const PONG: ReplyId = ReplyId::new("pong");
+/// Its argument is the time at which it was sent.
+const STAMP: RequestId = RequestId::new("stamp");
+
+static REPLIES: [CachePadded<AtomicU64>; MAX_THREADS] =
+    [const { CachePadded::new(AtomicU64::new(0)) }; MAX_THREADS];
+static LONGEST_TRANSIT_NS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Parser)]
+enum Probe {
+    /// Threads each send a request and spin, or wait, for their own reply
+    Requests {
+        #[arg(value_parser = value_parser!(u16).range(1..=MAX_THREADS as i64))]
+        threads: u16,
+        manner: Manner,
+    },
+    /// How long two messages take to arrive when their sender then computes
+    Stragglers,
+    /// The processor time of an idle rank after traffic, and its memory
+    Footprint,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Manner {
+    Spin,
+    Wait,
+}
+
+fn main() -> Result<()> {
+    let probe = Probe::parse();
+    let job = Job::builder()
+        .shm(false)
+        .on_request(PING, |_, message, reply| {
+            // A reply fails only if its peer has, and the barrier reports that.
+            let _ = reply.short(PONG, message.args());
+        })
+        .on_reply(PONG, |_, message| {
+            REPLIES[message.args()[0] as usize].fetch_add(1, Release);
+        })
+        .on_request(STAMP, |_, message, _| {
+            let transit = nanoseconds(ClockId::Monotonic) - message.args()[0];
+            LONGEST_TRANSIT_NS.fetch_max(transit, Relaxed);
+        })
+        .start()?;
+    ensure!(job.size() == 2, "start it with `fabric-run -n 2`");
+    job.barrier().wait()?;
+    match probe {
+        Probe::Requests { threads, manner } if job.rank() == 0 => {
+            requests(&job, threads.into(), manner)?;
+        }
+        Probe::Requests { .. } => {}
+        Probe::Stragglers => stragglers(&job)?,
+        Probe::Footprint => footprint(&job)?,
+    }
+    job.barrier().wait()?;
+    Ok(job.finish().wait()?)
+}
+
+/// The monotonic clock is the same for all ranks on a host.
+fn nanoseconds(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+fn round_trip(job: &Job, thread: usize, manner: Manner) -> farside::Result<()> {
+    let before = REPLIES[thread].load(Relaxed);
+    let answered = || REPLIES[thread].load(Acquire) > before;
+    let peer = job.rank() ^ 1;
+    job.request_short(peer, PING, &[thread as u64]).wait()?;
+    match manner {
+        Manner::Wait => job.wait_until(answered)?,
+        Manner::Spin => {
+            while !answered() {
+                job.poll()?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn requests(job: &Job, threads: usize, manner: Manner) -> Result<()> {
+    let stop = &AtomicBool::new(false);
+    let counts = || -> Vec<u64> { REPLIES[..threads].iter().map(|n| n.load(Relaxed)).collect() };
+    let (before, after, elapsed) = thread::scope(|scope| {
+        let ask = |thread| {
+            scope.spawn(move || {
+                while !stop.load(Relaxed) {
+                    round_trip(job, thread, manner)?;
+                }
+                farside::Result::<()>::Ok(())
+            })
+        };
+        let askers: Vec<_> = (0..threads).map(ask).collect();
+        thread::sleep(Duration::from_millis(200));
+        let (began, before) = (Instant::now(), counts());
+        thread::sleep(Duration::from_secs(1));
+        let measured = (before, counts(), began.elapsed());
+        stop.store(true, Relaxed);
+        let mut outcomes = askers.into_iter().map(|asker| asker.join());
+        (outcomes.try_for_each(|outcome| outcome.expect("it does not panic"))).map(|()| measured)
+    })?;
+    let each = || after.iter().zip(&before).map(|(end, start)| end - start);
+    let total = each().sum::<u64>() as f64;
+    let least = each().min().unwrap_or(0) as f64;
+    println!("rate {:.0} /s", total / elapsed.as_secs_f64());
+    println!("least_share {:.3} shares", least * threads as f64 / total);
+    Ok(())
+}
+
+fn stragglers(job: &Job) -> Result<()> {
+    const ROUNDS: usize = 11;
+    const COMPUTING: Duration = Duration::from_millis(100);
+    let mut transits_ms = Vec::new();
+    for _ in 0..ROUNDS {
+        if job.rank() == 0 {
+            for _ in 0..2 {
+                drop(job.request_short(1, STAMP, &[nanoseconds(ClockId::Monotonic)]));
+            }
+            let end = Instant::now() + COMPUTING;
+            while Instant::now() < end {
+                hint::spin_loop();
+            }
+        }
+        job.quiesce().wait()?;
+        transits_ms.push(LONGEST_TRANSIT_NS.swap(0, Relaxed) as f64 / 1e6);
+        job.barrier().wait()?;
+    }
+    if let (1, Some(transit)) = (job.rank(), median(&transits_ms)) {
+        println!("transit {transit:.3} ms");
+    }
+    Ok(())
+}
+
+fn footprint(job: &Job) -> Result<()> {
+    const SEGMENT: usize = 1 << 20;
+    let segment = job.alloc::<u8>(SEGMENT).wait()?;
+    let remote = segment.at(job.rank() ^ 1);
+    for _ in 0..20 {
+        let mut window = Group::new();
+        (0..25).for_each(|_| window.push(remote.put_from(0, &segment, 0..SEGMENT)));
+        (0..4096).for_each(|offset| window.push(remote.put(offset, &[1])));
+        window.wait()?;
+        (0..100).try_for_each(|_| round_trip(job, 0, Manner::Wait))?;
+    }
+    job.barrier().wait()?;
+
+    // Rank 0 is idle outside the library, and rank 1 inside it.
+    let (began, used_before) = (Instant::now(), nanoseconds(ClockId::ProcessCPUTime));
+    if job.rank() == 0 {
+        thread::sleep(Duration::from_secs(2));
+    }
+    job.barrier().wait()?;
+    let used = nanoseconds(ClockId::ProcessCPUTime) - used_before;
+    let percent = 100.0 * used as f64 / began.elapsed().as_nanos() as f64;
+    let name = ["sleeping", "waiting"][job.rank()];
+    println!("{name}_cpu {percent:.3} %");
+    let beside_segment = peak_resident_bytes()? - SEGMENT as f64;
+    println!("{name}_memory {:.1} MB", beside_segment / 1e6);
+    Ok(())
+}
+
+fn peak_resident_bytes() -> Result<f64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let kibibytes = line.context("no VmHWM")?.trim_end_matches("kB").trim();
+    Ok(kibibytes.parse::<f64>()? * 1024.0)
+}

@@ -1,0 +1,172 @@
+"""Builds and runs Farside's commands and their peers, all on loopback and the same two cores."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+LOOPBACK = "127.0.0.1"
+DEADLINE_S = 180.0
+
+
+class ProgramError(Exception):
+    """A program is missing, failed or ran past its deadline."""
+
+
+@contextmanager
+def started(command: Sequence[str], env: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
+    """Starts a program, and makes sure that it is gone afterwards."""
+    try:
+        process = subprocess.Popen(
+            command,
+            env=os.environ | env,
+            text=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise ProgramError(f"cannot run {command[0]}: {error.strerror}") from error
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finished(process: subprocess.Popen[str], deadline_s: float = DEADLINE_S) -> str:
+    """The standard output of a program that ends well and in time."""
+    try:
+        output, errors = process.communicate(timeout=deadline_s)
+    except subprocess.TimeoutExpired as error:
+        raise ProgramError(f"{process.args!r} ran past {deadline_s:.0f} s") from error
+    if process.returncode != 0:
+        last = (errors or output).strip().splitlines()[-3:]
+        raise ProgramError(f"{process.args!r} exited {process.returncode}: {' '.join(last)}")
+    return output
+
+
+def output_of(
+    command: Sequence[str], env: dict[str, str] | None = None, deadline_s: float = DEADLINE_S
+) -> str:
+    with started(command, env or {}) as process:
+        return finished(process, deadline_s)
+
+
+def named_values(output: str) -> dict[str, float]:
+    """Reads `name value unit` lines."""
+    lines = (line.split() for line in output.splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value, _unit in lines}
+
+
+def free_port() -> int:
+    with socket.socket() as placeholder:
+        placeholder.bind((LOOPBACK, 0))
+        return int(placeholder.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    """Looks without connecting, since the peers' servers accept only once."""
+    sockets = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+    return any(fields[1].endswith(f":{port:04X}") and fields[3] == "0A" for fields in sockets)
+
+
+def build(compile_farside: bool) -> Path:
+    """Builds the commands, the probe and the floors. Returns the directory that holds them."""
+    manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
+    if compile_farside:
+        targets = ["-p", "farside-tools", "--bins", "--example", "peers-probe"]
+        if subprocess.run(["cargo", "build", "--release", *manifest, *targets]).returncode != 0:
+            raise ProgramError("the build failed")
+    metadata = output_of(["cargo", "metadata", "--no-deps", "--format-version=1", *manifest])
+    directory = Path(json.loads(metadata)["target_directory"]) / "release"
+    libfabric = shlex.split(output_of(["pkg-config", "--cflags", "--libs", "libfabric"]))
+    source = Path(__file__).with_name("floors.c")
+    output_of(["cc", "-O2", str(source), "-o", str(directory / "floors"), *libfabric])
+    return directory
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a Farside command wrote, and how long it took."""
+
+    meta: dict[str, Any]
+    rows: list[dict[str, Any]]
+    wall_s: float
+
+
+class Programs:
+    """Runs each program once per call."""
+
+    def __init__(self, directory: Path, provider: str) -> None:
+        self.cores = sorted(os.sched_getaffinity(0))[:2]
+        if len(self.cores) < 2:
+            raise ProgramError("two cores are needed")
+        os.sched_setaffinity(0, self.cores)
+        self.directory = directory
+        self.network = ["--provider", provider, "--iface", "lo"]
+        self.meta = self.farside("fabric-pingpong --sizes 8 --iters 10 --warmup 0").meta
+        self.provider = str(self.meta["provider"])
+        self.libfabric_env = {"FI_TCP_IFACE": "lo", "FI_NET_IFACE": "lo"}
+        if library := os.environ.get("FARSIDE_LIBFABRIC"):
+            self.libfabric_env["LD_PRELOAD"] = library
+
+    def farside(self, command: str, deadline_s: float = DEADLINE_S) -> Result:
+        name, *flags = command.split()
+        began = time.monotonic()
+        line = [str(self.directory / name), *flags, *self.network, "--json", "-"]
+        result = json.loads(output_of(line, deadline_s=deadline_s))
+        if result["meta"]["partial"]:
+            raise ProgramError(f"{command} gave a partial result")
+        return Result(result["meta"], result["rows"], time.monotonic() - began)
+
+    def probe(self, arguments: str) -> dict[str, float]:
+        launcher = [str(self.directory / "fabric-run"), "-n", "2", *self.network]
+        probe = str(self.directory / "examples" / "peers-probe")
+        return named_values(output_of([*launcher, probe, *arguments.split()]))
+
+    def floor(self, kind: str) -> dict[str, float]:
+        command = [str(self.directory / "floors"), kind, *([self.provider] * (kind == "ofi"))]
+        return named_values(output_of(command, self.libfabric_env))
+
+    def ucx(self, test: str, transports: str, iterations: int) -> dict[str, float]:
+        """The round trip in microseconds, and the messages a second, at 8 bytes."""
+        port = free_port()
+        server = ["ucx_perftest", "-p", str(port)]
+        flags = f"-t {test} -s 8 -n {iterations} -w {iterations // 10} -f -v"
+        env = {"UCX_TLS": transports, "UCX_NET_DEVICES": "lo"}
+        output = self.pair(server, [*server, LOOPBACK, *flags.split()], port, env)
+        fields = [float(field) for field in output.splitlines()[-1].split(",")]
+        return {"roundtrip": 2 * fields[3], "rate": fields[-1]}
+
+    def fi_pingpong(self, iterations: int) -> float:
+        """The mean half round trip of 8 bytes, in microseconds."""
+        port = free_port()
+        flags = f"-p {self.provider} -e rdm -d lo -S 8 -I {iterations}".split()
+        server = ["fi_pingpong", *flags, "-B", str(port)]
+        client = ["fi_pingpong", *flags, "-P", str(port), LOOPBACK]
+        # Otherwise a core provider's name also matches the layers over it.
+        exact = {} if ";" in self.provider else {"FI_PROVIDER": "^ofi_rxm,ofi_rxd"}
+        titles, values = self.pair(server, client, port, self.libfabric_env | exact).splitlines()
+        return float(values.split()[titles.split().index("usec/xfer")])
+
+    def pair(self, server: list[str], client: list[str], port: int, env: dict[str, str]) -> str:
+        """Runs a peer's two processes on a core each. Returns what the client printed."""
+        first, second = (["taskset", "-c", str(core)] for core in self.cores)
+        with started([*second, *server], env) as process:
+            deadline = time.monotonic() + 10
+            while not is_listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise ProgramError(f"{server[0]} does not listen: {finished(process, 1)}")
+                time.sleep(0.02)
+            return output_of([*first, *client], env)

@@ -1,0 +1,235 @@
+//! From samples to rows, the table and the raw files.
+
+use std::{fmt::Write, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use harness::{
+    Results,
+    console::Console,
+    document::Document,
+    output::write_atomically,
+    stats::{mean, quantile},
+    status::Status,
+    table::{Column, Table},
+    thresholds::{Figure, Metric},
+    units::format_size,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::flags::Operation;
+
+/// The round trips with the responder's delay included, and those delays.
+pub const RAW_FILES: [&str; 2] = ["bw.out", "bw_delays.out"];
+
+/// Where the distribution is sampled for plots: closely in the tail.
+const FRACTIONS: [f64; 24] = [
+    0.0, 0.01, 0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98,
+    0.99, 0.995, 0.998, 0.999, 0.9995, 0.9999, 1.0,
+];
+
+pub fn microseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e3
+}
+
+/// One round trip.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub elapsed_ns: u64,
+    /// The part of it that the responder spent on purpose.
+    pub delay_ns: u64,
+}
+
+/// The round trips at one size, in order.
+pub struct Samples(Vec<Sample>);
+
+impl Samples {
+    pub fn with_capacity(count: usize) -> Self {
+        Self(Vec::with_capacity(count))
+    }
+
+    pub fn push(&mut self, sample: Sample) {
+        self.0.push(sample);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The row for these samples, each with its own delay taken off; `None` if there are none.
+    pub fn summarise(&self, op: Operation, bytes: usize) -> Option<Row> {
+        let corrected = |s: &Sample| s.elapsed_ns.saturating_sub(s.delay_ns) as f64 / 1e3;
+        let mut trips: Vec<f64> = self.0.iter().map(corrected).collect();
+        trips.sort_unstable_by(f64::total_cmp);
+        let at = |fraction| quantile(&trips, fraction);
+        Some(Row {
+            op,
+            bytes,
+            samples: trips.len(),
+            rtt_us: Spread {
+                min: at(0.0)?,
+                median: at(0.5)?,
+                mean: mean(&trips)?,
+                p99: at(0.99)?,
+                p999: at(0.999)?,
+                max: at(1.0)?,
+            },
+            quantiles_us: (FRACTIONS.iter().map(|&f| Some((f, at(f)?)))).collect::<Option<_>>()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    op: Operation,
+    bytes: usize,
+    samples: usize,
+    rtt_us: Spread,
+    quantiles_us: Vec<(f64, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Spread {
+    min: f64,
+    median: f64,
+    mean: f64,
+    p99: f64,
+    p999: f64,
+    max: f64,
+}
+
+/// The payload that a round trip moves, over its time. Only a message carries it both ways.
+fn mb_per_s(op: Operation, bytes: usize, round_trip_us: f64) -> f64 {
+    let crossings = if op == Operation::Am { 2.0 } else { 1.0 };
+    crossings * bytes as f64 / round_trip_us
+}
+
+/// What health checks judge in a row: both figures come from the median.
+pub fn figures(row: &Value) -> Option<Vec<Figure>> {
+    let op = Operation::deserialize(&row["op"]).ok()?;
+    let bytes = usize::deserialize(&row["bytes"]).ok()?;
+    let median = row["rtt_us"]["median"].as_f64()?;
+    let figure = |metric, value| Figure {
+        what: format!("{op} of {}", format_size(bytes)),
+        metric,
+        value,
+    };
+    Some(vec![
+        figure(Metric::LatencyUs, median / 2.0),
+        figure(Metric::MbPerS, mb_per_s(op, bytes, median)),
+    ])
+}
+
+/// The rows that have reached this rank.
+pub struct Sheet {
+    rows: Vec<Row>,
+    printed: usize,
+    raw_dir: Option<PathBuf>,
+    /// Only the sender has them, and keeps them only for `--raw`.
+    raw: Vec<Samples>,
+}
+
+impl Sheet {
+    pub fn new(raw_dir: Option<PathBuf>) -> Self {
+        Self {
+            rows: Vec::new(),
+            printed: 0,
+            raw_dir,
+            raw: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, row: Row) {
+        self.rows.push(row);
+    }
+
+    pub fn add_measured(&mut self, row: Row, samples: Samples, console: &Console) {
+        self.add(row);
+        if self.raw_dir.is_some() {
+            self.raw.push(samples);
+        }
+        self.print_new_rows(console);
+    }
+
+    fn print_new_rows(&mut self, console: &Console) {
+        let times = [
+            "min", "median", "mean", "p99", "p99.9", "max", "median", "mean",
+        ];
+        let mut columns = vec![Column::right("size", 7)];
+        columns.extend(times.map(|title| Column::right(title, 8)));
+        columns.push(Column::right("MB/s", 8));
+        let table = Table::new(columns);
+        for row in &self.rows[self.printed..] {
+            if self.printed == 0 {
+                let (whole, half) = (" round trip, µs ", "half round trip, µs");
+                console.say(format!("\n{:9}{whole:-^58} {half}", ""));
+                console.say(table.header());
+            }
+            console.say(table.line(&cells(row)));
+            self.printed += 1;
+        }
+    }
+
+    fn write_raw(&self) -> Result<()> {
+        let Some(dir) = &self.raw_dir else {
+            return Ok(());
+        };
+        let columns: [fn(&Sample) -> u64; 2] = [|s| s.elapsed_ns, |s| s.delay_ns];
+        for (name, nanoseconds) in RAW_FILES.into_iter().zip(columns) {
+            let mut text = String::new();
+            for sample in self.raw.iter().flat_map(|samples| &samples.0) {
+                writeln!(text, "{:.3}", nanoseconds(sample) as f64 / 1e3)?;
+            }
+            write_atomically(&dir.join(name), text.as_bytes())?;
+        }
+        Ok(())
+    }
+}
+
+fn cells(row: &Row) -> Vec<String> {
+    let trip = row.rtt_us;
+    let whole = [
+        trip.min,
+        trip.median,
+        trip.mean,
+        trip.p99,
+        trip.p999,
+        trip.max,
+    ];
+    let half = [trip.median / 2.0, trip.mean / 2.0];
+    let rate = mb_per_s(row.op, row.bytes, trip.median);
+    let numbers = whole.into_iter().chain(half).chain([rate]);
+    let mut cells = vec![format_size(row.bytes)];
+    cells.extend(numbers.map(|number| format!("{number:.2}")));
+    cells
+}
+
+impl Results for Sheet {
+    fn conclude(&mut self, document: &mut Document, _: &Console) -> Result<Status> {
+        document.set_rows(&self.rows);
+        self.write_raw().map(|()| Status::Done)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_sample_loses_its_own_delay() {
+        let sample = |(trip_us, delay_us): (u64, u64)| Sample {
+            elapsed_ns: (trip_us + delay_us) * 1000,
+            delay_ns: delay_us * 1000,
+        };
+        let samples = Samples([(10, 900), (60, 0), (20, 400)].map(sample).into());
+        let row = samples.summarise(Operation::Am, 100).unwrap();
+        let trip = row.rtt_us;
+        assert_eq!(
+            [trip.min, trip.median, trip.mean, trip.max],
+            [10.0, 20.0, 30.0, 60.0]
+        );
+        let judged = figures(&serde_json::to_value(row).unwrap()).unwrap();
+        assert_eq!(judged[0].what, "am of 100 B");
+        assert_eq!([judged[0].value, judged[1].value], [10.0, 10.0]);
+    }
+}

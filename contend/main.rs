@@ -1,0 +1,122 @@
+//! `contend`: what one thread's operations cost while other threads use the runtime too.
+
+mod crew;
+mod flags;
+mod plan;
+mod results;
+mod roles;
+
+use std::{
+    env,
+    process::ExitCode,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Result, ensure};
+use farside::Rpc;
+use harness::{Command, CommonFlags, KEEPERS, Run, Start, lock};
+use serde_json::{Value, json};
+
+use crate::{
+    crew::Crew,
+    flags::Flags,
+    plan::Trial,
+    results::Sheet,
+    roles::{Signals, Stage, Timing},
+};
+
+/// An active rank's timing of a trial, for the ranks that keep the results.
+const RECORD: Rpc<(usize, Timing), ()> = Rpc::new("contend.record");
+/// Rank 0's word that time is up: the trial with this number is not started.
+const HALT: Rpc<usize, ()> = Rpc::new("contend.halt");
+
+fn main() -> ExitCode {
+    // GASNet's testcontend spells it with one dash.
+    let arguments = env::args_os().map(|word| if word == "-rev" { "--rev".into() } else { word });
+    harness::main_with::<Flags>(arguments.collect())
+}
+
+impl Command for Flags {
+    const NAME: &'static str = "contend";
+
+    fn common(&self) -> &CommonFlags {
+        &self.common
+    }
+
+    fn check(&self, ranks: usize) -> Result<()> {
+        ensure!(
+            ranks.is_multiple_of(2),
+            "ranks work in pairs, so their number must be even, not {ranks}"
+        );
+        Ok(())
+    }
+
+    fn settings(&self, _ranks: usize) -> Value {
+        json!({
+            "threads": self.threads(),
+            "iters": self.iters(),
+            "sections": self.sections().to_string(),
+            "rev": self.rev,
+        })
+    }
+
+    fn measure(&self, start: &mut Start) -> Result<()> {
+        let trials = plan::trials(&self.sections(), self.threads());
+        let sheet = Arc::new(Mutex::new(Sheet::new(trials.clone(), self.iters())));
+        let signals = Arc::new(Signals::default());
+        let halt_at = Arc::new(AtomicUsize::new(usize::MAX));
+
+        let (for_record, for_halt) = (Arc::clone(&sheet), Arc::clone(&halt_at));
+        let builder = signals
+            .listen(start.builder())
+            .on(RECORD, move |context, (number, timing)| {
+                lock(&for_record).record(number, context.sender(), timing);
+            })
+            .on(HALT, move |_, number| for_halt.store(number, Relaxed));
+        let run = start.join(builder, Arc::clone(&sheet))?;
+
+        let stage = Stage::new(&run, signals, self.threads(), self.iters())?;
+        let crew = Crew::hire(&run, Arc::new(stage), self.threads(), self.rev)?;
+        crew.warm_up()?;
+        run_trials(&run, &crew, &trials, &sheet, &halt_at)
+    }
+}
+
+fn run_trials(
+    run: &Run,
+    crew: &Crew,
+    trials: &[Trial],
+    sheet: &Mutex<Sheet>,
+    halt_at: &AtomicUsize,
+) -> Result<()> {
+    let (job, console) = (run.job(), run.console());
+    console.start_progress(trials.len() as u64, "rows");
+    job.barrier().wait()?;
+    for section in trials.chunk_by(|a, b| a.section.letter == b.section.letter) {
+        for &trial in section {
+            if job.rank() == 0 && run.out_of_time() {
+                for rank in 0..job.size() {
+                    job.call(rank, HALT, &trial.number).wait()?;
+                }
+            }
+            // All pairs run the same row at the same time.
+            job.barrier().wait()?;
+            if halt_at.load(Relaxed) <= trial.number {
+                return Ok(());
+            }
+            if let Some(timing) = crew.perform(trial)? {
+                for keeper in KEEPERS {
+                    job.call(keeper, RECORD, &(trial.number, timing)).wait()?;
+                }
+            }
+            console.advance(1);
+        }
+        // Printing wakes the launcher and the terminal, so it waits until no row is being timed.
+        job.barrier().wait()?;
+        lock(sheet).print_new_rows(console);
+    }
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! The measuring commands, run as users run them, on real ranks over loopback.
+
+mod contend;
+mod endings;
+mod pingpong;
+mod support;

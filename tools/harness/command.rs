@@ -1,0 +1,247 @@
+//! A measuring command from its flags to its exit status, as launcher and as rank.
+
+use std::{
+    env,
+    ffi::OsString,
+    process::ExitCode,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result, ensure};
+use farside::{Builder, Error, Job, launch};
+use serde_json::Value;
+
+use crate::{
+    common_flags::CommonFlags,
+    roster::Roster,
+    run::{Results, Run},
+    status::{Status, complain, parse_flags},
+    thresholds::{Figure, Figures, Judge, Thresholds},
+};
+
+/// The flags of a measuring command, and what it does with them.
+pub trait Command: clap::Parser {
+    /// The name that messages and results carry.
+    const NAME: &'static str;
+    /// Whether the command goes on measuring around a rank that is lost or unreachable.
+    const SURVIVES_FAILURES: bool = false;
+
+    /// The flags that all commands share.
+    fn common(&self) -> &CommonFlags;
+
+    /// The health checks, if the command takes them.
+    fn thresholds(&self) -> Option<&Thresholds> {
+        None
+    }
+
+    /// The figures in one row, of this run or of a baseline, that health checks apply to.
+    fn figures(_row: &Value) -> Vec<Figure> {
+        Vec::new()
+    }
+
+    /// How many ranks to start when no flag says.
+    fn default_ranks(&self) -> usize {
+        2
+    }
+
+    /// Refuses flags that contradict each other or a job of this size.
+    fn check(&self, ranks: usize) -> Result<()>;
+
+    /// Refuses the command's own result paths. It runs only where results are written.
+    fn check_outputs(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// An object of the command's settings, for the result's `meta`.
+    fn settings(&self, ranks: usize) -> Value;
+
+    /// One rank's work, from [`Start::join`] until the writer has every row. The harness finishes
+    /// the job.
+    fn measure(&self, start: &mut Start) -> Result<()>;
+}
+
+/// Runs a command: it starts its own ranks, unless a launcher started it as one.
+pub fn main<C: Command>() -> ExitCode {
+    main_with::<C>(env::args_os().collect())
+}
+
+/// [`main`] for a command that rewrites its arguments first.
+pub fn main_with<C: Command>(arguments: Vec<OsString>) -> ExitCode {
+    launch::serve_if_agent();
+    let command = match parse_flags::<C>(C::NAME, arguments.iter().cloned()) {
+        Ok(command) => command,
+        Err(status) => return status.into(),
+    };
+    let status = if launch::is_rank() {
+        act_as_rank(&command)
+    } else {
+        start_ranks(&command, &arguments[1..])
+    };
+    let status = status.unwrap_or_else(|error| {
+        complain(C::NAME, &error);
+        status_of(&error)
+    });
+    status.into()
+}
+
+/// A reason that the user's flags or files gave.
+#[derive(Debug)]
+enum Refusal {
+    /// Every rank comes to it by itself.
+    Unanimous(anyhow::Error),
+    /// Only this process knows.
+    Local(anyhow::Error),
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Unanimous(reason) | Self::Local(reason)) = self;
+        write!(formatter, "{reason:#}")
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+fn status_of(error: &anyhow::Error) -> Status {
+    if error.is::<Refusal>() || matches!(error.downcast_ref(), Some(Error::Setting(_))) {
+        Status::BadInput
+    } else {
+        Status::Failed
+    }
+}
+
+fn check_files<C: Command>(command: &C) -> Result<()> {
+    command.common().outputs.check()?;
+    if let Some(limits) = command.thresholds() {
+        Judge::new(limits, C::NAME, C::figures)?;
+    }
+    command.check_outputs()
+}
+
+fn start_ranks<C: Command>(command: &C, arguments: &[OsString]) -> Result<Status> {
+    let program = env::current_exe().context("cannot find this program's own file")?;
+    let (flags, default_ranks) = (&command.common().launch, command.default_ranks());
+    let prepare = || {
+        command.check(flags.ranks(default_ranks)?)?;
+        let launch = flags.launch(program, default_ranks)?;
+        check_files(command).map(|()| launch)
+    };
+    let launch = prepare().map_err(Refusal::Local)?;
+    let outcome = launch
+        .args(arguments)
+        .keep_going(C::SURVIVES_FAILURES)
+        .run()?;
+    if let Some(failure) = outcome.failure() {
+        complain(C::NAME, failure);
+    }
+    Ok(match outcome.exit_code() {
+        0 => Status::Done,
+        2 => Status::BadInput,
+        3 => Status::Missed,
+        _ => Status::Failed,
+    })
+}
+
+fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
+    let mut start = Start {
+        name: C::NAME,
+        common: command.common(),
+        limits: command.thresholds().map(|l| (l.clone(), C::figures as _)),
+        admit: &|job| admit(command, job),
+        job: None,
+        run: None,
+    };
+    let measured = command.measure(&mut start);
+    match (start.run, start.job, measured) {
+        (Some(run), _, Ok(())) => {
+            let status = run.conclude();
+            match run.job().finish().wait() {
+                Err(error) if !(C::SURVIVES_FAILURES && error.failed_rank().is_some()) => {
+                    Ok(run.abandon(&error.into()))
+                }
+                _ => Ok(status),
+            }
+        }
+        (Some(run), _, Err(error)) => Ok(run.abandon(&error)),
+        (None, Some(job), Err(error)) => {
+            let unanimous = matches!(error.downcast_ref(), Some(Refusal::Unanimous(_)));
+            if !unanimous {
+                Roster::claim_results(&job);
+                return Err(error);
+            }
+            if job.rank() == 0 {
+                complain(C::NAME, error);
+            }
+            job.finish().wait()?;
+            Ok(Status::BadInput)
+        }
+        (None, None, Err(error)) if repeats_rank_zero(&error) => Ok(status_of(&error)),
+        (None, _, measured) => measured.map(|()| Status::Done),
+    }
+}
+
+/// Whether rank 0 reports the same failure to start. With no job, only the launcher's variables
+/// say which rank this is.
+fn repeats_rank_zero(error: &anyhow::Error) -> bool {
+    let is_shared = matches!(
+        error.downcast_ref(),
+        Some(Error::Setting(_) | Error::Network(_) | Error::Mismatch(_))
+    );
+    let is_other_rank = |name| env::var(name).is_ok_and(|rank| rank != "0");
+    is_shared && ["PMI_RANK", "PMIX_RANK"].into_iter().any(is_other_rank)
+}
+
+/// The checks that had to wait for the job's size and this rank's number. Gives the settings.
+fn admit<C: Command>(command: &C, job: &Job) -> Result<Value, Refusal> {
+    let size = job.size();
+    let fits_job = || {
+        let asked = command.common().launch.ranks.unwrap_or(size);
+        ensure!(
+            asked == size,
+            "--ranks is {asked}, but the launcher started {size}"
+        );
+        command.check(size)
+    };
+    fits_job().map_err(Refusal::Unanimous)?;
+    if job.rank() == 0 {
+        check_files(command).map_err(Refusal::Local)?;
+    }
+    Ok(command.settings(size))
+}
+
+/// A rank that has not joined its job yet.
+pub struct Start<'a> {
+    name: &'static str,
+    common: &'a CommonFlags,
+    limits: Option<(Thresholds, Figures)>,
+    admit: &'a dyn Fn(&Job) -> Result<Value, Refusal>,
+    job: Option<Job>,
+    run: Option<Run>,
+}
+
+impl Start<'_> {
+    /// A builder set up from the flags, for the command to add its handlers to.
+    pub fn builder(&self) -> Builder {
+        self.common.builder()
+    }
+
+    /// Starts the job and prints the opening facts. From here on `results` is written however the
+    /// run ends. It waits for no peer, so it also works with a link cut.
+    pub fn join(&mut self, builder: Builder, results: Arc<Mutex<impl Results>>) -> Result<Run> {
+        let roster = Arc::new(Roster::default());
+        let job = self.job.insert(roster.listen(builder).start()?).clone();
+        let settings = (self.admit)(&job)?;
+        roster.introduce(&job);
+        let limits = self.limits.take();
+        let run = Run::begin(
+            self.name,
+            self.common,
+            job,
+            roster,
+            settings,
+            limits,
+            results,
+        )?;
+        Ok(self.run.insert(run).clone())
+    }
+}

@@ -1,0 +1,263 @@
+//! One rank's part in a measurement, and the writing of its results however it ends.
+
+use std::{
+    env, process,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Instant,
+};
+
+use anyhow::{Context, Result};
+use farside::{Error, Job, launch};
+use serde_json::{Value, json};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    iterator::Signals,
+};
+
+use crate::{
+    common_flags::CommonFlags,
+    console::Console,
+    document::{Document, Meta},
+    output::Outputs,
+    roster::Roster,
+    status::{Status, complain},
+    thresholds::{Figures, Judge, Thresholds},
+};
+
+/// How many missed thresholds are printed. The JSON result has them all.
+const MISSES_SHOWN: usize = 20;
+
+/// Locks a mutex even after a panic: the rows so far are still worth writing.
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What a command has measured so far.
+pub trait Results: Send + 'static {
+    /// Fills in the document, prints the summary and writes the command's own files.
+    ///
+    /// It is called once, on the writer: at the end, after an error, or from another thread on a
+    /// signal. So the mutex around the results must never be held across a wait.
+    fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status>;
+}
+
+/// A handle on the running measurement.
+#[derive(Clone)]
+pub struct Run(Arc<Shared>);
+
+struct Shared {
+    name: &'static str,
+    job: Job,
+    roster: Arc<Roster>,
+    console: Console,
+    meta: Meta,
+    outputs: Outputs,
+    limits: Option<(Thresholds, Figures)>,
+    results: Arc<Mutex<dyn Results>>,
+    deadline: Option<Instant>,
+    /// The cores that threads are dealt to; empty unless each thread is to have one.
+    thread_cores: Vec<usize>,
+    partial: AtomicBool,
+    /// Held while writing, so that the process cannot exit in the middle of it.
+    concluded: Mutex<Option<Status>>,
+}
+
+impl Run {
+    pub(crate) fn begin(
+        name: &'static str,
+        flags: &CommonFlags,
+        job: Job,
+        roster: Arc<Roster>,
+        settings: Value,
+        limits: Option<(Thresholds, Figures)>,
+        results: Arc<Mutex<dyn Results>>,
+    ) -> Result<Self> {
+        let bind = (flags.launch.bind.map(|bind| bind.to_string()))
+            .or_else(|| env::var("FARSIDE_BIND").ok());
+        let thread_cores = match bind.as_deref() {
+            Some("thread") => launch::cores(),
+            _ => Vec::new(),
+        };
+        let own = json!({"bind": bind, "time_limit_s": flags.time_limit.map(|d| d.as_secs_f64())});
+        let mut meta = describe(&job, [settings, runtime_settings(&job), own])?;
+        meta.interfaces = roster.interfaces(job.size());
+
+        let (speaker, its_job) = (Arc::clone(&roster), job.clone());
+        let console = Console::new(flags.outputs.take_stdout(), move || {
+            speaker.is_writer(&its_job)
+        });
+        let run = Self(Arc::new(Shared {
+            name,
+            job,
+            roster,
+            console,
+            meta,
+            outputs: flags.outputs.clone(),
+            limits,
+            results,
+            deadline: flags.time_limit.and_then(|d| Instant::now().checked_add(d)),
+            thread_cores,
+            partial: AtomicBool::new(false),
+            concluded: Mutex::new(None),
+        }));
+        run.conclude_on_signals()
+            .context("cannot listen for signals")?;
+        run.console().say(run.0.meta.opening(name));
+        Ok(run)
+    }
+
+    /// The job.
+    pub fn job(&self) -> &Job {
+        &self.0.job
+    }
+
+    /// Where text goes. It is silent on all ranks but the writer.
+    pub fn console(&self) -> &Console {
+        &self.0.console
+    }
+
+    /// Whether `--time-limit` has passed on this rank. Once it says so, the result is partial.
+    pub fn out_of_time(&self) -> bool {
+        let over = self.0.deadline.is_some_and(|end| Instant::now() >= end);
+        if over {
+            self.mark_partial();
+        }
+        over
+    }
+
+    /// Records that something was left unmeasured.
+    pub fn mark_partial(&self) {
+        self.0.partial.store(true, Relaxed);
+    }
+
+    /// Says whether this rank prints and writes, in place of the rule of [`KEEPERS`](crate::KEEPERS).
+    pub fn set_writer(&self, writes: bool) {
+        self.0.roster.set_writer(writes);
+    }
+
+    /// Under `--bind thread`, pins the calling thread to the `index`th of the rank's cores.
+    pub fn bind_thread(&self, index: usize) -> farside::Result<()> {
+        match self.0.thread_cores.as_slice() {
+            [] => Ok(()),
+            cores => launch::pin_thread(&[cores[index % cores.len()]]),
+        }
+    }
+
+    fn is_writer(&self) -> bool {
+        self.0.roster.is_writer(self.job())
+    }
+
+    fn conclude_on_signals(&self) -> std::io::Result<()> {
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+        let run = self.clone();
+        let listen = move || {
+            if signals.forever().next().is_some() {
+                run.mark_partial();
+                run.leave_early();
+                process::exit(Status::Failed as i32);
+            }
+        };
+        let listener = thread::Builder::new().name("signals".into());
+        listener.spawn(listen).map(drop)
+    }
+
+    /// Ends a run that failed: writes the rows so far and says why.
+    pub(crate) fn abandon(&self, error: &anyhow::Error) -> Status {
+        self.mark_partial();
+        self.leave_early();
+        // Every survivor hears of a death, and one line about it is enough.
+        if self.is_writer() || !matches!(error.downcast_ref(), Some(Error::Lost { .. })) {
+            complain(self.0.name, error);
+        }
+        Status::Failed
+    }
+
+    fn leave_early(&self) {
+        Roster::claim_results(self.job());
+        self.conclude();
+    }
+
+    /// Writes the results, if this rank is the writer and has not done so yet.
+    pub(crate) fn conclude(&self) -> Status {
+        let mut concluded = lock(&self.0.concluded);
+        if !self.is_writer() {
+            return Status::Done;
+        }
+        *concluded.get_or_insert_with(|| {
+            self.write().unwrap_or_else(|error| {
+                complain(self.0.name, error);
+                Status::Failed
+            })
+        })
+    }
+
+    fn write(&self) -> Result<Status> {
+        let shared = &*self.0;
+        let mut document = Document::new(shared.name, shared.meta.clone());
+        shared.console.end_progress();
+        shared.roster.await_introductions(&shared.job);
+        document.meta.interfaces = shared.roster.interfaces(shared.job.size());
+        document.meta.partial = shared.partial.load(Relaxed);
+
+        // Kept locked, so that a measurement still under way prints nothing after the summary.
+        let mut results = lock(&shared.results);
+        let summarised = results.conclude(&mut document, &shared.console);
+        let judged = self.judge(&mut document);
+        if document.meta.partial {
+            let notice = "# partial result: not everything was measured";
+            shared.console.say(notice);
+        }
+        shared.outputs.write(&document)?;
+        Ok(match summarised? {
+            Status::Done => judged?,
+            other => other,
+        })
+    }
+
+    fn judge(&self, document: &mut Document) -> Result<Status> {
+        let Some((limits, figures)) = &self.0.limits else {
+            return Ok(Status::Done);
+        };
+        let misses = Judge::new(limits, self.0.name, *figures)?.misses(&document.rows);
+        if misses.is_empty() {
+            return Ok(Status::Done);
+        }
+        for miss in misses.iter().take(MISSES_SHOWN) {
+            complain(self.0.name, miss);
+        }
+        if misses.len() > MISSES_SHOWN {
+            let more = misses.len() - MISSES_SHOWN;
+            complain(self.0.name, format!("and {more} more misses"));
+        }
+        document.set("missed", misses);
+        Ok(Status::Missed)
+    }
+}
+
+fn runtime_settings(job: &Job) -> Value {
+    let info = job.info();
+    json!({
+        "wait": info.wait.to_string(),
+        "lanes": info.lanes,
+        "coalesce": info.coalesce,
+        "credits": info.credits,
+        "peer_timeout_s": info.peer_timeout.as_secs_f64(),
+    })
+}
+
+fn describe(job: &Job, settings: [Value; 3]) -> Result<Meta> {
+    let hosts = (0..job.size()).map(|rank| Ok(job.place(rank)?.host));
+    let mut meta = Meta::new(hosts.collect::<Result<_>>()?);
+    let info = job.info();
+    meta.provider.clone_from(&info.provider);
+    meta.libfabric.clone_from(&info.libfabric);
+    meta.shm = info.shm;
+    meta.settings = (settings.iter().filter_map(Value::as_object))
+        .flat_map(Clone::clone)
+        .collect();
+    Ok(meta)
+}
