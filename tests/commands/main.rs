@@ -4,3 +4,4 @@ mod contend;
 mod endings;
 mod pingpong;
 mod support;
+mod traffic;

@@ -25,6 +25,8 @@ pub trait Command: clap::Parser {
     const NAME: &'static str;
     /// Whether the command goes on measuring around a rank that is lost or unreachable.
     const SURVIVES_FAILURES: bool = false;
+    /// Whether standard output has a format of the command's own, so the console keeps off it.
+    const OWNS_STDOUT: bool = false;
 
     /// The flags that all commands share.
     fn common(&self) -> &CommonFlags;
@@ -145,6 +147,7 @@ fn start_ranks<C: Command>(command: &C, arguments: &[OsString]) -> Result<Status
 fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
     let mut start = Start {
         name: C::NAME,
+        owns_stdout: C::OWNS_STDOUT,
         common: command.common(),
         limits: command.thresholds().map(|l| (l.clone(), C::figures as _)),
         admit: &|job| admit(command, job),
@@ -212,6 +215,7 @@ fn admit<C: Command>(command: &C, job: &Job) -> Result<Value, Refusal> {
 /// A rank that has not joined its job yet.
 pub struct Start<'a> {
     name: &'static str,
+    owns_stdout: bool,
     common: &'a CommonFlags,
     limits: Option<(Thresholds, Figures)>,
     admit: &'a dyn Fn(&Job) -> Result<Value, Refusal>,
@@ -234,7 +238,7 @@ impl Start<'_> {
         roster.introduce(&job);
         let limits = self.limits.take();
         let run = Run::begin(
-            self.name,
+            (self.name, self.owns_stdout),
             self.common,
             job,
             roster,

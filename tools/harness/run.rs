@@ -68,7 +68,7 @@ struct Shared {
 
 impl Run {
     pub(crate) fn begin(
-        name: &'static str,
+        (name, owns_stdout): (&'static str, bool),
         flags: &CommonFlags,
         job: Job,
         roster: Arc<Roster>,
@@ -87,7 +87,7 @@ impl Run {
         meta.interfaces = roster.interfaces(job.size());
 
         let (speaker, its_job) = (Arc::clone(&roster), job.clone());
-        let console = Console::new(flags.outputs.take_stdout(), move || {
+        let console = Console::new(owns_stdout || flags.outputs.take_stdout(), move || {
             speaker.is_writer(&its_job)
         });
         let run = Self(Arc::new(Shared {

@@ -19,6 +19,11 @@ fn split_unit(text: &str) -> Option<(f64, &str)> {
 
 /// Reads `4096`, `4K` or `4KiB` (powers of 1,024) and `4kB` (powers of 1,000), in any letter case.
 pub fn parse_size(text: &str) -> Result<usize, String> {
+    parse_size_up_to(text, MAX_SIZE)
+}
+
+/// [`parse_size`] with another limit than [`MAX_SIZE`].
+pub fn parse_size_up_to(text: &str, limit: usize) -> Result<usize, String> {
     let unreadable = || format!("{text:?} is not a size; write it like 4096, 4K or 1MiB");
     let (number, unit) = split_unit(text).ok_or_else(unreadable)?;
     let scale: u32 = match unit.to_ascii_lowercase().as_str() {
@@ -32,8 +37,9 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         _ => return Err(unreadable()),
     };
     let bytes = number * f64::from(scale);
-    if bytes > MAX_SIZE as f64 {
-        return Err(format!("{} is over the limit of 1 GiB", text.trim()));
+    if bytes > limit as f64 {
+        let limit = format_size(limit);
+        return Err(format!("{} is over the limit of {limit}", text.trim()));
     }
     if (bytes - bytes.round()).abs() > 1e-6 {
         return Err(format!("{} is not a whole number of bytes", text.trim()));

@@ -1,0 +1,119 @@
+//! The memory at both ends of a rank's links. Operations that overlap never share any of it.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use farside::{Job, Reduction, Segment};
+
+use crate::{
+    flags::Flags,
+    payload::{PIECE, Stamp, reserve_memory},
+    routes::{Link, Routes},
+};
+
+/// The largest message that is sent from a slice, which the runtime copies.
+pub const COPY_LIMIT: usize = 256 << 10;
+
+pub struct Buffers {
+    pub routes: Routes,
+    pub outbox: Segment<u8>,
+    pub inbox: Segment<u8>,
+    /// The outbox again, if its messages are within [`COPY_LIMIT`].
+    pub slices: Vec<u8>,
+    pub size: usize,
+    pub operations: usize,
+    rank: usize,
+    /// Unless each message is checked, all are sent from the same bytes.
+    distinct: bool,
+}
+
+impl Buffers {
+    /// All ranks call it.
+    pub fn new(job: &Job, flags: &Flags, routes: Routes) -> Result<Self> {
+        let (size, operations, distinct) = (flags.size(), flags.granularity(), flags.verifies());
+        let sources = match routes.outgoing.len() {
+            links if distinct => links * operations,
+            links => links.min(1),
+        };
+        let own = [sources * size, routes.incoming.len() * operations * size];
+        let sliced = if size <= COPY_LIMIT { own[0] } else { 0 };
+        reserve_memory(job, own[0] + own[1] + sliced)?;
+
+        // A segment is as long on every rank, but only the pages that are touched take up memory.
+        let longest = job.world().all_reduce(&own, Reduction::max()).wait()?;
+        Ok(Self {
+            routes,
+            outbox: job.alloc(longest[0].max(1)).wait()?,
+            inbox: job.alloc(longest[1].max(1)).wait()?,
+            slices: vec![0; sliced],
+            size,
+            operations,
+            rank: job.rank(),
+            distinct,
+        })
+    }
+
+    /// Where in the outbox an operation on the `index`th outgoing link starts from.
+    pub fn source(&self, index: usize, operation: usize) -> Range<usize> {
+        self.slot(usize::from(self.distinct) * (index * self.operations + operation))
+    }
+
+    /// Where in the receiver's inbox an operation on `link` lands.
+    pub fn landing(&self, link: Link, operation: usize) -> Range<usize> {
+        self.slot(link.bay * self.operations + operation)
+    }
+
+    fn slot(&self, number: usize) -> Range<usize> {
+        number * self.size..(number + 1) * self.size
+    }
+
+    /// Writes the messages of a sample.
+    pub fn fill(&mut self, sample: u64) -> Result<()> {
+        let mut piece = vec![0; self.size.min(PIECE)];
+        for (index, link) in self.routes.outgoing.iter().enumerate() {
+            for operation in 0..self.operations {
+                let stamp = stamp(sample, operation, self.rank, link.peer, link.bay);
+                let source = self.source(index, operation);
+                for start in (0..self.size).step_by(PIECE) {
+                    let piece = &mut piece[..PIECE.min(self.size - start)];
+                    stamp.fill(start, piece);
+                    self.outbox.write(source.start + start, piece)?;
+                }
+                if let Some(slice) = self.slices.get_mut(source) {
+                    slice.copy_from_slice(&piece);
+                }
+                if !self.distinct {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks all that a sample should have brought.
+    pub fn check(&self, sample: u64) -> Result<()> {
+        let mut piece = vec![0; self.size.min(PIECE)];
+        for &link in &self.routes.incoming {
+            for operation in 0..self.operations {
+                let stamp = stamp(sample, operation, link.peer, self.rank, link.bay);
+                let landing = self.landing(link, operation);
+                for start in (0..self.size).step_by(PIECE) {
+                    let piece = &mut piece[..PIECE.min(self.size - start)];
+                    self.inbox.read(landing.start + start, piece)?;
+                    stamp.check(start, piece)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stamp(sample: u64, operation: usize, sender: usize, receiver: usize, bay: usize) -> Stamp {
+    Stamp {
+        sample,
+        operation,
+        sender,
+        receiver,
+        bay,
+    }
+}

@@ -1,0 +1,294 @@
+//! The command line, in the usual spelling and in Blink's.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, value_parser};
+use harness::{
+    CommonFlags,
+    document::VERSION,
+    units::{parse_duration, parse_size_up_to},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    catalogue::{Collective, Kind, Pattern, Shape},
+    routes::Pairing,
+};
+
+const DEFAULT_SIZE: usize = 1024;
+const MAX_SIZE: usize = 1 << 40;
+const MAX_GRANULARITY: i64 = 1_000_000;
+const MAX_SAMPLES: i64 = 10_000_000;
+const MAX_SECONDS: Duration = Duration::from_secs(24 * 60 * 60);
+
+const EXAMPLES: &str = "\
+Blink's flags work as it spells them, with one dash: -msgsize, -iter, -grty and so on.
+
+Examples:
+  fabric-traffic all-reduce -n 4 --size 64K --iters 100 --verify
+  fabric-traffic inc_b -msgsize 131072 -endl --hosts node[01-16]
+  fabric-traffic ring -n 8 --endless --burst 10ms --pause 90ms --time-limit 1m";
+
+/// Runs a traffic pattern, as a victim that times it or as an aggressor that loads the network.
+#[derive(Debug, Parser)]
+#[command(name = "fabric-traffic", version = VERSION, after_help = EXAMPLES)]
+#[command(args_override_self = true)]
+pub struct Flags {
+    /// The pattern, by either of the names that --list gives
+    #[arg(value_parser = Pattern::named)]
+    pub pattern: Pattern,
+    /// List the patterns
+    #[arg(long)]
+    list: bool,
+    /// Only check the flags, and describe the run as JSON
+    #[arg(long)]
+    describe: bool,
+    /// Bytes in a message, or for each peer of an all-to-all [default: 1024]
+    #[arg(long, visible_alias = "msgsize", value_parser = parse_size)]
+    size: Option<usize>,
+    /// Rounds to measure: a sample each, or a burst of samples
+    #[arg(long, visible_alias = "iter", value_name = "N", default_value_t = 1)]
+    pub iters: u64,
+    /// Rounds before those
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    pub warmup: u64,
+    /// Go on until stopped
+    #[arg(long, visible_alias = "endl")]
+    pub endless: bool,
+    /// Operations in a sample, whose time is their total
+    #[arg(long, visible_alias = "grty", value_name = "N", default_value_t = 1,
+          value_parser = value_parser!(u32).range(1..=MAX_GRANULARITY))]
+    granularity: u32,
+    /// Keep only this many samples, the newest
+    #[arg(long, visible_alias = "maxsamples", value_name = "N", default_value_t = 1000,
+          value_parser = value_parser!(u32).range(1..=MAX_SAMPLES))]
+    pub max_samples: u32,
+    /// Send new data each time, and check every byte
+    #[arg(long)]
+    verify: bool,
+
+    /// The rank that an incast goes to, that starts a broadcast or ping-pong, and that is MainRank
+    #[arg(
+        long,
+        visible_alias = "mrank",
+        value_name = "RANK",
+        default_value_t = 0,
+        help_heading = "Who sends to whom"
+    )]
+    root: usize,
+    /// Draw the root at random
+    #[arg(long, visible_alias = "mrand", help_heading = "Who sends to whom")]
+    random_root: bool,
+    /// The targets of one-to-one [default: offset-pairs]
+    #[arg(
+        long,
+        visible_alias = "mode",
+        value_enum,
+        ignore_case = true,
+        help_heading = "Who sends to whom"
+    )]
+    pairing: Option<Pairing>,
+    /// The distance to the target, for offset-pairs and rotation [default: 1]
+    #[arg(
+        long,
+        value_name = "N",
+        allow_negative_numbers = true,
+        help_heading = "Who sends to whom"
+    )]
+    offset: Option<isize>,
+    /// Put the ranks of a ring in random order
+    #[arg(long, visible_alias = "rring", help_heading = "Who sends to whom")]
+    pub random_ring: bool,
+    /// The seed of every random choice
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        help_heading = "Who sends to whom"
+    )]
+    pub seed: u64,
+
+    /// Keep taking samples for this long in each round: seconds, or like 10ms
+    #[arg(long, visible_alias = "blength", value_name = "TIME", default_value = "0",
+          value_parser = parse_seconds, help_heading = "Bursts")]
+    pub burst: Duration,
+    /// Rest this long between rounds
+    #[arg(long, visible_alias = "bpause", value_name = "TIME", default_value = "0",
+          value_parser = parse_seconds, help_heading = "Bursts")]
+    pub pause: Duration,
+    /// Draw each burst's length from an exponential distribution with that mean
+    #[arg(long, visible_alias = "blrand", help_heading = "Bursts")]
+    pub random_burst: bool,
+    /// Draw each pause likewise
+    #[arg(long, visible_alias = "bprand", help_heading = "Bursts")]
+    pub random_pause: bool,
+
+    /// The file that the checker appends to [default: checker-DATE.log]
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    pub log: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: CommonFlags,
+}
+
+/// Gives Blink's flags their second dash. A program that is named after a pattern runs that one.
+pub fn respell(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.into_iter().map(with_two_dashes).collect();
+    let own_name = (arguments.first().map(Path::new)).and_then(|path| path.file_name()?.to_str());
+    if let Some(Ok(pattern)) = own_name.map(Pattern::named) {
+        arguments.insert(1, pattern.name.into());
+    }
+    arguments
+}
+
+fn with_two_dashes(argument: OsString) -> OsString {
+    // `-n4` and `-xNAME` are short flags with their values.
+    let is_long = |name: &&str| {
+        let word = name.split('=').next().unwrap_or_default();
+        word.len() > 1 && !word.starts_with('x') && word.bytes().all(|b| b.is_ascii_lowercase())
+    };
+    let name = argument.to_str().and_then(|text| text.strip_prefix('-'));
+    match name.filter(is_long) {
+        Some(name) => format!("--{name}").into(),
+        None => argument,
+    }
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    parse_size_up_to(text, MAX_SIZE)
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let time = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => Some(parse_duration(text)?),
+    };
+    (time.filter(|&time| time <= MAX_SECONDS)).ok_or_else(|| "it is not from 0 to 24 hours".into())
+}
+
+impl Flags {
+    pub fn size(&self) -> usize {
+        self.size.unwrap_or(DEFAULT_SIZE)
+    }
+
+    /// The size, if the pattern carries data.
+    pub fn bytes(&self) -> Option<usize> {
+        self.pattern.kind.blocks(1).map(|_| self.size())
+    }
+
+    pub fn granularity(&self) -> usize {
+        self.granularity as usize
+    }
+
+    pub fn verifies(&self) -> bool {
+        self.verify || self.pattern.kind == Kind::Checker
+    }
+
+    pub fn pairing(&self) -> Pairing {
+        self.pairing.unwrap_or(Pairing::OffsetPairs)
+    }
+
+    pub fn offset(&self) -> isize {
+        self.offset.unwrap_or(1)
+    }
+
+    pub fn root(&self, ranks: usize) -> usize {
+        if self.random_root {
+            fastrand::Rng::with_seed(self.seed).usize(..ranks)
+        } else {
+            self.root
+        }
+    }
+
+    fn bytes_per_sample(&self, ranks: usize) -> Option<usize> {
+        let blocks = self.pattern.kind.blocks(ranks)?;
+        Some((self.size() * self.granularity()).saturating_mul(blocks))
+    }
+
+    /// Refuses flags that the pattern has no use for, and a job that it does not fit.
+    pub fn fit(&self, ranks: usize) -> Result<()> {
+        let Pattern { name, kind, .. } = self.pattern;
+        if kind == Kind::Idle {
+            // It stands in for any aggressor, with that one's flags.
+            return Ok(());
+        }
+        let has_targets = kind.shape() == Some(Shape::OneToOne);
+        let is_ring = kind.shape() == Some(Shape::Ring);
+        for (flag, given, applies) in [
+            ("--size", self.size.is_some(), self.bytes().is_some()),
+            ("--pairing", self.pairing.is_some(), has_targets),
+            ("--offset", self.offset.is_some(), has_targets),
+            ("--random-ring", self.random_ring, is_ring),
+            ("--log", self.log.is_some(), kind == Kind::Checker),
+        ] {
+            ensure!(applies || !given, "{name} takes no {flag}");
+        }
+        ensure!(
+            self.offset() >= 0 || self.pairing() != Pairing::OffsetPairs,
+            "offset-pairs needs an --offset of 0 or more"
+        );
+        let (root, size) = (self.root(ranks), self.size());
+        ensure!(root < ranks, "the root, {root}, is not among {ranks} ranks");
+        ensure!(
+            self.bytes_per_sample(ranks)
+                .unwrap_or(0)
+                .max(size * self.granularity())
+                <= MAX_SIZE,
+            "one rank's share of a sample is over the limit of 1024 GiB"
+        );
+        match kind {
+            Kind::PingPong => ensure!(ranks == 2, "{name} needs exactly 2 ranks, not {ranks}"),
+            Kind::PairwisePingPong => ensure!(
+                ranks.is_multiple_of(2),
+                "{name} needs an even number of ranks, not {ranks}"
+            ),
+            Kind::Collective(Collective::AllReduce, _) => ensure!(
+                size.is_multiple_of(4),
+                "{name} sums 32-bit integers, so its size must be a multiple of 4, not {size}"
+            ),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// What a program that runs this one needs to know.
+    pub fn description(&self, ranks: usize) -> Value {
+        json!({
+            "pattern": self.pattern.name,
+            "bytes": self.bytes(),
+            "bytes_per_sample": self.bytes_per_sample(ranks),
+            "endless": self.endless,
+            "idle": self.pattern.kind == Kind::Idle,
+            "ping_pong": self.pattern.kind == Kind::PingPong,
+        })
+    }
+
+    pub fn record(&self, ranks: usize) -> Value {
+        let shape = self.pattern.kind.shape();
+        let has_targets = shape == Some(Shape::OneToOne);
+        json!({
+            "pattern": self.pattern.name,
+            "bytes": self.bytes(),
+            "bytes_per_sample": self.bytes_per_sample(ranks),
+            "granularity": self.granularity,
+            "iters": self.iters,
+            "warmup": self.warmup,
+            "endless": self.endless,
+            "max_samples": self.max_samples,
+            "root": self.root(ranks),
+            "pairing": has_targets.then(|| self.pairing()),
+            "offset": has_targets.then(|| self.offset()),
+            "random_ring": (shape == Some(Shape::Ring)).then_some(self.random_ring),
+            "seed": self.seed,
+            "burst_s": self.burst.as_secs_f64(),
+            "pause_s": self.pause.as_secs_f64(),
+            "random_burst": self.random_burst,
+            "random_pause": self.random_pause,
+            "verify": self.verifies(),
+        })
+    }
+}

@@ -1,0 +1,254 @@
+//! Rounds, bursts and pauses: when samples are taken, and how the ranks agree to stop.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use farside::{Reduction, Team};
+use fastrand::Rng;
+use harness::{KEEPERS, Run, lock};
+
+use crate::{catalogue::Kind, flags::Flags, log::Log, results::Sheet};
+
+/// What scripts wait for before they start a victim.
+pub const SENDING: &str = "fabric-traffic: sending";
+
+/// How long times may stay with their ranks, and a request to stop go unnoticed.
+const LAG: Duration = Duration::from_millis(50);
+
+/// One rank's part in a pattern.
+pub trait Traffic {
+    /// Makes the data that a sample sends.
+    fn fill(&mut self, _sample: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a sample. None if this rank only answers.
+    fn run(&mut self, after_barrier: bool) -> Result<Option<Duration>>;
+
+    /// Checks the data that a sample has brought.
+    fn check(&mut self, _sample: u64) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Sampler<'a> {
+    flags: &'a Flags,
+    run: &'a Run,
+    sheet: &'a Mutex<Sheet>,
+    told_to_stop: &'a AtomicBool,
+    world: Team,
+    root: usize,
+    log: Option<Log>,
+    /// Samples taken, warm-up included, and how many of them count.
+    taken: u64,
+    measured: u64,
+    /// This rank's newest times that the keepers do not have yet, in seconds. NaN stands for none.
+    times: VecDeque<f64>,
+    handed_in_at: Instant,
+    /// How long the last sample took here.
+    pace: Option<Duration>,
+    /// Samples still to take before the next barrier.
+    unbroken: u32,
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(
+        flags: &'a Flags,
+        run: &'a Run,
+        sheet: &'a Mutex<Sheet>,
+        told_to_stop: &'a AtomicBool,
+    ) -> Result<Self> {
+        let world = run.job().world();
+        let keeps_log = flags.pattern.kind == Kind::Checker && world.rank() == 0;
+        Ok(Self {
+            flags,
+            run,
+            sheet,
+            told_to_stop,
+            root: flags.root(world.size()),
+            log: (keeps_log.then(|| Log::open(flags.log.as_deref(), run.console()))).transpose()?,
+            world,
+            taken: 0,
+            measured: 0,
+            times: VecDeque::new(),
+            handed_in_at: Instant::now(),
+            pace: None,
+            unbroken: 0,
+        })
+    }
+
+    pub fn take_samples(mut self, traffic: &mut dyn Traffic) -> Result<()> {
+        let flags = self.flags;
+        let rounds = match flags.endless {
+            true => u64::MAX,
+            false => flags.warmup.saturating_add(flags.iters),
+        };
+        // All ranks draw the same lengths.
+        let mut random = Rng::with_seed(flags.seed);
+        let mut draw = |mean, at_random| match at_random {
+            true => exponential(mean, &mut random),
+            false => mean,
+        };
+        for round in 0..rounds {
+            if round > 0 && !flags.pause.is_zero() {
+                self.rest(draw(flags.pause, flags.random_pause))?;
+            }
+            let length = draw(flags.burst, flags.random_burst);
+            if !self.burst(traffic, length, round >= flags.warmup)? {
+                if !flags.endless {
+                    self.run.mark_partial();
+                }
+                break;
+            }
+        }
+        self.hand_in()
+    }
+
+    /// One round. False if the ranks have agreed to stop.
+    fn burst(&mut self, traffic: &mut dyn Traffic, length: Duration, counts: bool) -> Result<bool> {
+        let mut began = None;
+        loop {
+            if self.taken == 0 || self.flags.verifies() {
+                traffic.fill(self.taken)?;
+            }
+            let after_barrier = self.unbroken == 0;
+            if !after_barrier {
+                self.unbroken -= 1;
+            } else if !self.meet()? {
+                return Ok(false);
+            }
+            let began = *began.get_or_insert_with(Instant::now);
+            self.sample(traffic, after_barrier, counts)?;
+            if length.is_zero() {
+                return Ok(true);
+            }
+            let is_over = [u8::from(began.elapsed() >= length)];
+            if self.world.broadcast(self.root, &is_over).wait()? == [1] {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn sample(
+        &mut self,
+        traffic: &mut dyn Traffic,
+        after_barrier: bool,
+        counts: bool,
+    ) -> Result<()> {
+        self.pace = traffic.run(after_barrier)?;
+        if let Some(log) = &mut self.log {
+            log.record(self.taken, self.pace.unwrap_or_default())?;
+        }
+        if self.flags.verifies() {
+            let rank = self.world.rank();
+            (traffic.check(self.taken)).with_context(|| format!("on rank {rank}"))?;
+        }
+        if counts {
+            if self.times.len() == self.flags.max_samples as usize {
+                self.times.pop_front();
+            }
+            (self.times).push_back(self.pace.map_or(f64::NAN, |time| time.as_secs_f64()));
+            self.measured += 1;
+        }
+        self.taken += 1;
+        if self.taken == 1 {
+            self.world.barrier().wait()?;
+            self.run.console().note(SENDING);
+        }
+        Ok(())
+    }
+
+    /// The barrier before a sample, which also carries each rank's wishes. False to stop.
+    fn meet(&mut self) -> Result<bool> {
+        loop {
+            let wishes = [
+                u32::from(self.wants_to_stop()),
+                u32::from(self.handed_in_at.elapsed() >= LAG && !self.times.is_empty()),
+                self.samples_without_barrier(),
+            ];
+            let agreed = self.world.all_reduce(&wishes, Reduction::max()).wait()?;
+            let (stop, hand_in) = (agreed[0] > 0, agreed[1] > 0);
+            if stop || !hand_in {
+                self.unbroken = agreed[2];
+                return Ok(!stop);
+            }
+            // Ranks leave a gather at different times, so they meet again.
+            self.hand_in()?;
+        }
+    }
+
+    /// A plain ping-pong keeps itself in step, and meets only to hand in times and to stop.
+    fn samples_without_barrier(&self) -> u32 {
+        let flags = self.flags;
+        let is_plain = flags.burst.is_zero() && flags.pause.is_zero() && !flags.verifies();
+        match self.pace {
+            Some(half_trip) if is_plain && flags.pattern.kind == Kind::PingPong => {
+                // The limit keeps a sudden slowing from delaying a stop for long.
+                LAG.div_duration_f64(4 * half_trip).min(200.0) as u32
+            }
+            _ => 0,
+        }
+    }
+
+    fn wants_to_stop(&self) -> bool {
+        self.told_to_stop.load(Relaxed) || self.run.out_of_time()
+    }
+
+    fn rest(&mut self, pause: Duration) -> Result<()> {
+        let end = Instant::now() + pause;
+        if pause >= LAG {
+            self.hand_in()?;
+        }
+        while let Some(left) = end.checked_duration_since(Instant::now())
+            && !self.wants_to_stop()
+        {
+            thread::sleep(left.min(LAG));
+            // A lost rank ends the pause.
+            self.run.job().poll()?;
+        }
+        Ok(())
+    }
+
+    /// Brings all ranks' times to those that may have to print them.
+    fn hand_in(&mut self) -> Result<()> {
+        let times: Vec<f64> = self.times.drain(..).collect();
+        let keepers = KEEPERS.into_iter().filter(|&it| it < self.world.size());
+        let gathers: Vec<_> = keepers.map(|it| self.world.gather(it, &times)).collect();
+        for gather in gathers {
+            if let Some(all) = gather.wait()? {
+                lock(self.sheet).add(&all, times.len(), self.root, [self.taken, self.measured]);
+            }
+        }
+        self.handed_in_at = Instant::now();
+        Ok(())
+    }
+}
+
+fn exponential(mean: Duration, random: &mut Rng) -> Duration {
+    mean.mul_f64((1.0 - random.f64()).ln().abs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_lengths_are_exponential_with_the_mean_given() {
+        let (mean, mut random) = (Duration::from_millis(10), Rng::with_seed(1));
+        let draws: Vec<_> = (0..20_000)
+            .map(|_| exponential(mean, &mut random))
+            .collect();
+        let average = draws.iter().sum::<Duration>() / 20_000;
+        assert!((average.div_duration_f64(mean) - 1.0).abs() < 0.03);
+        let above = draws.iter().filter(|&&draw| draw > mean).count() as f64 / 20_000.0;
+        assert!((above - (-1.0_f64).exp()).abs() < 0.015);
+    }
+}

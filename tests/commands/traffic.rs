@@ -1,0 +1,222 @@
+//! `fabric-traffic`.
+
+use std::{fs, os::unix::fs::symlink};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Running, assert_refused, measure, number, rows, run, signal, start};
+
+const TRAFFIC: &str = env!("CARGO_BIN_EXE_fabric-traffic");
+const COLUMNS: &str = "Average,Minimum,Maximum,Median,MainRank";
+
+/// Reads the table as Blink's wrappers do, and holds its last line to its rows.
+#[track_caller]
+fn table(stdout: &str, columns: &str) -> Vec<Vec<f64>> {
+    let lines: Vec<_> = stdout.lines().collect();
+    let [_banner, header, samples @ .., last] = &lines[..] else {
+        panic!("no table in {stdout:?}");
+    };
+    assert_eq!(*header, columns);
+    let measured = format!(" iterations. Measured {} iterations.", samples.len());
+    assert!(
+        last.starts_with("Ran ") && last.ends_with(&measured),
+        "{last}"
+    );
+    let numbers = |line: &&str| line.split(',').map(|it| it.parse().unwrap()).collect();
+    samples.iter().map(numbers).collect()
+}
+
+#[track_caller]
+fn assert_verified(pattern: &str, flags: &str) {
+    let ranks = match pattern {
+        "ping-pong_b" => 2,
+        "pw-ping-pong_b" => 4,
+        _ => 3,
+    };
+    let flags = format!("{pattern} -n {ranks} -iter 2 -warmup 1 -grty 2 -mrank 1 --verify {flags}");
+    let result = measure(TRAFFIC, &flags);
+    assert_eq!(rows(&result).len(), 2, "{flags}");
+    assert_eq!(result["meta"]["partial"], false);
+    for row in rows(&result) {
+        let [least, most] = ["min_s", "max_s"].map(|name| number(&row[name]));
+        for name in ["mean_s", "median_s", "main_s"] {
+            assert!(
+                least > 0.0 && (least..=most).contains(&number(&row[name])),
+                "{row}"
+            );
+        }
+    }
+}
+
+fn describe(flags: &str) -> Value {
+    run(TRAFFIC, flags, &["--describe"]).with_code(0).json()
+}
+
+fn sending(flags: &str) -> Running {
+    let mut running = start(TRAFFIC, flags, &[]);
+    running.await_stderr("fabric-traffic: sending\n");
+    running
+}
+
+#[test]
+fn every_pattern_has_both_names_and_delivers_its_data() {
+    let list = run(TRAFFIC, "--list", &[]).with_code(0).stdout;
+    assert_eq!(list.lines().count(), 21);
+    for line in list.lines() {
+        let names: Vec<_> = line.split_whitespace().take(2).collect();
+        assert!(
+            names
+                .iter()
+                .all(|name| describe(name)["pattern"] == names[0])
+        );
+        match names[1] {
+            "checker" | "null_dummy" => {}
+            "barrier" => assert_verified("barrier", "--shm"),
+            // One size for each way in which a message travels.
+            pattern => (["12", "9000", "300000"].iter())
+                .for_each(|size| assert_verified(pattern, &format!("--shm -msgsize {size}"))),
+        }
+    }
+}
+
+#[test]
+fn data_arrives_over_the_network() {
+    for (pattern, flags) in [
+        ("a2a_nb", "-msgsize 70001"),
+        ("inc_b", "-msgsize 131072"),
+        ("inc_get", "-msgsize 1100001"),
+        ("ring_nb", "-msgsize 300001 -rring"),
+        ("ping-pong_b", "-msgsize 1"),
+    ] {
+        assert_verified(pattern, flags);
+    }
+}
+
+#[test]
+fn every_pairing_and_empty_messages_work() {
+    for mode in [
+        "offpair -offset 2",
+        "rot -offset -1",
+        "perm",
+        "rpair -mrand -seed 9",
+    ] {
+        assert_verified("o2o_nb", &format!("--shm -mode {mode}"));
+    }
+    for pattern in ["a2a_b", "ardc_b", "bdc_b", "inc_put", "ring_bsnbr"] {
+        assert_verified(pattern, "--shm -msgsize 0");
+    }
+}
+
+#[test]
+fn a_sample_may_hold_more_than_the_runtime_queues() {
+    let result = measure(TRAFFIC, "inc_nb --shm -msgsize 256K -grty 300 -warmup 0");
+    assert_eq!(result["meta"]["settings"]["bytes_per_sample"], 300 << 18);
+    assert_eq!(rows(&result).len(), 1);
+}
+
+#[test]
+fn under_blinks_name_it_prints_blinks_table() {
+    let dir = tempfile::tempdir().unwrap();
+    let link = dir.path().join("ping-pong_b");
+    symlink(TRAFFIC, &link).unwrap();
+    let flags = "--shm -msgsize 1000 -iter 900 -grty 4 -maxsamples 7";
+    let stdout = run(link.to_str().unwrap(), flags, &[]).with_code(0).stdout;
+    assert!(stdout.ends_with("Ran 905 iterations. Measured 7 iterations.\n"));
+    for row in table(&stdout, "Time,Bandwidth") {
+        assert!(
+            (row[0] * row[1] * 1e9 / 32_000.0 - 1.0).abs() < 0.01,
+            "{row:?}"
+        );
+    }
+
+    let idle = run(TRAFFIC, "null_dummy --shm -endl -mode rot", &[]).with_code(0);
+    assert!(idle.stdout.is_empty() && idle.stderr.contains("sending"));
+}
+
+#[test]
+fn the_checkers_log_shows_bursts_and_pauses_and_warm_up_is_left_out() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = dir.path().join("log");
+    fs::write(&log, "mine\n").unwrap();
+    let flags = "checker --shm -warmup 1 -iter 1 -blength 0.1 -bpause 2e-1 --json - --log";
+    let result = run(TRAFFIC, flags, &[log.to_str().unwrap()])
+        .with_code(0)
+        .json();
+
+    let text = fs::read_to_string(&log).unwrap();
+    let lines = text.strip_prefix("mine\n").unwrap().lines();
+    let time = |line: &str| humantime::parse_rfc3339(line.split(',').next().unwrap()).unwrap();
+    let times: Vec<_> = lines.map(time).collect();
+    let measured = result["summary"]["samples"].as_u64().unwrap() as usize;
+    let warm_up = times.len() - measured;
+    let seconds = |from: usize, to: usize| times[to].duration_since(times[from]).unwrap();
+    assert!(seconds(warm_up - 1, warm_up).as_secs_f64() >= 0.2);
+    assert!(seconds(warm_up - 1, times.len() - 1).as_secs_f64() >= 0.29);
+}
+
+#[test]
+fn told_to_stop_it_prints_what_it_has() {
+    // The first round is handed in before the long pause, which the signal must cut short.
+    let resting = sending("a2a_b -n 3 --shm -endl -warmup 0 -bpause 1000");
+    assert!(signal(resting.launcher(), Signal::USR1));
+    assert_eq!(table(&resting.end().with_code(0).stdout, COLUMNS).len(), 1);
+
+    let busy = sending("ping-pong --shm --endless --warmup 0");
+    assert!(signal(busy.rank(1), Signal::USR1));
+    assert!(!table(&busy.end().with_code(0).stdout, "Time,Bandwidth").is_empty());
+
+    let ended = sending("inc_b -n 3 --shm -endl");
+    assert!(signal(ended.launcher(), Signal::TERM));
+    table(&ended.end().with_code(1).stdout, COLUMNS);
+
+    let limited = measure(
+        TRAFFIC,
+        "barrier --shm --iters 9999999999 --time-limit 100ms",
+    );
+    assert_eq!(limited["meta"]["partial"], true);
+}
+
+#[test]
+fn a_lost_rank_fails_the_run_and_a_survivor_prints() {
+    let running = sending("ring_nb -n 3 --shm -endl");
+    assert!(signal(running.rank(0), Signal::KILL));
+    let ended = running.end().with_code(1);
+    assert!(ended.stderr.contains("rank 0"), "{ended:?}");
+    table(&ended.stdout, COLUMNS);
+}
+
+#[test]
+fn sizes_have_64_bits_and_memory_is_checked_first() {
+    assert_eq!(
+        describe("a2a_b -n 4 -msgsize 8589934592 -endl"),
+        json!({"pattern": "all-to-all", "bytes": 8_u64 << 30, "bytes_per_sample": 24_u64 << 30,
+               "endless": true, "idle": false, "ping_pong": false})
+    );
+    let ended = run(TRAFFIC, "a2a_nb -n 3 --shm --size 500GiB", &[]).with_code(1);
+    assert!(ended.stderr.contains("would need 14495.5 GB"), "{ended:?}");
+}
+
+#[test]
+fn bad_flags_are_refused_before_anything_starts() {
+    for (flags, cause) in [
+        ("a2a", "--list"),
+        ("a2a_b -msgsiz 8", "--msgsize"),
+        ("barrier -msgsize 8", "barrier takes no --size"),
+        ("ring_nb -mode rot", "takes no --pairing"),
+        ("ardc_b -msgsize 1", "multiple of 4"),
+        ("ping-pong_b -n 3 --describe", "exactly 2 ranks"),
+        ("pw-ping-pong_b -n 3", "even number"),
+        ("inc_b -mrank 2", "not among 2 ranks"),
+        ("inc_b -grty 0", "--granularity"),
+        ("inc_b -msgsize 2000G", "limit of 1024 GiB"),
+        (
+            "inc_b -n 9 -msgsize 1000G -grty 1000000",
+            "limit of 1024 GiB",
+        ),
+        ("inc_b -bpause NaN", "24 hours"),
+        ("checker --log /", "directory"),
+    ] {
+        assert_refused(TRAFFIC, flags, cause);
+    }
+}
