@@ -6,7 +6,7 @@ use plotters::{
     style::text_anchor::{HPos, Pos, VPos},
 };
 
-use super::{Area, GRID, INK, Plot, Quantity, Tip, WIDTH, axis::Axis, colour, font, svg};
+use super::{Area, Plot, Quantity, Tip, WIDTH, axis::Axis, colour, font, styled, svg};
 use crate::{report::text::figure, stats::quantile};
 
 /// A band is its name, and under that its shape.
@@ -161,17 +161,10 @@ fn banded(
             .margin_right(40)
             .x_label_area_size(AXIS_HEIGHT)
             .build_cartesian_2d(axis.clone(), 0.0..1.0)?;
-        chart
-            .configure_mesh()
+        styled(&mut chart.configure_mesh())
             .disable_y_mesh()
             .x_desc(axis.title(&x.title()))
             .x_label_formatter(&|&value| axis.tick_label(value))
-            .label_style(font())
-            .axis_desc_style(font())
-            .axis_style(INK.stroke_width(1))
-            .set_all_tick_mark_size(8)
-            .bold_line_style(GRID.stroke_width(2))
-            .light_line_style(TRANSPARENT)
             .draw()?;
         let across = &|value| chart.backend_coord(&(value, 0.0)).0;
         let style = font().pos(Pos::new(HPos::Left, VPos::Center));

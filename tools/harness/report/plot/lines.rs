@@ -3,7 +3,7 @@
 use anyhow::Result;
 use plotters::{element::DashedPathElement, prelude::*};
 
-use super::{Area, GRID, INK, Plot, Point, Quantity, Tip, WIDTH, axis::Axis, colour, font, svg};
+use super::{Area, Plot, Point, Quantity, Tip, WIDTH, axis::Axis, colour, styled, svg};
 
 const HEIGHT: u32 = 600;
 
@@ -53,18 +53,11 @@ pub fn lines(title: &str, x: Quantity, y: Quantity, series: &[Series]) -> Result
             .x_label_area_size(90)
             .y_label_area_size(130)
             .build_cartesian_2d(x_axis.clone(), y_axis.clone())?;
-        chart
-            .configure_mesh()
+        styled(&mut chart.configure_mesh())
             .x_desc(x_axis.title(&x.title()))
             .y_desc(y_axis.title(&y.title()))
             .x_label_formatter(&|&value| x_axis.tick_label(value))
             .y_label_formatter(&|&value| y_axis.tick_label(value))
-            .label_style(font())
-            .axis_desc_style(font())
-            .axis_style(INK.stroke_width(1))
-            .set_all_tick_mark_size(8)
-            .bold_line_style(GRID.stroke_width(2))
-            .light_line_style(TRANSPARENT)
             .draw()?;
         // The first series matters most, so it goes on top.
         for series in series.iter().rev() {

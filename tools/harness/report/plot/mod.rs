@@ -6,7 +6,7 @@ mod lines;
 
 use anyhow::Result;
 use maud::{Markup, PreEscaped, Render, html};
-use plotters::{coord::Shift, prelude::*};
+use plotters::{chart::MeshStyle, coord::Shift, prelude::*};
 use serde::Serialize;
 
 pub(super) use axis::Scale;
@@ -45,6 +45,22 @@ pub(super) fn shade(goodness: f64) -> [u8; 3] {
 
 fn font() -> TextStyle<'static> {
     ("sans-serif", FONT_SIZE).into_font().color(&INK)
+}
+
+fn styled<'m, 'a, 'b, X, Y, B>(
+    mesh: &'m mut MeshStyle<'a, 'b, X, Y, B>,
+) -> &'m mut MeshStyle<'a, 'b, X, Y, B>
+where
+    X: Ranged,
+    Y: Ranged,
+    B: DrawingBackend,
+{
+    mesh.label_style(font())
+        .axis_desc_style(font())
+        .axis_style(INK.stroke_width(1))
+        .set_all_tick_mark_size(8)
+        .bold_line_style(GRID.stroke_width(2))
+        .light_line_style(TRANSPARENT)
 }
 
 fn svg(size: (u32, u32), draw: impl FnOnce(&Area<'_>) -> Result<()>) -> Result<Markup> {

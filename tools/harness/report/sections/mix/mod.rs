@@ -1,5 +1,6 @@
 //! `fabric-mix`: how much each aggressor slows each victim.
 
+mod curves;
 mod rows;
 mod slowdown;
 
@@ -11,7 +12,7 @@ use maud::{Markup, html};
 use super::{Body, Shown};
 use crate::report::{
     page::table,
-    plot::{Band, Plot, Quantity, Scale, Series, Stroke, chooser, lines, violins},
+    plot::{Band, Plot, Quantity, chooser, violins},
     saved::Meta,
     text::{count, counted, figure},
 };
@@ -78,11 +79,7 @@ impl Body for Mix {
     fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let entries = entries(results);
         let distributions = distributions(&entries)?;
-        let mut trends = Vec::new();
-        for along in [&AGAINST_SIZE, &AGAINST_NODES] {
-            trends.push(curves(&entries, along, Height::Metric)?);
-            trends.push(curves(&entries, along, Height::Bandwidth)?);
-        }
+        let trends = curves::all(&entries)?;
         Ok(html! {
             h2 { "Victims beside aggressors" }
             @for result in results { (failures(result)) }
@@ -201,80 +198,6 @@ fn distributions(entries: &[Entry<'_>]) -> Result<Vec<Plot>> {
             Quantity::amount(metric, unit),
             bands.collect(),
         )?);
-    }
-    Ok(plots)
-}
-
-/// What varies along a curve.
-struct Along {
-    quantity: Quantity<'static>,
-    place: fn(&Case) -> Option<usize>,
-    /// Names all that stays the same, the placement apart.
-    fixed: fn(&Case) -> String,
-}
-
-const AGAINST_SIZE: Along = Along {
-    quantity: Quantity::SIZE,
-    place: |case| case.bytes,
-    fixed: |case| format!("size: {}, {}", case.victim, case.machine()),
-};
-const AGAINST_NODES: Along = Along {
-    quantity: Quantity::new("Nodes in the job", "", Scale::Doubling),
-    place: |case| Some(case.nodes),
-    fixed: |case| format!("nodes: {}{}", case.sized_victim(), case.density()),
-};
-
-#[derive(Clone, Copy)]
-enum Height {
-    Metric,
-    Bandwidth,
-}
-
-/// A chart for each victim and placement that was measured at more than one place.
-fn curves(entries: &[Entry<'_>], along: &Along, height: Height) -> Result<Vec<Plot>> {
-    let mut plots = Vec::new();
-    let alike = grouped(entries, |Entry { case, .. }| {
-        (
-            (along.fixed)(case),
-            case.placement(),
-            &case.metric,
-            &case.unit,
-        )
-    });
-    for ((fixed, placement, metric, _), mut entries) in alike {
-        entries.sort_by_key(|entry| (along.place)(entry.case));
-        let (unit, factor) = shown_unit(&entries);
-        let (name, quantity) = match height {
-            Height::Bandwidth => ("Bandwidth", Quantity::amount("Bandwidth", "Gbit/s")),
-            Height::Metric if entries[0].case.unit_in_seconds().is_some() => {
-                ("Time", Quantity::amount(metric, unit))
-            }
-            Height::Metric => (metric.as_str(), Quantity::amount(metric, unit)),
-        };
-        let point = |Entry { case, .. }: &&Entry| {
-            let (value, interval) = match height {
-                Height::Metric => (case.mean * factor, interval(case.low, case.high)),
-                Height::Bandwidth => (case.gbit_per_s?, None),
-            };
-            let interval = interval.map(|ends| ends.map(|end| end * factor));
-            Some((((along.place)(case)? as f64, value), interval))
-        };
-        let mut series = Vec::new();
-        for (company, entries) in grouped(entries, |entry| &entry.company) {
-            let (points, intervals) = entries.iter().filter_map(point).unzip();
-            let (name, look) = (company.clone(), entries[0].look);
-            series.push(Series {
-                name,
-                look,
-                stroke: Stroke::Solid,
-                points,
-                intervals,
-            });
-        }
-        if series.iter().any(|series| series.points.len() > 1) {
-            let title = format!("{name} against {fixed}, {placement}");
-            plots.extend(lines(&title, along.quantity, quantity, &series)?);
-        }
     }
     Ok(plots)
 }
