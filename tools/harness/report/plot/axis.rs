@@ -74,7 +74,7 @@ impl Axis {
 
     pub fn tick_label(&self, value: f64) -> String {
         match self.scale {
-            Scale::Amount if self.bounds.end >= 1e5 => brief(value),
+            Scale::Amount if self.bounds.end >= 1e4 => brief(value),
             _ => self.label(value),
         }
     }
