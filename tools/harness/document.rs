@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize};
+use serde_json::{
+    Map, Value,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::table::printable;
 
@@ -29,7 +32,7 @@ pub struct Document {
     /// What was measured, and how.
     pub meta: Meta,
     /// The measurements.
-    pub rows: Vec<Value>,
+    pub rows: Vec<Row>,
     /// Fields beside `rows`, such as `summary`.
     #[serde(flatten)]
     pub extra: Map<String, Value>,
@@ -49,12 +52,28 @@ impl Document {
 
     /// Replaces the rows.
     pub fn set_rows(&mut self, rows: &[impl Serialize]) {
-        self.rows = rows.iter().map(plain_data).collect();
+        self.rows = rows.iter().map(Row::new).collect();
     }
 
     /// Sets a field beside `rows`.
     pub fn set(&mut self, key: &str, value: impl Serialize) {
         self.extra.insert(key.to_owned(), plain_data(value));
+    }
+}
+
+/// A row, kept as JSON text: as trees, the million rows of 1,024 ranks would take gigabytes more.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Row(Box<RawValue>);
+
+impl Row {
+    pub(crate) fn new(row: impl Serialize) -> Self {
+        Self(to_raw_value(&row).expect("results are plain data"))
+    }
+
+    /// Its fields; null if it came from a file and holds a number out of range.
+    pub(crate) fn fields(&self) -> Value {
+        serde_json::from_str(self.0.get()).unwrap_or_default()
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn csv(document: &Document) -> anyhow::Result<Vec<u8>> {
     let flattened = || {
         document.rows.iter().map(|row| {
             let mut cells = Map::new();
-            flatten("", row, &mut cells);
+            flatten("", &row.fields(), &mut cells);
             cells
         })
     };

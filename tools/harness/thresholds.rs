@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    document::FORMAT,
+    document::{FORMAT, Row},
     units::{parse_bandwidth, parse_duration, parse_percentage},
 };
 
@@ -103,8 +103,11 @@ impl Judge {
     }
 
     /// A sentence for each miss. A limit that nothing was measured for is missed too.
-    pub fn misses(&self, rows: &[Value]) -> Vec<String> {
-        let figures: Vec<Figure> = rows.iter().flat_map(self.figures).collect();
+    pub fn misses(&self, rows: &[Row]) -> Vec<String> {
+        let figures: Vec<Figure> = rows
+            .iter()
+            .flat_map(|row| (self.figures)(&row.fields()))
+            .collect();
         let mut misses = Vec::new();
         let max_latency_us = self.limits.max_latency.map(|d| d.as_secs_f64() * 1e6);
         for (flag, metric, limit) in [
@@ -160,7 +163,7 @@ fn read_baseline(
     struct Saved {
         format: u64,
         command: String,
-        rows: Vec<Value>,
+        rows: Vec<Row>,
     }
     // The launcher reads it, and then the writer, which a pipe would not allow.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
@@ -177,7 +180,7 @@ fn read_baseline(
         "it is a result of {}, not of {command}",
         saved.command
     );
-    let found: HashMap<_, _> = (saved.rows.iter().flat_map(figures))
+    let found: HashMap<_, _> = (saved.rows.iter().flat_map(|row| figures(&row.fields())))
         .map(|figure| ((figure.what, figure.metric), figure.value))
         .collect();
     ensure!(!found.is_empty(), "it holds no measurement");
@@ -229,9 +232,13 @@ mod tests {
             ..NO_LIMITS
         };
         let judge = Judge::new(&limits, "test", figures).unwrap();
-        assert!(judge.misses(&[json!({"us": 29, "mb": 100})]).is_empty());
+        assert!(
+            judge
+                .misses(&[Row::new(json!({"us": 29, "mb": 100}))])
+                .is_empty()
+        );
         assert_eq!(
-            judge.misses(&[json!({"pair": 7, "us": 31})]),
+            judge.misses(&[Row::new(json!({"pair": 7, "us": 31}))]),
             [
                 "7: latency 31.00 µs misses --max-latency 30.00 µs",
                 "--min-bandwidth: no bandwidth was measured"
@@ -245,7 +252,8 @@ mod tests {
                            "rows": [{"pair": 1, "us": 10, "mb": 100}]});
         let resaved = format!("\u{feff}{saved:#}").replace('\n', "\r\n");
         let judge = against(&resaved).unwrap();
-        let misses = |pair, us, mb| judge.misses(&[json!({"pair": pair, "us": us, "mb": mb})]);
+        let misses =
+            |pair, us, mb| judge.misses(&[Row::new(json!({"pair": pair, "us": us, "mb": mb}))]);
         assert_eq!(misses(1, 11.9, 81).len(), 0);
         assert_eq!(misses(1, 1.0, 900).len(), 0);
         assert_eq!(misses(1, 12.1, 79).len(), 2);
