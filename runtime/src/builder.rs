@@ -38,6 +38,7 @@ pub struct Builder {
     spawn: Option<Box<dyn Fn(Task) + Send + Sync>>,
     /// Shared with the async handlers, once there are any.
     spawner: Option<Spawner>,
+    segment: Option<usize>,
 }
 
 impl Builder {
@@ -122,6 +123,25 @@ impl Builder {
         self
     }
 
+    /// Gives every rank this many zeroed bytes from the start, as [`Job::segment`]. Every rank asks
+    /// for the same number.
+    ///
+    /// Unlike [`Job::alloc`] it is set up through the launcher, so it is there even if some links are
+    /// down, and before the first handler runs.
+    ///
+    /// ```
+    /// let job = farside::Job::builder().segment(4096).start()?;
+    /// let bytes = job.segment().unwrap();
+    /// bytes.at(0).put(7, b"far").wait()?;
+    /// assert_eq!(bytes.at(0).get(6, 3).wait()?, b"\0fa");
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn segment(mut self, bytes: usize) -> Self {
+        self.segment = Some(bytes);
+        self
+    }
+
     /// The libfabric provider. By default the best that every rank has. `FARSIDE_PROVIDER`.
     pub fn provider(mut self, name: impl Into<String>) -> Self {
         self.overrides.provider = Some(name.into());
@@ -186,7 +206,8 @@ impl Builder {
             })?;
             spawner.get_or_init(|| spawn);
         }
-        Core::start(self.overrides, Handlers::new(self.handlers)?).map(|core| Job { core })
+        Core::start(self.overrides, Handlers::new(self.handlers)?, self.segment)
+            .map(|core| Job { core })
     }
 }
 

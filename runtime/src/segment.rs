@@ -19,12 +19,24 @@ impl Job {
     pub fn alloc<T: Pod>(&self, len: usize) -> Op<Segment<T>> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
         self.collectively(|core, done| {
-            let typed = |memory| Segment {
-                memory: Arc::new(memory),
-                element: PhantomData,
-            };
-            core.allocate(len, size_of::<T>(), move |memory| done(memory.map(typed)));
+            core.allocate(len, size_of::<T>(), move |memory| {
+                done(memory.map(Segment::new))
+            });
         })
+    }
+
+    /// The bytes that [`Builder::segment`](crate::Builder::segment) asked for, if it was called.
+    pub fn segment(&self) -> Option<&Segment<u8>> {
+        self.state().map(|FirstSegment(bytes)| bytes)
+    }
+}
+
+/// Kept among the job's states, under a type that no program can name.
+pub(crate) struct FirstSegment(Segment<u8>);
+
+impl FirstSegment {
+    pub fn new(memory: Symmetric) -> Self {
+        Self(Segment::new(memory))
     }
 }
 
@@ -46,6 +58,13 @@ pub struct Segment<T> {
 }
 
 impl<T: Pod> Segment<T> {
+    fn new(memory: Symmetric) -> Self {
+        Self {
+            memory: Arc::new(memory),
+            element: PhantomData,
+        }
+    }
+
     /// How many elements each rank has.
     #[inline]
     pub fn len(&self) -> usize {

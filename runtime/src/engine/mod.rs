@@ -47,6 +47,7 @@ pub(crate) use ticket::{Promise, Started, Ticket};
 use crate::collective::Collectives;
 use crate::handlers::Handlers;
 use crate::os::sleep::Bell;
+use crate::segment::FirstSegment;
 use crate::setup::{self, Directory, Overrides};
 use crate::state::States;
 use crate::transport::{Inbox, Transport};
@@ -83,7 +84,11 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub fn start(overrides: Overrides, handlers: Handlers) -> Result<&'static Self> {
+    pub fn start(
+        overrides: Overrides,
+        handlers: Handlers,
+        segment: Option<usize>,
+    ) -> Result<&'static Self> {
         let mut inboxes = Vec::new();
         let prepare = |lanes, neighbours: &[usize]| {
             let mut addresses = Vec::new();
@@ -95,7 +100,9 @@ impl Core {
             }
             Ok(addresses)
         };
-        let (directory, endpoints) = setup::join(overrides, &handlers.names(), prepare)?;
+        let mut names = handlers.names();
+        names.extend(segment.map(|bytes| format!("a segment of {bytes} bytes")));
+        let (directory, endpoints) = setup::join(overrides, &names, prepare)?;
 
         let (mut endpoints, mut inboxes) = (endpoints.into_iter(), inboxes.into_iter());
         let open = |index| {
@@ -124,6 +131,10 @@ impl Core {
             finished: AtomicBool::new(false),
             directory,
         }));
+        if let Some(bytes) = segment {
+            core.states
+                .set(FirstSegment::new(core.allocate_at_start(bytes)?))?;
+        }
         // Seats are dealt to lanes in order, and the first belongs to the program.
         Me::with(|_| ());
         spawn("farside-progress", || core.run_background())?;

@@ -165,23 +165,39 @@ impl Core {
                 };
                 let deeds = all.map(|bytes| bytemuck::pod_collect_to_vec::<u8, Deed>(&bytes));
                 let deeds = deeds.and_then(|deeds| self.compare(&deeds).map(|()| deeds));
-                done(deeds.inspect_err(|_| self.unregister(&own)).map(|deeds| {
-                    tracing::debug!(id = own.id, len, element, "allocated a segment");
-                    let near = self
-                        .directory
-                        .neighbours
-                        .iter()
-                        .map(|_| OnceLock::new())
-                        .collect();
-                    Symmetric {
-                        core: self,
-                        own,
-                        len,
-                        deeds,
-                        near,
-                    }
-                }));
+                done(
+                    deeds
+                        .inspect_err(|_| self.unregister(&own))
+                        .map(|deeds| self.symmetric(own, len, deeds)),
+                );
             });
+    }
+
+    /// The same through the launcher, before any packet is sent. A fault is an error on every rank.
+    pub(super) fn allocate_at_start(&'static self, len: usize) -> Result<Symmetric> {
+        let mut deed = Deed::default();
+        let own = self.make_region(len, 1, &mut deed);
+        let words = bytemuck::cast_slice::<Deed, u64>(&[deed]).to_vec();
+        let mine = own.clone().map(|_| words);
+        let all = self.directory.gather_at_start("segment", mine)?;
+        Ok(self.symmetric(own?, len, bytemuck::pod_collect_to_vec(&all)))
+    }
+
+    fn symmetric(&'static self, own: Arc<Region>, len: usize, deeds: Vec<Deed>) -> Symmetric {
+        tracing::debug!(
+            id = own.id,
+            len,
+            element = own.element,
+            "allocated a segment"
+        );
+        let neighbours = self.directory.neighbours.iter();
+        Symmetric {
+            core: self,
+            own,
+            len,
+            deeds,
+            near: neighbours.map(|_| OnceLock::new()).collect(),
+        }
     }
 
     fn compare(&self, deeds: &[Deed]) -> Result<()> {

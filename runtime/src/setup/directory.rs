@@ -91,6 +91,14 @@ impl Directory {
         self.layout.place(rank)
     }
 
+    /// Every rank's words, in order. An error on one is an error on all, who then leave the job.
+    pub(crate) fn gather_at_start(&self, step: &str, mine: Result<Vec<u64>>) -> Result<Vec<u64>> {
+        let all = self
+            .exchange()
+            .agree(step, mine, |_, parts| Ok(parts.concat()));
+        all.inspect_err(|_| drop(self.finalize()))
+    }
+
     /// A barrier through the launcher.
     pub(crate) fn fence(&self) -> Result<()> {
         self.exchange().bootstrap.fence()
