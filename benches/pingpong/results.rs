@@ -111,6 +111,7 @@ pub fn figures(row: &Value) -> Option<Vec<Figure>> {
     let median = row["rtt_us"]["median"].as_f64()?;
     let figure = |metric, value| Figure {
         what: format!("{op} of {}", format_size(bytes)),
+        place: None,
         metric,
         value,
     };

@@ -62,6 +62,7 @@ struct Shared {
     /// The cores that threads are dealt to; empty unless each thread is to have one.
     thread_cores: Vec<usize>,
     partial: AtomicBool,
+    interrupted: AtomicBool,
     /// Held while writing, so that the process cannot exit in the middle of it.
     concluded: Mutex<Option<Status>>,
 }
@@ -102,6 +103,7 @@ impl Run {
             deadline: flags.time_limit.and_then(|d| Instant::now().checked_add(d)),
             thread_cores,
             partial: AtomicBool::new(false),
+            interrupted: AtomicBool::new(false),
             concluded: Mutex::new(None),
         }));
         run.conclude_on_signals()
@@ -134,9 +136,21 @@ impl Run {
         self.0.partial.store(true, Relaxed);
     }
 
-    /// Says whether this rank prints and writes, in place of the rule of [`KEEPERS`](crate::KEEPERS).
-    pub fn set_writer(&self, writes: bool) {
-        self.0.roster.set_writer(writes);
+    /// Whether a signal is ending this rank. Others that vanish now probably got it too.
+    pub fn is_interrupted(&self) -> bool {
+        self.0.interrupted.load(Relaxed)
+    }
+
+    /// Makes this rank print and write, in place of the rule of [`KEEPERS`](crate::KEEPERS).
+    /// False if rank 0 has left early, and has written the results itself.
+    pub fn take_over(&self) -> bool {
+        self.0.roster.take_over()
+    }
+
+    /// Makes this rank write nothing, and end with `status`.
+    pub fn stand_down(&self, status: Status) {
+        self.0.roster.set_writer(false);
+        lock(&self.0.concluded).get_or_insert(status);
     }
 
     /// Under `--bind thread`, pins the calling thread to the `index`th of the rank's cores.
@@ -156,6 +170,7 @@ impl Run {
         let run = self.clone();
         let listen = move || {
             if signals.forever().next().is_some() {
+                run.0.interrupted.store(true, Relaxed);
                 run.mark_partial();
                 run.leave_early();
                 process::exit(Status::Failed as i32);
@@ -185,7 +200,7 @@ impl Run {
     pub(crate) fn conclude(&self) -> Status {
         let mut concluded = lock(&self.0.concluded);
         if !self.is_writer() {
-            return Status::Done;
+            return concluded.unwrap_or(Status::Done);
         }
         *concluded.get_or_insert_with(|| {
             self.write().unwrap_or_else(|error| {

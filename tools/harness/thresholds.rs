@@ -72,6 +72,8 @@ impl Metric {
 pub struct Figure {
     /// What was measured, in words. It also finds the baseline's figure.
     pub what: String,
+    /// Where it was measured, which may differ from the baseline.
+    pub place: Option<String>,
     /// The kind of number.
     pub metric: Metric,
     /// The number.
@@ -150,7 +152,11 @@ impl Judge {
 fn miss(figure: &Figure, source: &str, limit: f64) -> String {
     let Figure { what, metric, .. } = figure;
     let (value, limit) = (metric.show(figure.value), metric.show(limit));
-    format!("{what}: {} {value} misses {source} {limit}", metric.name())
+    let place = (figure.place.as_ref()).map_or(String::new(), |place| format!(" ({place})"));
+    format!(
+        "{what}{place}: {} {value} misses {source} {limit}",
+        metric.name()
+    )
 }
 
 fn read_baseline(
@@ -207,6 +213,7 @@ mod tests {
                 let (what, value) = (row["pair"].to_string(), row[field].as_f64()?);
                 Some(Figure {
                     what,
+                    place: None,
                     metric,
                     value,
                 })
