@@ -1,0 +1,187 @@
+//! The steps that measure a pair, and the rows that their readings make.
+
+use std::time::Duration;
+
+use super::seating::Seat;
+use crate::{
+    flags::{Flags, Operation},
+    meter::{Part, Reading, Task},
+    row::{Fault, Metric, Pair, Row},
+};
+
+/// The share of a pair's time that latency may take, if bandwidth follows.
+const LATENCY_SHARE: f64 = 1.0 / 3.0;
+
+/// What the pairs of a turn do between two barriers.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Latency {
+        /// From the pair's destination, as `--bidir` also needs.
+        backwards: bool,
+        share: f64,
+    },
+    Bandwidth {
+        bytes: usize,
+        warms: bool,
+        times: bool,
+        /// The sizes that share the pair's remaining time, this one included.
+        sizes_left: usize,
+    },
+}
+
+/// A pair that is `alone` needs no barrier between warming up and timing.
+pub fn steps(flags: &Flags, metrics: &[Metric], alone: bool) -> Vec<Step> {
+    let mut steps = Vec::new();
+    if metrics.contains(&Metric::Latency) {
+        let ways = &[false, true][..1 + usize::from(flags.bidir)];
+        let share = if metrics.len() > 1 {
+            LATENCY_SHARE
+        } else {
+            1.0
+        } / ways.len() as f64;
+        steps.extend(
+            ways.iter()
+                .map(|&backwards| Step::Latency { backwards, share }),
+        );
+    }
+    if metrics.contains(&Metric::Bandwidth) {
+        let sizes = flags.sizes();
+        let phases: &[_] = if alone {
+            &[(true, true)]
+        } else {
+            &[(true, false), (false, true)]
+        };
+        for (index, &bytes) in sizes.iter().enumerate() {
+            let sizes_left = sizes.len() - index;
+            steps.extend(phases.iter().map(|&(warms, times)| Step::Bandwidth {
+                bytes,
+                warms,
+                times,
+                sizes_left,
+            }));
+        }
+    }
+    steps
+}
+
+/// A pair that is being measured.
+pub struct Sitting<'a> {
+    flags: &'a Flags,
+    seat: Seat,
+    time_left: Duration,
+    /// One for each direction that is measured.
+    pub rows: Vec<(Pair, Row)>,
+}
+
+impl<'a> Sitting<'a> {
+    pub fn new(flags: &'a Flags, seat: Seat, directions: impl Iterator<Item = Pair>) -> Self {
+        let rows = directions.map(|pair| (pair, Row::default())).collect();
+        Self {
+            flags,
+            seat,
+            time_left: flags.pair_time,
+            rows,
+        }
+    }
+
+    pub fn pair(&self) -> Pair {
+        self.seat.pair
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.rows.iter().any(|(_, row)| row.fault.is_some())
+    }
+
+    /// The pair as seen from each of its ranks: the source, then the destination.
+    fn outlooks(&self) -> [Pair; 2] {
+        [self.pair(), self.pair().reversed()]
+    }
+
+    /// Which way data flows when `outlook.src` starts the transfers.
+    fn flow(&self, outlook: Pair) -> Pair {
+        match self.flags.op {
+            Operation::Get => outlook.reversed(),
+            Operation::Put | Operation::Am => outlook,
+        }
+    }
+
+    pub fn parts(&self, step: Step) -> [Part; 2] {
+        let (tasks, allowance) = match step {
+            Step::Latency { backwards, share } => {
+                let starter = self.outlooks()[usize::from(backwards)].src;
+                (
+                    vec![Task::Latency(starter)],
+                    self.flags.pair_time.mul_f64(share),
+                )
+            }
+            Step::Bandwidth {
+                bytes,
+                warms,
+                times,
+                sizes_left,
+            } => {
+                let tasks = [
+                    warms.then_some(Task::WarmUp(bytes)),
+                    times.then_some(Task::Time),
+                ];
+                // One stall must not leave the later sizes with no time at all.
+                let least = self.flags.pair_time / (2 * self.flags.sizes().len()) as u32;
+                (
+                    tasks.into_iter().flatten().collect(),
+                    least.max(self.time_left / sizes_left as u32),
+                )
+            }
+        };
+        [0, 1].map(|end| {
+            let outlook = self.outlooks()[end];
+            Part {
+                partner: outlook.dst,
+                cores: self.seat.cores[end].clone(),
+                drives: self.flags.bidir || self.flow(outlook) == self.pair(),
+                tasks: tasks.clone(),
+                allowance,
+            }
+        })
+    }
+
+    /// Takes the readings of a step, in the order of [`Self::parts`].
+    pub fn absorb(&mut self, step: Step, readings: Vec<Reading>) {
+        let took = readings.iter().map(|reading| reading.took).max();
+        self.time_left = self.time_left.saturating_sub(took.unwrap_or_default());
+        for (outlook, reading) in self.outlooks().into_iter().zip(readings) {
+            let direction = match step {
+                Step::Latency { .. } => outlook,
+                Step::Bandwidth { .. } => self.flow(outlook),
+            };
+            for (pair, row) in &mut self.rows {
+                if *pair == direction {
+                    add(row, step, &reading);
+                } else if let Some(fault @ Fault::Unreachable(_)) = &reading.fault {
+                    row.fault.get_or_insert(fault.clone());
+                }
+            }
+        }
+    }
+}
+
+fn add(row: &mut Row, step: Step, reading: &Reading) {
+    row.fault = row.fault.take().or(reading.fault.clone());
+    row.latency_us = row.latency_us.or(reading.latency_us);
+    row.cut_short |= reading.cut_short;
+    if let (
+        Step::Bandwidth {
+            bytes, sizes_left, ..
+        },
+        Some(size),
+        None,
+    ) = (step, reading.size, &row.fault)
+    {
+        // Where not even one transfer of a size fits, a smaller one is better than no figure.
+        if size.bytes == bytes || row.by_size.is_empty() {
+            row.by_size.push(size);
+        }
+        if sizes_left == 1 {
+            row.sum_up_sizes();
+        }
+    }
+}

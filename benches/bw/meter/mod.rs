@@ -1,0 +1,295 @@
+//! One rank's half of a pair's measurement.
+
+mod crew;
+mod pacing;
+mod target;
+mod window;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Acquire},
+    time::{Duration, Instant},
+};
+
+use farside::{Job, launch};
+use harness::{Run, stats::median};
+use serde::{Deserialize, Serialize};
+
+pub use self::target::{Store, Tallies};
+use self::{
+    crew::Crew,
+    pacing::{Shape, Timings},
+    target::{HANDLED, MARK, PING},
+    window::Stream,
+};
+use crate::{
+    flags::Flags,
+    row::{Fault, SizeFigure},
+};
+
+const WARM_TRIPS: usize = 100;
+/// Round trips are timed in batches of at most this many.
+const BATCH: usize = 100;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Task {
+    /// Round trips that this rank starts.
+    Latency(usize),
+    /// The unmeasured windows of this size.
+    WarmUp(usize),
+    /// The timed windows of the size last warmed up.
+    Time,
+}
+
+/// What one rank of a pair is to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub partner: usize,
+    /// Where to run; if empty, where the rank is bound.
+    pub cores: Vec<usize>,
+    /// Whether it starts transfers of data, or only serves its partner's.
+    pub drives: bool,
+    pub tasks: Vec<Task>,
+    /// The time for all of the tasks.
+    pub allowance: Duration,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub latency_us: Option<f64>,
+    pub size: Option<SizeFigure>,
+    pub cut_short: bool,
+    pub took: Duration,
+    pub fault: Option<Fault>,
+}
+
+pub struct Meter {
+    job: Job,
+    flags: Flags,
+    tallies: Arc<Tallies>,
+    crew: Crew,
+    pins_threads: bool,
+    /// How often this rank has met each partner.
+    meetings: HashMap<usize, u64>,
+    /// What the last warm-up found to fit.
+    shape: Shape,
+}
+
+impl Meter {
+    /// The calling thread becomes thread 0.
+    pub fn new(run: &Run, flags: &Flags, tallies: Arc<Tallies>) -> anyhow::Result<Self> {
+        let (crew, bound) = (Crew::new(flags.threads)?, run.clone());
+        let own_cores = crew.each(move |thread| {
+            bound.bind_thread(thread)?;
+            // Threads are dealt to lanes as they first use the job, and these should come first.
+            // A failure of some other rank is not theirs to report.
+            let _ = bound.job().try_poll();
+            Ok::<_, farside::Error>(launch::cores().len())
+        })?;
+        Ok(Self {
+            job: run.job().clone(),
+            flags: flags.clone(),
+            tallies,
+            crew,
+            pins_threads: own_cores.iter().all(|&cores| cores == 1),
+            meetings: HashMap::new(),
+            shape: Shape { bytes: 1, count: 1 },
+        })
+    }
+
+    /// Opens connections, all at once, so that every cut link shows within one peer timeout.
+    pub fn greet(&self, partners: impl Iterator<Item = usize>) {
+        let greetings: Vec<_> = partners
+            .map(|rank| self.job.call(rank, HANDLED, &0))
+            .collect();
+        // The job remembers a failure, and gives it again when that pair's turn comes.
+        greetings
+            .into_iter()
+            .for_each(|greeting| drop(greeting.wait()));
+    }
+
+    /// The partner must be given the same tasks.
+    pub fn perform(&mut self, part: &Part) -> Reading {
+        let mut reading = Reading::default();
+        if let Err(error) = self.perform_into(part, &mut reading) {
+            reading.fault = Some(error.into());
+        }
+        reading
+    }
+
+    fn perform_into(&mut self, part: &Part, reading: &mut Reading) -> farside::Result<()> {
+        self.move_to(part.cores.clone());
+        self.tallies.reset();
+        let stream = Arc::new(Stream::new(&self.job, &self.flags, part.partner));
+        let meeting = self.arrive(part.partner)?;
+        self.serve(part.partner, meeting, false)?;
+        let began = Instant::now();
+        for &task in &part.tasks {
+            // Both ranks come to every meeting, whatever went wrong, or their counts would differ.
+            let allowance = part.allowance.saturating_sub(began.elapsed());
+            let done = match task {
+                _ if reading.fault.is_some() => Ok(()),
+                Task::Latency(rank) if rank == part.partner => Ok(()),
+                Task::Latency(_) => Ok(self.ping(part.partner, allowance, reading)?),
+                _ if !part.drives => Ok(()),
+                Task::WarmUp(bytes) => self.warm_up(&stream, bytes, allowance, reading),
+                Task::Time => self.time(&stream, allowance, reading),
+            };
+            reading.fault = reading.fault.take().or(done.err());
+            let meeting = self.arrive(part.partner)?;
+            let moves_data = !matches!(task, Task::Latency(_));
+            // The direction that finishes first keeps up its load for the other.
+            while self.flags.bidir
+                && moves_data
+                && reading.fault.is_none()
+                && Store::get(&self.job).marks_from(part.partner) < meeting
+            {
+                reading.fault = self.window(&stream, self.shape).err();
+            }
+            self.serve(part.partner, meeting, moves_data && !part.drives)?;
+        }
+        reading.took = began.elapsed();
+        Ok(())
+    }
+
+    fn move_to(&self, cores: Vec<usize>) {
+        let pins_threads = self.pins_threads;
+        // A launcher may forbid the move, and the rank then measures where it is.
+        let _ = self.crew.each(move |thread| match cores.len() {
+            0 => Ok(()),
+            count if pins_threads => launch::pin_thread(&[cores[thread % count]]),
+            _ => launch::pin_thread(&cores),
+        });
+    }
+
+    /// Tells the partner that this rank has come to their next meeting, and gives its number.
+    fn arrive(&mut self, partner: usize) -> farside::Result<u64> {
+        self.job.request_short(partner, MARK, &[]).wait()?;
+        self.job.flush();
+        let meetings = self.meetings.entry(partner).or_default();
+        *meetings += 1;
+        Ok(*meetings)
+    }
+
+    /// Serves the partner until it has come to the meeting too.
+    fn serve(&self, partner: usize, meeting: u64, with_crew: bool) -> farside::Result<()> {
+        let job = self.job.clone();
+        let wait = move |_| {
+            let store = Store::get(&job);
+            job.wait_on(partner, || store.marks_from(partner) >= meeting)
+        };
+        if with_crew {
+            self.crew.each(wait).map(drop)
+        } else {
+            wait(0)
+        }
+    }
+
+    fn ping(
+        &self,
+        partner: usize,
+        allowance: Duration,
+        reading: &mut Reading,
+    ) -> farside::Result<()> {
+        let (job, pongs) = (&self.job, &self.tallies.pongs);
+        let trip = || {
+            let before = pongs.load(Acquire);
+            job.request_medium(partner, PING, &[], &[0]).wait()?;
+            job.wait_on(partner, || pongs.load(Acquire) != before)
+        };
+        // On a slow link a batch holds as many trips as fit in a tenth of the time.
+        let (began, mut warmed) = (Instant::now(), 0);
+        while warmed == 0 || warmed < WARM_TRIPS && began.elapsed() < allowance / 10 {
+            trip()?;
+            warmed += 1;
+        }
+        let (batch, mut halves) = (warmed.min(BATCH), Vec::new());
+        while halves.len() * batch < self.flags.trips() && !reading.cut_short {
+            let start = Instant::now();
+            (0..batch).try_for_each(|_| trip())?;
+            halves.push(start.elapsed().as_secs_f64() * 1e6 / (2 * batch) as f64);
+            reading.cut_short = began.elapsed() > allowance;
+        }
+        reading.latency_us = median(&halves);
+        Ok(())
+    }
+
+    fn warm_up(
+        &mut self,
+        stream: &Arc<Stream>,
+        bytes: usize,
+        allowance: Duration,
+        reading: &mut Reading,
+    ) -> Result<(), Fault> {
+        let full = Shape {
+            bytes,
+            count: self.flags.window,
+        };
+        let mut loaded = 0;
+        self.shape = pacing::warm_up(full, allowance, |shape| {
+            // Untouched memory would be faster to send than any real data.
+            if !self.flags.verify && std::mem::replace(&mut loaded, shape.bytes) < shape.bytes {
+                self.load(stream, shape)?;
+            }
+            let began = Instant::now();
+            self.window(stream, shape).map(|_| began.elapsed())
+        })?;
+        reading.cut_short |= self.shape != full;
+        Ok(())
+    }
+
+    fn time(
+        &self,
+        stream: &Arc<Stream>,
+        allowance: Duration,
+        reading: &mut Reading,
+    ) -> Result<(), Fault> {
+        let (began, mut timings) = (Instant::now(), Timings::default());
+        while !timings.suffice() {
+            let start = Instant::now();
+            timings.push(self.window(stream, self.shape)?);
+            if began.elapsed() + start.elapsed() > allowance {
+                break;
+            }
+        }
+        let Shape { bytes, count } = self.shape;
+        reading.cut_short |= timings.are_few();
+        reading.size = timings.median().map(|seconds| {
+            let msgs_per_s = (count * self.flags.threads) as f64 / seconds;
+            SizeFigure {
+                bytes,
+                mb_per_s: msgs_per_s * bytes as f64 / 1e6,
+                msgs_per_s,
+                window: count,
+            }
+        });
+        Ok(())
+    }
+
+    /// Gives every thread new data, and returns its seed.
+    fn load(&self, stream: &Arc<Stream>, shape: Shape) -> farside::Result<u64> {
+        let (stream, seed) = (Arc::clone(stream), fastrand::u64(..));
+        self.crew
+            .each(move |thread| stream.load(thread, shape, seed))?;
+        Ok(seed)
+    }
+
+    /// A window on every thread: the time from the first one's start to the last one's end.
+    fn window(&self, stream: &Arc<Stream>, shape: Shape) -> Result<Duration, Fault> {
+        let seed = self
+            .flags
+            .verify
+            .then(|| self.load(stream, shape))
+            .transpose()?;
+        let (running, checking) = (Arc::clone(stream), Arc::clone(stream));
+        let spans = self.crew.each(move |thread| running.run(thread, shape))?;
+        if let Some(seed) = seed {
+            self.crew
+                .each(move |thread| checking.check(thread, shape, seed))?;
+        }
+        let whole = spans
+            .into_iter()
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        Ok(whole.map_or(Duration::ZERO, |span| span.end - span.start))
+    }
+}

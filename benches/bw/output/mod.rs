@@ -1,0 +1,149 @@
+//! The results, as JSON rows, text for the terminal and matrix files.
+
+mod files;
+mod matrix;
+mod summary;
+
+use anyhow::Result;
+use harness::{
+    Results,
+    console::Console,
+    document::Document,
+    status::Status,
+    thresholds::{self, Figure},
+};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::summary::Summary;
+use crate::{
+    diagnosis::Evidence,
+    flags::Flags,
+    row::{Alone, Fault, Layout, Row, SizeFigure},
+    schedule::{Pairs, Schedule},
+};
+
+/// What a steward knows of the run.
+pub struct Sheet {
+    flags: Flags,
+    pub evidence: Evidence,
+    /// This rank lost touch with most others, so it has seen only a corner of the trouble.
+    pub cut_off: bool,
+}
+
+#[derive(Serialize)]
+struct JsonRow<'a> {
+    src: usize,
+    dst: usize,
+    src_host: &'a str,
+    dst_host: &'a str,
+    latency_us: Option<f64>,
+    mb_per_s: Option<f64>,
+    peak_mb_per_s: Option<f64>,
+    by_size: &'a [SizeFigure],
+    cut_short: bool,
+    alone: Option<Alone>,
+    fault: &'a Option<Fault>,
+}
+
+/// A baseline's figures are matched by rank, so that one baseline serves all hosts of a type.
+pub fn figures(row: &Value) -> Vec<Figure> {
+    let fields = [
+        ("latency_us", thresholds::Metric::LatencyUs),
+        ("mb_per_s", thresholds::Metric::MbPerS),
+    ];
+    let figure = |(field, metric)| {
+        Some(Figure {
+            what: format!(
+                "rank {} to rank {}",
+                row["src"].as_u64()?,
+                row["dst"].as_u64()?
+            ),
+            place: Some(format!(
+                "{} to {}",
+                row["src_host"].as_str()?,
+                row["dst_host"].as_str()?
+            )),
+            metric,
+            value: row.get(field)?.as_f64()?,
+        })
+    };
+    fields.into_iter().filter_map(figure).collect()
+}
+
+impl Sheet {
+    pub fn new(flags: &Flags) -> Self {
+        Self {
+            flags: flags.clone(),
+            evidence: Evidence::default(),
+            cut_off: false,
+        }
+    }
+
+    /// Makes an empty row for everything that is to be measured.
+    pub fn lay_out(&mut self, layout: Layout, schedule: &Schedule) {
+        let pairs = schedule.rounds().into_iter().flatten();
+        let directions = pairs.flat_map(|pair| schedule.directions(pair));
+        self.evidence.rows = directions.map(|pair| (pair, Row::default())).collect();
+        self.evidence.layout = layout;
+    }
+
+    fn json_rows(&self) -> Vec<JsonRow<'_>> {
+        let Evidence { rows, layout, .. } = &self.evidence;
+        let rows = rows.iter().map(|(pair, row)| JsonRow {
+            src: pair.src,
+            dst: pair.dst,
+            src_host: layout.name(pair.src),
+            dst_host: layout.name(pair.dst),
+            latency_us: row.latency_us,
+            mb_per_s: row.mb_per_s,
+            peak_mb_per_s: row.peak_mb_per_s(),
+            by_size: &row.by_size,
+            cut_short: row.cut_short,
+            alone: row.alone,
+            fault: &row.fault,
+        });
+        rows.collect()
+    }
+
+    fn status(&self) -> Status {
+        let faults = || {
+            self.evidence
+                .rows
+                .values()
+                .filter_map(|row| row.fault.as_ref())
+        };
+        if faults().any(|fault| matches!(fault, Fault::Corrupt(_))) {
+            Status::Failed
+        } else if self.cut_off || faults().next().is_some() || !self.evidence.gone.is_empty() {
+            Status::Missed
+        } else {
+            Status::Done
+        }
+    }
+}
+
+impl Results for Sheet {
+    fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status> {
+        let (flags, evidence) = (&self.flags, &self.evidence);
+        let (summary, findings) = (Summary::new(evidence, flags.metrics()), evidence.findings());
+        document.meta.partial |= summary.pairs < summary.scheduled_pairs;
+        document.set_rows(&self.json_rows());
+        document.set("summary", &summary);
+        document.set("findings", &findings);
+
+        let mut blocks = Vec::from_iter(summary::size_table(&evidence.rows));
+        if flags.schedule(evidence.layout.ranks()).pairs != Pairs::One {
+            let draw = |&metric| matrix::draw(evidence, metric, console.is_terminal());
+            blocks.extend(flags.metrics().iter().map(draw));
+        }
+        blocks.push(summary.text(evidence, flags));
+        blocks.extend(summary.verdict(&findings));
+        console.say(format!("\n{}", blocks.join("\n\n")));
+
+        if let Some(dir) = &flags.out {
+            files::write(dir, evidence, flags.metrics())?;
+        }
+        Ok(self.status())
+    }
+}

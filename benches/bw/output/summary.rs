@@ -1,0 +1,184 @@
+//! The run in a few lines.
+
+use std::collections::{BTreeMap, HashSet};
+
+use harness::{
+    stats::mean,
+    table::{Column, Table},
+    units::format_size,
+};
+use serde::Serialize;
+
+use crate::{
+    diagnosis::{Evidence, Finding, Verdict},
+    flags::Flags,
+    row::{Metric, Pair, Rows, SizeFigure, rounded},
+};
+
+/// How many findings are printed. The JSON result has them all.
+const FINDINGS_SHOWN: usize = 30;
+
+#[derive(Serialize)]
+pub struct Summary {
+    /// The hosts and the ordered pairs that were measured.
+    hosts: usize,
+    pub pairs: usize,
+    pub scheduled_pairs: usize,
+    latency_us: Option<Overall>,
+    mb_per_s: Option<Overall>,
+}
+
+/// One metric over all pairs.
+#[derive(Clone, Copy, Serialize)]
+pub struct Overall {
+    pub mean: f64,
+    pub worst: Worst,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Worst {
+    #[serde(flatten)]
+    pub pair: Pair,
+    pub value: f64,
+}
+
+impl Overall {
+    pub fn of(rows: &Rows, metric: Metric) -> Option<Self> {
+        let figures = || {
+            rows.iter().filter_map(|(&pair, row)| {
+                Some(Worst {
+                    pair,
+                    value: row.figure(metric)?,
+                })
+            })
+        };
+        Some(Self {
+            mean: mean(&Vec::from_iter(figures().map(|figure| figure.value)))?,
+            worst: figures()
+                .max_by(|a, b| metric.cost(a.value).total_cmp(&metric.cost(b.value)))?,
+        })
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Summary {
+    pub fn new(Evidence { rows, layout, .. }: &Evidence, metrics: &[Metric]) -> Self {
+        let measured = || rows.iter().filter(|(_, row)| row.has(metrics));
+        let hosts = measured().flat_map(|(pair, _)| pair.ranks().map(|rank| layout.host(rank)));
+        Self {
+            hosts: hosts.collect::<HashSet<_>>().len(),
+            pairs: measured().count(),
+            scheduled_pairs: rows.len(),
+            latency_us: Overall::of(rows, Metric::Latency),
+            mb_per_s: Overall::of(rows, Metric::Bandwidth),
+        }
+    }
+
+    pub fn text(&self, evidence: &Evidence, flags: &Flags) -> String {
+        let Evidence {
+            layout,
+            rows,
+            verdicts,
+            ..
+        } = evidence;
+        let (scheduled, hosts) = (
+            counted(self.scheduled_pairs, "pair"),
+            counted(self.hosts, "host"),
+        );
+        let mut lines = vec![format!(
+            "Measured {} of {scheduled}, on {hosts}.",
+            self.pairs
+        )];
+        for (metric, overall) in Metric::ALL
+            .into_iter()
+            .zip([self.latency_us, self.mb_per_s])
+        {
+            let Some(Overall { mean, worst }) = overall else {
+                continue;
+            };
+            let (mean, value) = (metric.show(mean), metric.show(worst.value));
+            let [src, dst] = worst.pair.ranks().map(|rank| layout.describe(rank));
+            lines.push(match self.scheduled_pairs {
+                1 => format!("{}: {value}, from {src} to {dst}.", metric.title()),
+                _ => format!(
+                    "{}: mean {mean}; worst {value}, from {src} to {dst}.",
+                    metric.title()
+                ),
+            });
+        }
+        let cut_short = rows.values().filter(|row| row.cut_short).count();
+        if cut_short > 0 {
+            lines.push(format!(
+                "{} had to be cut short to fit --pair-time {:?}.",
+                counted(cut_short, "pair"),
+                flags.pair_time
+            ));
+        }
+        let cleared = verdicts
+            .iter()
+            .filter(|(_, verdict)| **verdict == Verdict::Cleared);
+        let cleared: HashSet<Pair> = cleared.map(|(&(pair, _), _)| pair).collect();
+        if !cleared.is_empty() {
+            lines.push(format!(
+                "{} stood out at first, but not when measured again alone.",
+                counted(cleared.len(), "pair")
+            ));
+        }
+        lines.join("\n")
+    }
+
+    /// The findings, or that there are none, if there was anything to compare.
+    pub fn verdict(&self, findings: &[Finding]) -> Option<String> {
+        if findings.is_empty() {
+            return (self.pairs > 1)
+                .then(|| "No findings: no measured host or link stands out from the rest.".into());
+        }
+        let mut lines = vec![format!("{}:", counted(findings.len(), "finding"))];
+        lines.extend(
+            findings
+                .iter()
+                .take(FINDINGS_SHOWN)
+                .map(|finding| format!("- {}", finding.text)),
+        );
+        if findings.len() > FINDINGS_SHOWN {
+            lines.push(format!(
+                "- and {} more, which --json lists.",
+                findings.len() - FINDINGS_SHOWN
+            ));
+        }
+        Some(lines.join("\n"))
+    }
+}
+
+/// Bandwidth and message rate by size; with several pairs, their mean and the lowest.
+pub fn size_table(rows: &Rows) -> Option<String> {
+    let mut by_size: BTreeMap<usize, Vec<SizeFigure>> = BTreeMap::new();
+    for size in rows.values().flat_map(|row| &row.by_size) {
+        by_size.entry(size.bytes).or_default().push(*size);
+    }
+    let titles: &[&str] = match rows.len() {
+        1 => &["size", "MB/s", "transfers/s"],
+        _ => &["size", "mean MB/s", "transfers/s", "lowest MB/s", "pairs"],
+    };
+    let line = |(bytes, figures): (usize, Vec<SizeFigure>)| {
+        let (rates, transfers): (Vec<f64>, Vec<f64>) = figures
+            .iter()
+            .map(|size| (size.mb_per_s, size.msgs_per_s))
+            .unzip();
+        let numbers = [
+            mean(&rates)?,
+            mean(&transfers)?,
+            rates.into_iter().reduce(f64::min)?,
+        ];
+        let mut cells = vec![format_size(bytes)];
+        cells.extend(numbers.map(rounded));
+        cells.push(figures.len().to_string());
+        Some(cells)
+    };
+    let lines: Vec<_> = by_size.into_iter().filter_map(line).collect();
+    let table = Table::new(titles.iter().map(|title| Column::right(title, 8)));
+    (!lines.is_empty()).then(|| table.render(&lines))
+}

@@ -1,0 +1,263 @@
+//! What is known about one ordered pair, and where the ranks are.
+
+use std::collections::BTreeMap;
+
+use farside::{Error, Job};
+use serde::{Deserialize, Serialize};
+
+/// Two ranks. The data flows from `src` to `dst`, whichever of them starts the transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Pair {
+    pub src: usize,
+    pub dst: usize,
+}
+
+impl Pair {
+    pub fn new(src: usize, dst: usize) -> Self {
+        Self { src, dst }
+    }
+
+    pub fn reversed(self) -> Self {
+        Self::new(self.dst, self.src)
+    }
+
+    pub fn ranks(self) -> [usize; 2] {
+        [self.src, self.dst]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Metric {
+    Latency,
+    Bandwidth,
+}
+
+impl Metric {
+    pub const ALL: [Self; 2] = [Self::Latency, Self::Bandwidth];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Latency => "latency",
+            Self::Bandwidth => "bandwidth",
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Latency => "Latency",
+            Self::Bandwidth => "Bandwidth",
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Latency => "µs",
+            Self::Bandwidth => "MB/s",
+        }
+    }
+
+    /// A figure as time, so that more is worse for both metrics. It is its own inverse.
+    pub fn cost(self, value: f64) -> f64 {
+        match self {
+            Self::Latency => value,
+            Self::Bandwidth => value.recip(),
+        }
+    }
+
+    /// A figure with its unit, for a sentence.
+    pub fn show(self, value: f64) -> String {
+        format!("{} {}", rounded(value), self.unit())
+    }
+}
+
+/// At least three significant digits, for figures from 1 up.
+pub fn rounded(value: f64) -> String {
+    match value {
+        100.0.. => format!("{value:.0}"),
+        10.0.. => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SizeFigure {
+    pub bytes: usize,
+    pub mb_per_s: f64,
+    pub msgs_per_s: f64,
+    /// Messages in each thread's timed window: fewer than asked for on a slow pair.
+    pub window: usize,
+}
+
+/// The best that a suspect pair did when measured again with the network to itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Alone {
+    pub latency_us: Option<f64>,
+    pub mb_per_s: Option<f64>,
+}
+
+impl Alone {
+    pub fn keep_best(&mut self, metric: Metric, value: f64) {
+        let best = match metric {
+            Metric::Latency => &mut self.latency_us,
+            Metric::Bandwidth => &mut self.mb_per_s,
+        };
+        if best.is_none_or(|best| metric.cost(value) < metric.cost(best)) {
+            *best = Some(value);
+        }
+    }
+}
+
+/// Why a pair's measurement ended early.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fault {
+    Unreachable(String),
+    /// `--verify` found wrong data.
+    Corrupt(String),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Unreachable(cause(error))
+    }
+}
+
+/// An error without the name of its rank, which a finding gives in its own words.
+pub fn cause(error: Error) -> String {
+    match error {
+        Error::Lost { cause, .. } | Error::Unreachable { cause, .. } => cause,
+        other => other.to_string(),
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub latency_us: Option<f64>,
+    /// Set once every size has had its turn, so that it never stands for the small ones alone.
+    pub mb_per_s: Option<f64>,
+    pub by_size: Vec<SizeFigure>,
+    pub cut_short: bool,
+    pub alone: Option<Alone>,
+    pub fault: Option<Fault>,
+}
+
+pub type Rows = BTreeMap<Pair, Row>;
+
+impl Row {
+    pub fn figure(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Latency => self.latency_us,
+            Metric::Bandwidth => self.mb_per_s,
+        }
+    }
+
+    pub fn has(&self, metrics: &[Metric]) -> bool {
+        metrics.iter().all(|&metric| self.figure(metric).is_some())
+    }
+
+    fn rates(&self) -> impl Iterator<Item = f64> {
+        self.by_size.iter().map(|size| size.mb_per_s)
+    }
+
+    pub fn peak_mb_per_s(&self) -> Option<f64> {
+        self.rates().reduce(f64::max)
+    }
+
+    pub fn sum_up_sizes(&mut self) {
+        self.mb_per_s = harness::stats::trimmed_mean(&self.rates().collect::<Vec<_>>());
+    }
+}
+
+/// Each rank's host: a number that tells hosts apart, and a name that may not.
+#[derive(Clone, Debug, Default)]
+pub struct Layout(Vec<(usize, String)>);
+
+impl Layout {
+    pub fn of(job: &Job) -> farside::Result<Self> {
+        let host = |rank| job.place(rank).map(|place| (place.host_id, place.host));
+        (0..job.size())
+            .map(host)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn host(&self, rank: usize) -> usize {
+        self.0[rank].0
+    }
+
+    pub fn name(&self, rank: usize) -> &str {
+        &self.0[rank].1
+    }
+
+    pub fn crosses_hosts(&self, pair: Pair) -> bool {
+        self.host(pair.src) != self.host(pair.dst)
+    }
+
+    pub fn ranks_on(&self, host: usize) -> Vec<usize> {
+        (0..self.ranks())
+            .filter(|&rank| self.host(rank) == host)
+            .collect()
+    }
+
+    /// "rank 2 on node7", safe to print.
+    pub fn describe(&self, rank: usize) -> String {
+        format!(
+            "rank {rank} on {}",
+            harness::table::printable(self.name(rank))
+        )
+    }
+}
+
+#[cfg(test)]
+pub mod samples {
+    use super::*;
+
+    /// Hosts named h0, h1, ... with `per_host` consecutive ranks each.
+    pub fn layout(hosts: usize, per_host: usize) -> Layout {
+        let hosts = (0..hosts * per_host).map(|rank| rank / per_host);
+        Layout(hosts.map(|host| (host, format!("h{host}"))).collect())
+    }
+
+    /// Every ordered pair, with the latency and bandwidth that `figures` gives it.
+    pub fn rows(layout: &Layout, mut figures: impl FnMut(Pair) -> (f64, f64)) -> Rows {
+        let ranks = 0..layout.ranks();
+        let pairs = ranks
+            .clone()
+            .flat_map(|src| ranks.clone().map(move |dst| Pair::new(src, dst)));
+        pairs
+            .filter(|pair| pair.src != pair.dst)
+            .map(|pair| {
+                let (latency, bandwidth) = figures(pair);
+                let mut row = Row::default();
+                (row.latency_us, row.mb_per_s) = (Some(latency), Some(bandwidth));
+                (pair, row)
+            })
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pairs_figure_leaves_out_its_best_and_worst_size() {
+        let mut row = Row::default();
+        let mut figures = [100.0, 300.0, 9000.0, 500.0].into_iter().map(|mb_per_s| {
+            row.by_size.push(SizeFigure {
+                bytes: 8,
+                mb_per_s,
+                msgs_per_s: 1.0,
+                window: 1,
+            });
+            row.sum_up_sizes();
+            (row.mb_per_s.unwrap(), row.peak_mb_per_s().unwrap())
+        });
+        assert_eq!(figures.nth(1), Some((200.0, 300.0)));
+        assert_eq!(figures.last(), Some((400.0, 9000.0)));
+    }
+}
