@@ -1,174 +1,208 @@
-//! The thread that serves a lane when the program does not.
+//! The thread that serves the lanes when the program does not.
 //!
-//! While the program polls, it only looks in once a tick. A lane that went a whole tick without a
-//! pass becomes its own. Once all are, it stops ticking and sleeps until traffic or the program
-//! rouses it, so an idle rank costs nothing.
+//! It sleeps on an alarm that polling threads keep putting off, so it costs them no wake-ups. Once
+//! the alarm rings the lanes are its own, until the program polls again.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
 
 use super::lane::Lane;
 use super::seat::Me;
 use super::{Core, locked};
-use crate::os::sleep::{self, Bell, now};
+use crate::os::sleep::{self, Alarm, Bell, now};
 
-/// Nanoseconds. Also about the longest that a record waits for others to share its packet.
+/// Nanoseconds. The alarm rings one to two ticks after the last poll.
 const TICK: u64 = 1_000_000;
+
+/// A time that has always come.
+const SUMMONED: u64 = 1;
+
+// What the thread is doing.
+const IDLE: u8 = 0;
+const SERVING: u8 = 1;
+/// Asleep on lanes' descriptors, where every packet would wake it.
+const WATCHING: u8 = 2;
 
 type Chore = Box<dyn FnOnce() + Send>;
 
 pub(super) struct Background {
-    is_dormant: AtomicBool,
+    /// When the alarm will ring; 0 if it is not set.
+    due: CachePadded<AtomicU64>,
+    duty: AtomicU8,
+    alarm: Alarm,
     bell: Bell,
     chores: Mutex<Vec<Chore>>,
 }
 
 impl Background {
-    pub fn new(bell: Bell) -> Self {
-        Self {
-            is_dormant: AtomicBool::new(false),
-            bell,
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            due: CachePadded::default(),
+            duty: AtomicU8::new(SERVING),
+            alarm: Alarm::new()?,
+            bell: Bell::private()?,
             chores: Mutex::default(),
+        })
+    }
+
+    /// The program is serving all the lanes. `now` may be an earlier time.
+    #[inline]
+    pub fn postpone(&self, now: u64) {
+        if self.due.load(Relaxed) < now + TICK {
+            self.put_off();
         }
     }
 
-    /// The program is using the lanes again, so the ticks must resume.
-    #[inline]
-    pub fn rouse(&self) {
-        if self.is_dormant.load(SeqCst) && self.is_dormant.swap(false, SeqCst) {
+    #[cold]
+    fn put_off(&self) {
+        let due = now() + 2 * TICK;
+        self.due.store(due, SeqCst);
+        self.alarm.set(due);
+        if self.duty.swap(IDLE, SeqCst) == WATCHING {
             self.bell.ring();
         }
     }
 
-    /// Has it look at once for lanes that need it.
+    /// A lane may have been left with work that no descriptor shows, or with no one asleep on it.
+    #[inline]
+    pub fn expect_work(&self) {
+        if self.due.load(SeqCst) == 0 {
+            self.set_alarm();
+        }
+    }
+
+    #[cold]
+    fn set_alarm(&self) {
+        let due = now() + TICK;
+        if self.due.compare_exchange(0, due, SeqCst, SeqCst).is_ok() {
+            self.alarm.set(due);
+        }
+    }
+
+    /// Has it take over at once.
     pub fn summon(&self) {
+        self.due.store(SUMMONED, SeqCst);
         self.bell.ring();
     }
 
-    /// Runs `chore` at the next tick.
+    /// Runs `chore` within a tick or so.
     pub fn defer(&self, chore: impl FnOnce() + Send + 'static) {
         locked(&self.chores).push(Box::new(chore));
-        self.rouse();
+        self.bell.ring();
     }
-}
 
-#[derive(Clone, Copy, PartialEq)]
-enum Duty {
-    /// The program is polling.
-    None,
-    Serve,
-    /// One of the program's threads, or its reactor, is asleep on the lane and should be the one to wake.
-    StandBy,
-}
+    fn do_chores(&self) {
+        let chores = std::mem::take(&mut *locked(&self.chores));
+        chores.into_iter().for_each(|chore| chore());
+    }
 
-struct Post {
-    lane: &'static Lane,
-    passes: u64,
-    duty: Duty,
-}
-
-impl Post {
-    fn reassess(&mut self, is_tick: bool) {
-        let passes = self.lane.passes.load(Relaxed);
-        if self.lane.needs_background.swap(false, SeqCst) {
-            (self.passes, self.duty) = (passes, Duty::Serve);
-        } else if passes != self.passes {
-            self.duty = Duty::None;
-            self.passes = if is_tick { passes } else { self.passes };
-        } else if is_tick && self.duty == Duty::None {
-            self.duty = Duty::Serve;
+    /// Takes over if the time has come, and says whether it had.
+    fn heed_alarm(&self) -> bool {
+        let (has_rung, due) = (self.alarm.has_rung(), self.due.load(SeqCst));
+        if due > now() {
+            if has_rung {
+                // Two threads set it at once, and the earlier time won.
+                self.alarm.set(due);
+            }
+            return false;
         }
+        if due == 0 {
+            return false;
+        }
+        // In this order, a thread that polls from now on sees no alarm and takes the duty back.
+        self.duty.store(SERVING, SeqCst);
+        self.due.store(0, SeqCst);
+        true
     }
+}
 
-    fn stand_down(&mut self) {
-        (self.passes, self.duty) = (self.lane.passes.load(Relaxed), Duty::None);
-    }
-
+impl Lane {
     fn has_sleeper(&self) -> bool {
-        self.lane.sleepers.load(SeqCst) > 0
+        self.sleepers.load(SeqCst) > 0
     }
 
-    /// Returns how long the lane can be left.
-    fn attend(&mut self, core: &'static Core, me: &Me) -> Duration {
-        let lane = self.lane;
-        let is_watched = self.has_sleeper() || lane.has_reactor.load(SeqCst);
-        let state = lane.lock();
-        if self.duty == Duty::StandBy && is_watched && !state.has_work() {
-            return Duration::MAX;
-        }
-        core.pass(me, lane, state, false);
-        let rest = lane.lock().rest();
-        self.duty = if is_watched && rest == Duration::MAX {
-            Duty::StandBy
-        } else {
-            Duty::Serve
-        };
-        rest
+    fn is_watched(&self) -> bool {
+        self.has_sleeper() || self.has_reactor.load(SeqCst)
     }
 }
 
 impl Core {
     pub(super) fn run_background(&'static self) {
         let background = &self.background;
-        let post = |lane| Post {
-            lane,
-            passes: 0,
-            duty: Duty::None,
-        };
-        let mut posts: Vec<_> = self.lanes.iter().map(post).collect();
-        let mut next_tick = now() + TICK;
+        // By lane: it is armed, and the program is asleep on it and should be the one to wake.
+        let mut is_left_to_program = vec![false; self.lanes.len()];
+        let mut chores_due = None;
         while !self.is_finished() {
-            let is_tick = now() >= next_tick;
-            if is_tick {
-                next_tick = now() + TICK;
-                let chores = std::mem::take(&mut *locked(&background.chores));
-                chores.into_iter().for_each(|chore| chore());
+            if chores_due.take_if(|due| *due <= now()).is_some() {
+                background.do_chores();
             }
-            posts.iter_mut().for_each(|post| post.reassess(is_tick));
-
-            // Set before looking at the lanes: whoever leaves work after that look sees it.
-            let is_dormant = posts.iter().all(|post| post.duty != Duty::None);
-            if is_dormant {
-                background.is_dormant.store(true, SeqCst);
+            if background.heed_alarm() {
+                is_left_to_program.fill(false);
             }
-            let mut longest = Duration::MAX;
-            for post in posts.iter_mut().filter(|post| post.duty != Duty::None) {
-                if !post.has_sleeper() && post.lane.desk.is_deserted(now()) {
-                    post.lane.desk.evict();
+            let (mut longest, mut watched) = (Duration::MAX, Vec::new());
+            if background.duty.load(SeqCst) == SERVING {
+                for (lane, is_left) in self.lanes.iter().zip(&mut is_left_to_program) {
+                    if !(*is_left && lane.is_watched()) {
+                        let rest = self.attend(lane);
+                        *is_left = rest == Duration::MAX && lane.is_watched();
+                        longest = longest.min(rest);
+                    }
+                    watched.extend((!lane.has_sleeper()).then_some(lane));
                 }
-                longest = longest.min(Me::with(|me| post.attend(self, me)));
             }
-            if !is_dormant || !locked(&background.chores).is_empty() {
-                longest = longest.min(Duration::from_nanos(next_tick.saturating_sub(now())));
+            if !locked(&background.chores).is_empty() {
+                let due: u64 = *chores_due.get_or_insert(now() + TICK);
+                longest = longest.min(Duration::from_nanos(due.saturating_sub(now())));
+            }
+            if longest.is_zero() {
+                continue;
             }
 
-            let watched = posts
-                .iter()
-                .filter(|post| post.duty != Duty::None && !post.has_sleeper());
-            let descriptors = watched.flat_map(|post| post.lane.descriptors());
-            let woken = !longest.is_zero()
-                && sleep::until_readable(descriptors.chain([background.bell.as_fd()]), longest);
-            if woken {
-                background.bell.silence();
+            let change = |from, to| {
+                background
+                    .duty
+                    .compare_exchange(from, to, SeqCst, SeqCst)
+                    .is_ok()
+            };
+            if !watched.is_empty() && !change(SERVING, WATCHING) {
+                watched.clear();
             }
-            let is_roused = is_dormant && !background.is_dormant.swap(false, SeqCst);
-            for post in &mut posts {
-                // A reactor gets one tick to act on the news, as its thread may be busy computing.
-                if is_roused
-                    || woken
-                        && post.duty == Duty::StandBy
-                        && post.lane.has_reactor.swap(false, SeqCst)
-                {
-                    post.stand_down();
-                    next_tick = now() + TICK;
-                }
+            let own = [background.alarm.as_fd(), background.bell.as_fd()];
+            sleep::until_readable(
+                watched
+                    .iter()
+                    .flat_map(|lane| lane.descriptors())
+                    .chain(own),
+                longest,
+            );
+            change(WATCHING, SERVING);
+            background.bell.silence();
+            // A reactor gets a moment to act on the news, but its thread may be busy computing.
+            let has_reactor = |lane: &&Lane| {
+                is_left_to_program[lane.index] && lane.has_reactor.swap(false, SeqCst)
+            };
+            if watched.into_iter().filter(has_reactor).count() > 0
+                && background.due.load(SeqCst) != SUMMONED
+            {
+                background.put_off();
             }
         }
         // Each is a wave of counting, which can only fail now. Its handle must still hear that.
-        let chores = std::mem::take(&mut *locked(&background.chores));
-        chores.into_iter().for_each(|chore| chore());
+        background.do_chores();
+    }
+
+    /// Returns how long the lane can be left.
+    fn attend(&'static self, lane: &'static Lane) -> Duration {
+        if !lane.has_sleeper() && lane.desk.is_deserted(now()) {
+            lane.desk.evict();
+        }
+        Me::with(|me| self.pass(me, lane, lane.lock(), false));
+        lane.lock().rest()
     }
 }

@@ -107,11 +107,29 @@ impl Desk {
         }
     }
 
-    /// Takes the turn from a poller that went away without a word, and passes it on.
+    /// Takes the turn from a poller that went away without a word, and passes it on. What made it
+    /// leave may concern the threads that spin beside it too, so their naps end.
     pub fn evict(&self) {
         self.poller.swap(VACANT, SeqCst);
         fence(SeqCst);
-        self.hand_over();
+        let parked = self
+            .parked
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        let due = parked
+            .iter()
+            .enumerate()
+            .filter(|(place, seat)| *place == 0 || seat.is_napping.load(Relaxed));
+        due.for_each(|(_, seat)| seat.signal());
+    }
+
+    /// As [`Self::park`], for a thread that is spinning on `poll`.
+    pub fn nap(&self, seat: &Arc<Seat>, length: Duration) -> bool {
+        seat.is_napping.store(true, Relaxed);
+        let signalled = self.park(seat, length);
+        seat.is_napping.store(false, Relaxed);
+        signalled
     }
 
     /// Sleeps while another thread polls, and says whether it was signalled.

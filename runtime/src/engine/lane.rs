@@ -6,7 +6,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
@@ -41,14 +41,10 @@ pub(super) struct Lane {
     state: CachePadded<Mutex<State>>,
     /// Threads that are waiting for the lock.
     queued: CachePadded<AtomicU32>,
-    /// Counts the times that the program's own threads have polled.
-    pub passes: CachePadded<AtomicU64>,
     /// The program's threads that are asleep on the descriptors.
     pub sleepers: CachePadded<AtomicU32>,
     /// An executor's reactor is watching the descriptors.
     pub has_reactor: AtomicBool,
-    /// A task is waiting and has no way to poll.
-    pub needs_background: AtomicBool,
     pub tally: Tally,
     pub reactor: Reactor,
     descriptors: Vec<OwnedFd>,
@@ -105,10 +101,8 @@ impl Lane {
                 is_closing: false,
             })),
             queued: CachePadded::default(),
-            passes: CachePadded::default(),
             sleepers: CachePadded::default(),
             has_reactor: AtomicBool::new(false),
-            needs_background: AtomicBool::new(false),
             tally: Tally::default(),
             reactor: Reactor::default(),
         })
@@ -146,12 +140,6 @@ impl Lane {
     #[inline]
     pub fn has_queue(&self) -> bool {
         self.queued.load(Relaxed) > 0
-    }
-
-    /// Notes a poll by one of the program's threads. Call it with the lock held.
-    #[inline]
-    pub fn count_pass(&self) {
-        self.passes.store(self.passes.load(Relaxed) + 1, Relaxed);
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

@@ -6,6 +6,7 @@
 mod announced;
 pub(crate) mod atomics;
 mod background;
+mod clock;
 mod conditions;
 mod counters;
 mod desk;
@@ -14,6 +15,7 @@ mod ending;
 mod failure;
 mod lane;
 mod link;
+mod polling;
 mod progress;
 mod reactor;
 mod receive;
@@ -115,7 +117,6 @@ impl Core {
         let lanes = (0..directory.info.lanes)
             .map(open)
             .collect::<std::io::Result<_>>();
-        let bell = || Bell::private().map_err(Error::system("open a descriptor"));
         let core: &Self = Box::leak(Box::new(Self {
             lanes: lanes.map_err(Error::system("open a descriptor"))?,
             handlers,
@@ -124,8 +125,8 @@ impl Core {
             registry: Registry::default(),
             conditions: Conditions::default(),
             failures: Failures::new(directory.size),
-            background: Background::new(bell()?),
-            watchdog_bell: bell()?,
+            background: Background::new().map_err(Error::system("open a descriptor"))?,
+            watchdog_bell: Bell::private().map_err(Error::system("open a descriptor"))?,
             uncollected: OnceLock::new(),
             finishing: AtomicBool::new(false),
             finished: AtomicBool::new(false),

@@ -1,8 +1,6 @@
-//! One pass over a lane, and what `poll` does when many threads call it.
+//! One pass over a lane, and how a thread that keeps polling shares its attention.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::yield_now;
-use std::time::Duration;
 
 use super::Core;
 use super::desk::Desk;
@@ -10,7 +8,6 @@ use super::lane::{Guard, Lane};
 use super::receive::Tray;
 use super::seat::Me;
 use crate::os::sleep::now;
-use crate::{Result, WaitMode};
 
 /// The most handlers in one pass, so that a flood cannot keep a thread from its own business.
 const PASS_LIMIT: usize = 4096;
@@ -26,14 +23,6 @@ pub(super) const LEFT_ALONE: u64 = 50_000;
 const GATHERING: u64 = 200_000;
 /// A poller that finds nothing for this long may be keeping a sender off its core.
 pub(super) const YIELD_AFTER: u64 = 30_000;
-/// A call to `poll` this soon after the last had no real work before it.
-const TIGHT_GAP: u64 = 400;
-/// So many of those in a row make a tight loop.
-const TIGHT_LOOP: u32 = 12;
-const FIRST_NAP: u64 = 200_000;
-/// Naps double up to this much for each napping thread, so that together they wake at a fixed rate.
-const NAP_PER_THREAD: u64 = 500_000;
-const LONGEST_NAP: (u64, u64) = (2_000_000, 16_000_000);
 
 impl Core {
     /// Sends what is waiting, takes what has come and runs its handlers. Says if anything happened.
@@ -87,19 +76,17 @@ impl Core {
         let Some(state) = state else {
             // That thread may be waiting for this core.
             yield_now();
+            me.clock.forget();
             return false;
         };
-        lane.count_pass();
-        let happened = self.pass(me, lane, state, spinning);
-        self.background.rouse();
-        happened
+        self.pass(me, lane, state, spinning)
     }
 
     /// One turn of a thread that keeps polling `lane`. Now and then it serves the unattended others.
     #[inline]
     pub(super) fn serve(&'static self, me: &Me, lane: &'static Lane, now: u64) -> bool {
-        let happened = self.try_pass(me, lane, true);
-        happened || self.lanes.len() > 1 && self.visit(me, lane, now)
+        self.background.postpone(now);
+        self.try_pass(me, lane, true) | (self.lanes.len() > 1 && self.visit(me, lane, now))
     }
 
     fn visit(&'static self, me: &Me, home: &Lane, now: u64) -> bool {
@@ -115,128 +102,29 @@ impl Core {
             return false;
         };
         let lane = &self.lanes[index % self.lanes.len()];
-        let happened = lane.is_left_alone(now) && self.try_pass(me, lane, true);
+        let happened = lane.desk.quiet_for(now) > LEFT_ALONE && self.try_pass(me, lane, true);
         if happened {
             me.adopted.set((lane.index, ADOPTION));
         }
         happened
     }
 
-    /// One look at every lane that needs it, for a thread that will not be back soon.
+    /// One look at this thread's lane and at every other that needs it.
     pub(super) fn serve_all(&'static self, me: &Me) {
         let (home, now) = (self.lane_of(me), now());
+        self.background.postpone(now);
         for lane in &self.lanes {
-            let is_wanted = if lane.index == home.index {
-                !lane.desk.is_attended(now) || lane.desk.is_poller(&me.seat)
-            } else {
-                lane.is_left_alone(now)
-            };
-            if is_wanted && let Some(state) = lane.try_lock() {
-                lane.count_pass();
+            if (lane.index == home.index || lane.desk.quiet_for(now) > LEFT_ALONE)
+                && let Some(state) = lane.try_lock()
+            {
                 self.pass(me, lane, state, false);
-            } else if lane.index == home.index {
-                self.leave_lane_flushed(lane);
             }
         }
-        self.background.rouse();
-    }
-
-    /// The poller would send it soon, but a poll promises that this thread's messages have left.
-    fn leave_lane_flushed(&self, lane: &Lane) {
-        if let Some(mut state) = lane.try_lock() {
-            state.flush(self);
-        }
-    }
-
-    pub fn try_poll(&'static self) -> Result<()> {
-        self.check_caller()?;
-        Me::with(|me| self.serve_all(me));
-        self.check_polled()
-    }
-
-    #[inline]
-    pub fn poll(&'static self) -> Result<()> {
-        self.check_caller()?;
-        Me::with(|me| {
-            let (lane, now) = (self.lane_of(me), now());
-            if lane.desk.is_poller(&me.seat) {
-                self.poll_in_turn(me, lane, now);
-            } else {
-                self.poll_out_of_turn(me, lane, now);
-            }
-        });
-        self.check_polled()
-    }
-
-    #[inline]
-    fn poll_in_turn(&'static self, me: &Me, lane: &'static Lane, now: u64) {
-        let desk = &lane.desk;
-        let has_sent = me.has_first_claim.take();
-        if desk.seen(now) > LEFT_ALONE && !has_sent {
-            // It polls between pieces of work, so a thread that only waits should have the turn.
-            self.serve_all(me);
-            if desk.leave(&me.seat) {
-                desk.hand_over();
-            }
-            return;
-        }
-        desk.enter(&me.seat);
-        self.gather(desk);
-        if self.serve(me, lane, now) || has_sent {
-            me.active_at.set(now);
-        } else {
-            self.give_way(desk, now.saturating_sub(me.active_at.get()));
-        }
-        desk.exit(&me.seat);
-    }
-
-    fn poll_out_of_turn(&'static self, me: &Me, lane: &'static Lane, called_at: u64) {
-        let desk = &lane.desk;
-        let is_tight = called_at - me.polled_at.get() < TIGHT_GAP;
-        me.tight_polls.set(if is_tight {
-            me.tight_polls.get().saturating_add(1)
-        } else {
-            0
-        });
-        let has_claim = me.has_first_claim.take() && !desk.is_gathering();
-        if has_claim || is_tight && !desk.is_attended(called_at) {
-            desk.claim(&me.seat, called_at);
-            me.naps.set(0);
-            me.active_at.set(called_at);
-            return self.poll_in_turn(me, lane, called_at);
-        }
-        if !desk.is_attended(called_at) {
-            self.serve_all(me);
-        } else if me.tight_polls.get() >= TIGHT_LOOP {
-            self.nap(me, desk);
-        }
-        me.polled_at.set(now());
-    }
-
-    fn nap(&self, me: &Me, desk: &Desk) {
-        #[cfg(feature = "tokio")]
-        if tokio::runtime::Handle::try_current().is_ok() {
-            return yield_now();
-        }
-        if self.directory.info.wait == WaitMode::Spin {
-            return yield_now();
-        }
-        let longest =
-            (u64::from(desk.parked()) * NAP_PER_THREAD).clamp(LONGEST_NAP.0, LONGEST_NAP.1);
-        let length = (FIRST_NAP << me.naps.get().min(8)).min(longest);
-        desk.enter(&me.seat);
-        let signalled = desk.park(&me.seat, Duration::from_nanos(length));
-        desk.exit(&me.seat);
-        me.naps.set(if signalled {
-            0
-        } else {
-            me.naps.get().saturating_add(2)
-        });
     }
 
     /// Lets threads that were just woken run first, so that what they send shares the next packet.
     #[inline]
-    pub(super) fn gather(&self, desk: &Desk) {
+    pub(super) fn gather(&self, me: &Me, desk: &Desk) {
         if desk.expects_threads() && self.directory.info.coalesce {
             desk.set_gathering(true);
             let end = now() + GATHERING;
@@ -244,21 +132,16 @@ impl Core {
                 yield_now();
             }
             desk.set_gathering(false);
+            desk.seen(me.clock.read());
         }
     }
 
     /// After a poll that found nothing: offers the core to whoever might have something to send.
     #[inline]
-    pub(super) fn give_way(&self, desk: &Desk, idle_for: u64) {
-        if self.directory.crowded || idle_for > YIELD_AFTER && desk.parked() > 0 {
+    pub(super) fn give_way(&self, me: &Me, has_reason: bool) {
+        if self.directory.crowded || has_reason {
             yield_now();
+            me.clock.forget();
         }
-    }
-}
-
-impl Lane {
-    #[inline]
-    fn is_left_alone(&self, now: u64) -> bool {
-        self.desk.quiet_for(now) > LEFT_ALONE && self.sleepers.load(Relaxed) == 0
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::clock::Clock;
 use super::locked;
 use super::receive::Tray;
 use super::sync::{AtomicBool, AtomicU32, Thread, current, fence, park_timeout};
@@ -25,6 +26,10 @@ pub(crate) struct Seat {
     pub number: u32,
     /// The desk that the thread is waiting at, as that desk writes it; else 0.
     pub presence: AtomicU32,
+    /// An operation that it waits for has ended.
+    pub has_result: AtomicBool,
+    /// It is in `poll`, and so has no one to wake it when its own loop should end.
+    pub is_napping: AtomicBool,
     signalled: AtomicBool,
     on_descriptors: AtomicBool,
     thread: Thread,
@@ -36,6 +41,8 @@ impl Seat {
         Self {
             number,
             presence: AtomicU32::new(0),
+            has_result: AtomicBool::new(false),
+            is_napping: AtomicBool::new(false),
             signalled: AtomicBool::new(false),
             on_descriptors: AtomicBool::new(false),
             thread: current(),
@@ -104,6 +111,9 @@ pub(crate) struct Me {
     pub polled_at: Cell<u64>,
     pub tight_polls: Cell<u32>,
     pub naps: Cell<u32>,
+    /// How many more times it yields instead of napping.
+    pub yields: Cell<u32>,
+    pub clock: Clock,
     /// When one of its polls last found something.
     pub active_at: Cell<u64>,
     pub(super) tray: Cell<Option<Box<Tray>>>,
@@ -138,6 +148,8 @@ impl Me {
             polled_at: Cell::default(),
             tight_polls: Cell::default(),
             naps: Cell::default(),
+            yields: Cell::default(),
+            clock: Clock::default(),
             active_at: Cell::default(),
             tray: Cell::default(),
             left_at: Cell::default(),

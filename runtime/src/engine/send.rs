@@ -139,7 +139,7 @@ impl Core {
         let leftover = state.has_work() || !state.transfers.is_empty();
         drop(state);
         if leftover {
-            self.background.rouse();
+            self.background.expect_work();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::task::Waker;
 
 use super::seat::Seat;
@@ -157,6 +158,9 @@ impl Table {
         if let Some(link) = slot.link {
             self.pending[link] -= 1;
             self.ended += 1;
+        }
+        if let Some(Waiter::Thread(seat)) = &slot.waiter {
+            seat.has_result.store(true, Release);
         }
         match slot.waiter.take() {
             Some(Waiter::Thread(seat)) if seat.is_current() => {}

@@ -110,7 +110,7 @@ impl Ticket {
         let idle_for = time.saturating_sub(state.tasks.active_at);
         if happened || idle_for < core.spin_period() {
             drop(state);
-            core.give_way(&lane.desk, idle_for);
+            Me::with(|me| core.give_way(me, false));
             context.waker().wake_by_ref();
         } else {
             state.enlist(id, context);
@@ -129,6 +129,7 @@ impl Core {
         if lane.has_reactor.load(Relaxed) {
             // Only a descriptor or the operation's end wakes a resting task, so look everywhere.
             lane.has_reactor.store(false, Relaxed);
+            self.background.postpone(began);
             let look = |happened, lane| self.try_pass(me, lane, false) || happened;
             if self.lanes.iter().fold(false, look) {
                 return (true, began);
@@ -157,10 +158,7 @@ impl Core {
                     return context.waker().wake_by_ref();
                 }
                 Some(Duration::MAX) => lane.has_reactor.store(true, SeqCst),
-                _ => {
-                    lane.needs_background.store(true, SeqCst);
-                    self.background.summon();
-                }
+                _ => self.background.summon(),
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The two ends of an operation in a lane's table: the one that collects, and the one that fulfils.
 
 use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use super::Core;
@@ -44,11 +45,8 @@ impl Ticket {
     /// The outer error is about the wait; the operation then goes on.
     #[inline]
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Result<Outcome>>> {
-        if let Some(result) = self.take() {
-            return Ok(Some(result));
-        }
         if in_handler() {
-            return Err(Error::InHandler);
+            return self.take().map(Some).ok_or(Error::InHandler);
         }
         let mut goal = Completion {
             ticket: self,
@@ -78,8 +76,12 @@ struct Completion<'a> {
 impl Goal for Completion<'_> {
     #[inline]
     fn is_reached(&mut self, me: &Me) -> bool {
+        if self.is_known && !me.seat.has_result.load(Acquire) {
+            return false;
+        }
         let Ticket { lane, id, .. } = *self.ticket;
         let mut state = lane.lock();
+        me.seat.has_result.store(false, Relaxed);
         self.result = state.table.take(id);
         if self.result.is_some() {
             state.task_gone(id);

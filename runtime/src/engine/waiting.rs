@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Core;
 use super::lane::Lane;
-use super::progress::LEFT_ALONE;
+use super::progress::{LEFT_ALONE, YIELD_AFTER};
 use super::seat::Me;
 use crate::WaitMode;
 use crate::os::sleep::now;
@@ -18,6 +18,11 @@ const SPIN: u64 = 200_000;
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(128);
 /// A thread that is back within this many nanoseconds need not have woken another to poll.
 const QUICK_RETURN: u64 = 20_000;
+
+/// A thread whose answer is due within a round trip only yields, which costs far less than sleeping
+/// and being woken: this many times, or for this many nanoseconds.
+const YIELDS: u32 = 2;
+const YIELDING: u64 = 50_000;
 
 pub(super) trait Goal {
     fn is_reached(&mut self, me: &Me) -> bool;
@@ -43,15 +48,15 @@ impl Drop for Stay<'_> {
         let desk = &lane.desk;
         desk.exit(&me.seat);
         let has_company = desk.parked() > 0;
-        if has_company {
-            me.left_at.set(now());
-        }
         // If it does not come back this time, the background thread passes the turn on.
         let keeps_turn = has_company && me.quick_returns.get() > 0;
         if !keeps_turn && desk.leave(&me.seat) {
             desk.hand_over();
         }
-        core.background.rouse();
+        if has_company {
+            me.left_at.set(now());
+        }
+        core.background.expect_work();
     }
 }
 
@@ -74,7 +79,10 @@ impl Core {
         timeout: Option<Duration>,
         goal: &mut impl Goal,
     ) {
-        let (desk, seat, began) = (&lane.desk, &me.seat, now());
+        if goal.is_reached(me) {
+            return;
+        }
+        let (desk, seat, began) = (&lane.desk, &me.seat, me.clock.read());
         let nanoseconds = |timeout: Duration| u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
         let deadline = timeout.map_or(u64::MAX, |timeout| {
             began.saturating_add(nanoseconds(timeout))
@@ -83,52 +91,56 @@ impl Core {
             me.quick_returns
                 .set(u32::from(began - left_at < QUICK_RETURN));
         }
-        desk.enter(seat);
         let _stay = Stay {
             core: self,
             me,
             lane,
         };
-        let is_recent = me.has_first_claim.take();
-        if is_recent && !desk.is_gathering() {
+        let has_sent = me.has_first_claim.take();
+        if has_sent && !desk.is_gathering() || desk.is_vacant() {
             desk.claim(seat, began);
         }
 
-        let (mut time, mut active_at, mut has_looked) = (began, began, false);
-        while !(goal.is_reached(me) || has_looked && time >= deadline) {
-            has_looked = true;
+        let (mut time, mut active_at, mut yields) = (began, began, 0);
+        loop {
             desk.enter(seat);
-            let remaining = || Duration::from_nanos(deadline.saturating_sub(time));
-            if !desk.is_poller(seat) {
-                if self.stand_by(me, lane, time, || goal.settle_in(me).min(remaining())) {
-                    time = now();
-                    continue;
+            let remaining = Duration::from_nanos(deadline.saturating_sub(time));
+            if desk.is_poller(seat) {
+                self.gather(me, desk);
+                if self.serve(me, lane, time) {
+                    active_at = time;
+                } else if time - active_at >= self.spin_period() {
+                    if self.sleep(me, lane, time, goal.settle_in(me).min(remaining)) {
+                        active_at = me.clock.read();
+                    }
+                    me.clock.forget();
+                } else {
+                    if time - began > SPIN && self.directory.info.wait == WaitMode::Spin {
+                        goal.settle_in(me);
+                    }
+                    self.give_way(me, time - active_at > YIELD_AFTER && desk.parked() > 0);
                 }
+            } else if has_sent
+                && desk.is_attended(time)
+                && self.spin_period() > 0
+                && (yields < YIELDS || time - began < YIELDING)
+            {
+                yields += 1;
+                self.give_way(me, true);
+            } else if self.stand_by(me, lane, time, || goal.settle_in(me).min(remaining)) {
+                me.clock.forget();
+            } else {
                 desk.claim(seat, time);
                 active_at = time;
-                if !is_recent && desk.parked() > 0 {
-                    // The thread that passed the turn on may have lost its core by doing so.
-                    yield_now();
-                }
+                // The thread that passed the turn on may have lost its core by doing so.
+                self.give_way(me, !has_sent && desk.parked() > 0);
             }
-            self.gather(desk);
-            if self.serve(me, lane, time) {
-                if goal.is_reached(me) {
-                    return;
-                }
-                active_at = now();
-            } else if time - active_at >= self.spin_period() {
-                if self.sleep(me, lane, time, goal.settle_in(me).min(remaining())) {
-                    active_at = now();
-                }
-            } else {
-                if time - began > SPIN && self.directory.info.wait == WaitMode::Spin {
-                    goal.settle_in(me);
-                }
-                self.give_way(desk, time - active_at);
+            if goal.is_reached(me) || time >= deadline {
+                return;
             }
-            time = now();
-            if desk.is_poller(seat) {
+            let (glanced, is_fresh) = me.clock.glance();
+            time = glanced;
+            if is_fresh && desk.is_poller(seat) {
                 desk.seen(time);
             }
         }
@@ -147,6 +159,7 @@ impl Core {
                 return false;
             }
             // The poller is asleep, and nothing would tell it of what this thread has queued.
+            self.background.expect_work();
             if self.try_pass(me, lane, false) {
                 return true;
             }
@@ -185,6 +198,7 @@ impl Core {
         lanes
             .iter()
             .for_each(|lane| _ = lane.sleepers.fetch_sub(1, SeqCst));
+        self.background.expect_work();
         lanes
             .iter()
             .fold(woken, |woken, lane| self.try_pass(me, lane, false) || woken)

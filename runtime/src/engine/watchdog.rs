@@ -106,8 +106,7 @@ impl Core {
             let is_urgent = state.rest() != Duration::MAX;
             drop(state);
             if is_urgent {
-                lane.needs_background.store(true, Relaxed);
-                self.background.summon();
+                self.background.expect_work();
             }
         }
     }

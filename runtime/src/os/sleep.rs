@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, clock_gettime,
+    timerfd_create, timerfd_settime,
+};
 
 use super::mapping::Handle;
 
@@ -26,6 +29,41 @@ pub(crate) fn until_readable<'a>(
     let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
     let timeout = Timespec::try_from(timeout).ok();
     rustix::event::poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+/// A descriptor that turns readable at a time on the clock of [`now`].
+pub(crate) struct Alarm(OwnedFd);
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Ok(Self(timerfd_create(TimerfdClockId::Monotonic, flags)?))
+    }
+
+    /// Replaces any earlier time, even one that has come.
+    pub fn set(&self, time: u64) {
+        let at = |time| Timespec {
+            tv_sec: (time / 1_000_000_000) as _,
+            tv_nsec: (time % 1_000_000_000) as _,
+        };
+        let setting = Itimerspec {
+            it_interval: at(0u64),
+            it_value: at(time),
+        };
+        // The descriptor and the time are valid, which leaves no way to fail.
+        let _ = timerfd_settime(&self.0, TimerfdTimerFlags::ABSTIME, &setting);
+    }
+
+    /// Says whether the time has come, once.
+    pub fn has_rung(&self) -> bool {
+        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 /// A descriptor that is readable from a ring until it is silenced.
