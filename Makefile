@@ -50,7 +50,12 @@ test-workspace: build-packages libfabric2
 test-loom: build-packages
 	RUSTFLAGS="--cfg farside_loom" cargo test --locked --target-dir "$(TARGET)/loom" -p farside --lib loom_
 
+# Built with the whole workspace, as above, so that nothing is compiled again.
 test-valgrind: test-packages
+	FARSIDE_TEST_ONLY=in_flight \
+		cargo test --locked --workspace --test conformance \
+		--config 'target."cfg(unix)".runner = "valgrind --quiet --trace-children=yes --error-exitcode=1 --fair-sched=yes"' \
+		-- --ignored valgrind
 
 test-browser: test-packages venv
 	cargo build --locked --bin fabric-report

@@ -1,0 +1,163 @@
+//! What the other ranks see when one dies, freezes, leaves, or is merely busy.
+
+use std::time::Duration;
+use std::{process, thread};
+
+use farside::{Error, Job, MAX_MEDIUM, Op, Reduction, Rpc, Segment};
+use rustix::process::Signal;
+
+use crate::calls::{BOUNCE, DOUBLE, HELD, MIRROR, text};
+use crate::messages::NOTE;
+use crate::setup::Setup;
+use crate::support::{
+    A_WHILE, Checked, Process, TOKIO, assert_fails, assert_same, local, next, noise, on_threads,
+};
+
+const VICTIM: usize = 1;
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
+/// So long that only the launcher's report can end a wait before the test's deadline.
+const NO_TIMEOUT: Duration = Duration::from_secs(3600);
+const LEN: usize = 1 << 20;
+
+pub fn killed(setup: &Setup) {
+    lose_a_rank(setup, NO_TIMEOUT, |victim| victim.signal(Signal::KILL));
+}
+
+pub fn stopped(setup: &Setup) {
+    lose_a_rank(setup, PEER_TIMEOUT, Process::stop);
+}
+
+#[track_caller]
+fn assert_names_the_victim<T>(job: &Job, outcome: farside::Result<T>) {
+    let error = outcome.err().expect("a wait on a failed rank succeeded");
+    let host = job.place(VICTIM).unwrap().host;
+    assert_eq!(error.failed_rank(), Some(VICTIM), "{error}");
+    let words = format!("rank {VICTIM} on {host}");
+    assert!(error.to_string().contains(&words), "{error}");
+}
+
+fn until_it_fails<T>(attempt: impl Fn() -> farside::Result<T>) -> farside::Result<()> {
+    loop {
+        attempt()?;
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Every kind of wait, each on a thread of its own. None can end while the victim lives.
+fn wait_in_every_way(job: &Job, data: &Segment<u8>, words: &Segment<u64>) {
+    let (bytes, word) = (data.at(VICTIM), words.at(VICTIM).atomic(1));
+    let held = || job.call(VICTIM, HELD, &0);
+    let send = || job.request_medium(VICTIM, NOTE, &[], noise(0, MAX_MEDIUM));
+    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 14] = [
+        &|| held().wait().map(drop),
+        &|| held().wait_timeout(NO_TIMEOUT).unwrap().map(drop),
+        &|| TOKIO.block_on(held()).map(drop),
+        &|| futures::executor::block_on(held()).map(drop),
+        &|| job.wait_on(VICTIM, || false),
+        &|| job.wait_until(|| false),
+        &|| words.signalled(0, 1).wait().map(drop),
+        &|| job.barrier().wait(),
+        &|| until_it_fails(|| job.poll()),
+        &|| until_it_fails(|| bytes.put(0, noise(0, LEN)).wait()),
+        &|| until_it_fails(|| bytes.get(0, LEN).wait()),
+        &|| until_it_fails(|| word.fetch_add(1).wait()),
+        &|| until_it_fails(|| send().wait()),
+        &|| until_it_fails(|| job.call(VICTIM, MIRROR, &text(50_000)).wait()),
+    ];
+    on_threads(waits.len(), |number| {
+        assert_names_the_victim(job, waits[number]());
+        Ok(())
+    });
+}
+
+fn lose_a_rank(setup: &Setup, peer_timeout: Duration, strike: fn(Process)) {
+    setup.run(setup.ranks().keep_going(true), || {
+        let job = crate::start(setup.builder().peer_timeout(peer_timeout))?;
+        let (data, words) = (job.alloc(LEN).wait()?, job.alloc(2).wait()?);
+        let victim = Process::of(&job, VICTIM)?;
+        job.quiesce().wait()?;
+        if job.rank() == VICTIM {
+            return Ok(job.wait_until(|| false)?);
+        }
+        on_threads(2, |number| {
+            if number == 0 {
+                wait_in_every_way(&job, &data, &words);
+            } else if job.rank() == 0 {
+                thread::sleep(5 * A_WHILE);
+                strike(victim);
+            }
+            Ok(())
+        });
+
+        assert_names_the_victim(&job, job.failure(VICTIM).map_or(Ok(()), Err));
+        assert_names_the_victim(&job, job.request_short(VICTIM, NOTE, &[]).wait());
+        assert_names_the_victim(&job, job.ready(VICTIM).wait());
+        assert_names_the_victim(&job, data.at(VICTIM).get_one(0).wait());
+        assert_names_the_victim(&job, job.alloc::<u8>(1).wait());
+        assert_names_the_victim(&job, job.quiesce().wait());
+        survivors_go_on(&job, &data)?;
+        assert_names_the_victim(&job, job.finish().wait());
+        Ok(())
+    });
+}
+
+fn survivors_go_on(job: &Job, data: &Segment<u8>) -> Checked {
+    let alive: Vec<_> = (0..job.size()).filter(|&rank| rank != VICTIM).collect();
+    let team = job.world().subteam(&alive).wait()?;
+    let partner = alive[(team.rank() + 1) % team.size()];
+    assert_eq!(job.failure(partner), None);
+    assert_eq!(job.call(partner, BOUNCE, &3).wait()?, 3);
+    data.at(partner).put(0, noise(partner, LEN)).wait()?;
+    let count = team.all_reduce(&[1], Reduction::sum()).wait()?;
+    assert_eq!(count, [alive.len()]);
+    assert_same(&local(data, 0, LEN), noise(job.rank(), LEN));
+    Ok(team.barrier().wait()?)
+}
+
+pub fn deserting(setup: &Setup) {
+    setup.run(setup.ranks().keep_going(true), || {
+        let job = crate::start(setup.builder().peer_timeout(NO_TIMEOUT))?;
+        if job.rank() == VICTIM {
+            process::exit(0);
+        }
+        assert_fails!(job.finish().wait(), Error::Lost { rank: VICTIM, .. });
+        Ok(())
+    });
+}
+
+/// One rank stays away from the runtime, and an async handler on another stays unfinished, both for
+/// longer than the timeout.
+pub fn computing(setup: &Setup) {
+    setup.run(setup.ranks(), || {
+        let job = crate::start(setup.builder().peer_timeout(PEER_TIMEOUT / 2))?;
+        let mut held = job.call(next(&job), HELD, &1);
+        if job.rank() == VICTIM {
+            thread::sleep(PEER_TIMEOUT);
+        }
+        job.barrier().wait()?;
+        assert!(held.test().is_none());
+        job.send(next(&job), crate::calls::OPEN, &1).wait()?;
+        assert_eq!(held.wait()?, 1);
+        assert_eq!(job.call(VICTIM, DOUBLE, &2).wait()?, 4);
+        Ok(job.finish().wait()?)
+    });
+}
+
+/// Every thread that could poll is in a handler, and the probes queue behind many packets.
+pub fn busy_in_handlers(setup: &Setup) {
+    const SLOW: Rpc<(), ()> = Rpc::new("slow");
+    setup.run(setup.ranks_of(2), || {
+        let builder = setup.builder().peer_timeout(PEER_TIMEOUT / 2);
+        let job = crate::start(builder.on(SLOW, |_, ()| thread::sleep(PEER_TIMEOUT)))?;
+        job.barrier().wait()?;
+        if job.rank() != VICTIM {
+            let slow = [job.call(VICTIM, SLOW, &()), job.call(VICTIM, SLOW, &())];
+            for _ in 0..job.info().credits {
+                thread::sleep(A_WHILE / 4);
+                drop(job.request_short(VICTIM, NOTE, &[]));
+            }
+            slow.into_iter().try_for_each(Op::wait)?;
+        }
+        Ok(job.finish().wait()?)
+    });
+}

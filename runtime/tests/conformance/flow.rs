@@ -1,0 +1,214 @@
+//! Floods, back-pressure, quiescence and the counters.
+
+use std::sync::Mutex;
+use std::{iter, mem};
+
+use farside::{Builder, Error, Group, Job, MAX_MEDIUM, ReplyId, RequestId, Rpc};
+use rustix::process::Signal;
+
+use crate::messages::{NOTE, NOTES};
+use crate::support::{
+    A_WHILE, Checked, Process, Tally, assert_fails, assert_same, behaviours, local, next, noise,
+    on_threads,
+};
+
+behaviours![
+    an_all_to_all_flood_delivers_each_message_once,
+    an_incast_delivers_each_message_once,
+    a_hundred_thousand_operations_may_be_outstanding,
+    a_stalled_receiver_fills_the_queue_and_ready_waits_for_room,
+    quiesce_waits_for_messages_that_messages_cause,
+    counters_follow_the_traffic,
+];
+
+/// Its one argument numbers it, and decides its payload and that of its reply.
+const NUMBERED: RequestId = RequestId::new("numbered");
+const RECEIPT: ReplyId = ReplyId::new("receipt");
+/// Passed round the ranks this many more times.
+pub const RELAY: Rpc<u32, ()> = Rpc::new("relay");
+
+pub static RELAYED: Tally = Tally::new();
+static REQUESTS: Mutex<Vec<(usize, u64)>> = Mutex::new(Vec::new());
+static RECEIPTS: Mutex<Vec<(usize, u64)>> = Mutex::new(Vec::new());
+
+fn payload(number: u64) -> &'static [u8] {
+    let len = [0, 0, 40, 0, 700, 0, MAX_MEDIUM][number as usize % 7];
+    noise(number as usize, len)
+}
+
+pub fn register(builder: Builder) -> Builder {
+    builder
+        .on_request(NUMBERED, |context, message, reply| {
+            let number = message.args()[0];
+            assert_same(message.payload(), payload(number));
+            REQUESTS.lock().unwrap().push((context.sender(), number));
+            let answer = payload(number + 1);
+            reply.medium(RECEIPT, &[number], answer).unwrap();
+        })
+        .on_reply(RECEIPT, |context, message| {
+            let number = message.args()[0];
+            assert_same(message.payload(), payload(number + 1));
+            RECEIPTS.lock().unwrap().push((context.sender(), number));
+        })
+        .on_async(RELAY, |context, left| async move {
+            tokio::task::yield_now().await;
+            if left > 0 {
+                drop(context.job().send(next(context.job()), RELAY, &(left - 1)));
+            }
+            RELAYED.add(1);
+        })
+}
+
+/// Every rank sends to each of `targets`, from threads that wait for each message or for none.
+fn flood(job: &Job, targets: &[usize]) -> Checked {
+    const THREADS: u64 = 3;
+    const EACH: u64 = 150;
+    on_threads(THREADS as usize, |thread| {
+        for number in (thread as u64 * EACH..).take(EACH as usize) {
+            for &rank in targets {
+                let sent = job.request_medium(rank, NUMBERED, &[number], payload(number));
+                if thread == 0 {
+                    sent.wait()?;
+                }
+            }
+        }
+        Ok(())
+    });
+    job.quiesce().wait()?;
+
+    let everyone: Vec<_> = (0..job.size()).collect();
+    let senders = if targets.contains(&job.rank()) {
+        &everyone[..]
+    } else {
+        &[]
+    };
+    for (log, ranks) in [(&REQUESTS, senders), (&RECEIPTS, targets)] {
+        let mut log = mem::take(&mut *log.lock().unwrap());
+        log.sort_unstable();
+        let all_from = |&rank| iter::repeat(rank).zip(0..THREADS * EACH);
+        assert!(log.into_iter().eq(ranks.iter().flat_map(all_from)));
+    }
+    Ok(())
+}
+
+fn an_all_to_all_flood_delivers_each_message_once(job: &Job) -> Checked {
+    flood(job, &Vec::from_iter(0..job.size()))
+}
+
+fn an_incast_delivers_each_message_once(job: &Job) -> Checked {
+    flood(job, &[0])
+}
+
+/// Runs `work` on rank 0 while the last rank is stopped, and gives it a way to resume that rank.
+fn with_last_rank_stopped(job: &Job, work: impl FnOnce(usize, &dyn Fn()) -> Checked) -> Checked {
+    let last = job.size() - 1;
+    let process = Process::of(job, last)?;
+    if job.rank() == 0 && last != 0 {
+        process.stop();
+        work(last, &|| process.signal(Signal::CONT))?;
+    }
+    Ok(job.quiesce().wait()?)
+}
+
+fn a_hundred_thousand_operations_may_be_outstanding(job: &Job) -> Checked {
+    const EACH: u32 = 25_000;
+    let words = job.alloc::<u32>(EACH as usize + 2).wait()?;
+    let (sum, constant) = (EACH as usize, EACH as usize + 1);
+    words.write(constant, &[77])?;
+    with_last_rank_stopped(job, |last, resume| {
+        let (mut sent, mut fetched) = (Group::new(), Group::new());
+        for number in 0..EACH {
+            sent.push(job.request_short(last, NOTE, &[]));
+            sent.push(words.at(last).put(number as usize, &[number]));
+            drop(words.at(last).atomic(sum).fetch_add(1));
+            fetched.push(words.at(last).get_one(constant));
+        }
+        resume();
+        sent.wait()?;
+        assert!(fetched.wait()? == vec![77; EACH as usize]);
+        Ok(())
+    })?;
+    if job.size() > 1 && next(job) == 0 {
+        NOTES.collect(job, EACH as usize)?;
+        assert!(local(&words, 0, sum + 1).into_iter().eq(0..=EACH));
+    }
+    Ok(words.release().wait()?)
+}
+
+fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Checked {
+    const BUDGET: usize = 64 << 20;
+    let mut accepted = 0;
+    with_last_rank_stopped(job, |last, resume| {
+        let send = || job.request_medium(last, NOTE, &[], noise(0, MAX_MEDIUM));
+        let credit_waits = job.counters().credit_waits;
+        let mut waiting = Vec::new();
+        let refusal = loop {
+            let mut sent = send();
+            match sent.test() {
+                Some(Err(error)) => break error,
+                Some(Ok(())) => {}
+                None => waiting.push(sent),
+            }
+            accepted += 1;
+            assert!(accepted * MAX_MEDIUM < 2 * BUDGET, "the queue has no bound");
+        };
+        assert_fails!(Err::<(), _>(refusal), Error::Full { rank, .. } if rank == last);
+        assert!(accepted * MAX_MEDIUM > BUDGET * 3 / 4, "{accepted}");
+        assert!(waiting.len() > accepted / 2, "senders are not paced");
+        assert!(job.counters().credit_waits > credit_waits);
+
+        let mut room = job.ready(last);
+        assert!(room.wait_timeout(A_WHILE).is_none());
+        job.ready(1 % last).wait()?;
+        resume();
+        room.wait()?;
+        waiting.push(send());
+        accepted += 1;
+        Ok(Group::from_iter(waiting).wait().map(drop)?)
+    })?;
+    let accepted = job.world().broadcast(0, &[accepted]).wait()?[0];
+    NOTES.collect(job, if next(job) == 0 { accepted } else { 0 })
+}
+
+fn quiesce_waits_for_messages_that_messages_cause(job: &Job) -> Checked {
+    for hops in [0, 1, 25] {
+        drop(job.send(next(job), RELAY, &hops));
+        job.quiesce().wait()?;
+        assert_eq!(RELAYED.get(), u64::from(hops) + 1);
+        RELAYED.collect(job, hops as usize + 1)?;
+        job.barrier().wait()?;
+    }
+    Ok(())
+}
+
+fn counters_follow_the_traffic(job: &Job) -> Checked {
+    let words = job.alloc::<u64>(10_000).wait()?;
+    let before = job.counters();
+    job.barrier().wait()?;
+    let remote = words.at(next(job));
+    for len in [1, 9999] {
+        remote.put(0, &vec![1; len]).wait()?;
+    }
+    for len in [1, 2, 4997] {
+        remote.get(0, len).wait()?;
+    }
+    for _ in 0..4 {
+        remote.atomic(0).fetch_add(1).wait()?;
+    }
+    for _ in 0..5 {
+        job.request_short(next(job), NOTE, &[]).wait()?;
+    }
+    job.quiesce().wait()?;
+    NOTES.collect(job, 5)?;
+
+    let after = job.counters();
+    macro_rules! rise {
+        ($($field:ident),*) => { [$(after.$field - before.$field),*] };
+    }
+    assert_eq!(rise!(puts, gets, atomics), [2, 3, 4]);
+    assert_eq!(rise!(bytes_put, bytes_got), [80_000, 40_000]);
+    assert_eq!(rise!(messages_sent, messages_handled), [5, 5]);
+    let packets = rise!(packets_sent, packets_received);
+    assert!(job.size() == 1 || packets.iter().all(|&count| count >= 5));
+    Ok(words.release().wait()?)
+}

@@ -1,0 +1,116 @@
+//! How a job starts and ends.
+
+use std::thread;
+
+use farside::{Builder, Error, Job, RequestId, Rpc};
+
+use crate::calls::{self, BOUNCE, DOUBLE, text};
+use crate::flow::{RELAY, RELAYED};
+use crate::messages::{NOTE, NOTES};
+use crate::setup::{Setup, rank_before_start};
+use crate::support::{A_WHILE, Checked, ON_PURPOSE, Tally, assert_fails, next, noise};
+
+const FAREWELL: Rpc<String, ()> = Rpc::new("farewell");
+
+static FAREWELLS: Tally = Tally::new();
+
+pub fn register(builder: Builder) -> Builder {
+    builder.on(FAREWELL, |_, words| FAREWELLS.add(words.len() as u64))
+}
+
+/// The end of every `behaviours` job.
+pub fn finishing_delivers_what_was_sent_and_ends_everything(job: &Job) -> Checked {
+    let words = job.alloc::<u64>(1 << 16).wait()?;
+    let never_signalled = words.signalled(0, 1);
+    let waiter = job.clone();
+    let never_satisfied = thread::spawn(move || waiter.wait_until(|| false));
+    if job.rank() == 0 {
+        thread::sleep(A_WHILE);
+    }
+    let to = next(job);
+    let last_get = words.at(to).get(0, words.len());
+    let last_call = job.call(to, BOUNCE, &3);
+    drop(job.send(to, FAREWELL, &text(100_000)));
+    drop(job.send(to, RELAY, &4));
+    drop(job.request_medium(to, NOTE, &[], noise(0, 100)));
+    job.finish().wait()?;
+
+    let handled = [&FAREWELLS, &RELAYED, &NOTES].map(Tally::get);
+    assert_eq!(handled, [100_000, 5, 1]);
+    assert_eq!((last_get.wait()?.len(), last_call.wait()?), (1 << 16, 3));
+    for outcome in [
+        never_signalled.wait().map(drop),
+        never_satisfied.join().unwrap(),
+        job.request_short(to, NOTE, &[]).wait(),
+        job.call(job.rank(), DOUBLE, &1).wait().map(drop),
+        words.at(to).put(0, &[1]).wait(),
+        words.at(to).atomic(0).load().wait().map(drop),
+        job.alloc::<u8>(1).wait().map(drop),
+        job.barrier().wait(),
+        job.quiesce().wait(),
+        job.poll(),
+    ] {
+        assert_fails!(outcome, Error::Finished);
+    }
+    Ok(())
+}
+
+pub fn uncollected_error(setup: &Setup) {
+    setup.run(setup.ranks_of(2), || {
+        let job = crate::start(setup.builder())?;
+        let words = job.alloc::<u64>(1).wait()?;
+        let bad_put = words.at(next(&job)).put(1, &[1]);
+        if job.rank() == 0 {
+            assert_fails!(bad_put.wait(), Error::OutOfRange { .. });
+            job.finish().wait()?;
+        } else {
+            drop(bad_put);
+            assert_fails!(job.finish().wait(), Error::OutOfRange { .. });
+        }
+        Ok(())
+    });
+}
+
+/// No caller waits for these handlers, so their own rank hears of the panic when it finishes.
+pub fn unheard_panic(setup: &Setup) {
+    const PANIC: RequestId = RequestId::new("panic");
+    setup.run(setup.ranks_of(2), || {
+        let builder = setup.builder();
+        let job = crate::start(builder.on_request(PANIC, |_, _, _| panic!("{ON_PURPOSE}")))?;
+        for handler in [PANIC, NOTE, PANIC, PANIC, NOTE] {
+            drop(job.request_short(next(&job), handler, &[]));
+        }
+        job.quiesce().wait()?;
+        assert_eq!((NOTES.get(), job.counters().handler_panics), (2, 3));
+        assert_fails!(job.finish().wait(), Error::Handler { rank, .. } if rank == job.rank());
+        Ok(())
+    });
+}
+
+pub fn disagreeing(setup: &Setup) {
+    setup.run(setup.ranks(), || {
+        let mut builder = setup.builder();
+        if rank_before_start() == 1 {
+            builder = builder.on_request(RequestId::new("only on rank 1"), |_, _, _| {});
+        }
+        let refused = crate::start(builder);
+        assert_fails!(refused, Error::Mismatch(why) if why.contains("only on rank 1"));
+        Ok(())
+    });
+}
+
+/// No tokio runtime exists in these ranks, and each registers its handlers in another order.
+pub fn without_tokio(setup: &Setup) {
+    setup.run(setup.ranks(), || {
+        let mut modules = [calls::register, register];
+        modules.rotate_left(rank_before_start() % 2);
+        let job = modules[1](modules[0](setup.builder()))
+            .spawner(|task| drop(thread::spawn(|| futures::executor::block_on(task))))
+            .start()?;
+        assert_eq!(job.call(next(&job), BOUNCE, &6).wait()?, 6);
+        drop(job.send(next(&job), FAREWELL, &text(9)));
+        futures::executor::block_on(job.finish())?;
+        assert_eq!(FAREWELLS.get(), 9);
+        Ok(())
+    });
+}

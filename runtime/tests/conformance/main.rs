@@ -1,0 +1,122 @@
+//! What the library promises, checked on real ranks over every transport.
+//!
+//! A test is named `SETUP::JOB`, so `cargo test -p farside --test conformance rxm::` picks a setup.
+//! A `behaviours` job runs many checks, since starting ranks costs more than most of them.
+//! `FARSIDE_TEST_ONLY=atomics,signal` keeps those whose path contains one of the words.
+
+mod atomics;
+mod calls;
+mod examples;
+mod executors;
+mod failure;
+mod flow;
+mod handlers;
+mod handles;
+mod lifecycle;
+mod messages;
+mod model;
+mod segments;
+mod setup;
+mod support;
+mod teams;
+mod transfers;
+
+use std::time::Instant;
+
+use farside::{Builder, Job};
+
+use setup::Setup;
+use support::Behaviour;
+
+const BEHAVIOURS: &[&[Behaviour]] = &[
+    messages::BEHAVIOURS,
+    handlers::BEHAVIOURS,
+    calls::BEHAVIOURS,
+    transfers::BEHAVIOURS,
+    segments::BEHAVIOURS,
+    atomics::BEHAVIOURS,
+    teams::BEHAVIOURS,
+    handles::BEHAVIOURS,
+    executors::BEHAVIOURS,
+    flow::BEHAVIOURS,
+    model::BEHAVIOURS,
+];
+
+const HANDLERS: &[fn(Builder) -> Builder] = &[
+    messages::register,
+    handlers::register,
+    calls::register,
+    flow::register,
+    model::register,
+    lifecycle::register,
+];
+
+pub(crate) fn behaviours(setup: &Setup) {
+    let only = std::env::var("FARSIDE_TEST_ONLY").unwrap_or_default();
+    let all = BEHAVIOURS.iter().copied().flatten();
+    let picked: Vec<_> = all
+        .filter(|(name, _)| only.split(',').any(|word| name.contains(word)))
+        .collect();
+    assert!(!picked.is_empty(), "no behaviour matches {only:?}");
+
+    setup.run(setup.ranks(), || {
+        let job = start(setup.builder())?;
+        setup.confirm(&job);
+        for (name, behaviour) in picked {
+            let began = Instant::now();
+            if job.rank() == 0 {
+                println!("{name}");
+            }
+            behaviour(&job)?;
+            job.quiesce().wait()?;
+            if job.rank() == 0 {
+                println!("    took {:.0?}", began.elapsed());
+            }
+        }
+        assert_eq!(job.counters().packets_dropped, 0);
+        lifecycle::finishing_delivers_what_was_sent_and_ends_everything(&job)
+    });
+}
+
+/// Starts a job with every handler of the suite. The async ones run under tokio.
+fn start(builder: Builder) -> farside::Result<Job> {
+    let _inside = support::TOKIO.enter();
+    let register = |builder, register: &fn(Builder) -> Builder| register(builder);
+    HANDLERS.iter().fold(builder, register).start()
+}
+
+macro_rules! jobs {
+    ($($name:ident = $setup:ident: [$($job:ident),*];)*) => {$(
+        mod $name {
+            $(#[test]
+            fn $job() {
+                crate::jobs::$job(&crate::setup::$setup);
+            })*
+        }
+    )*};
+}
+
+mod jobs {
+    pub(crate) use crate::behaviours;
+    pub(crate) use crate::failure::{busy_in_handlers, computing, deserting, killed, stopped};
+    pub(crate) use crate::lifecycle::{disagreeing, uncollected_error, unheard_panic, without_tokio};
+}
+
+jobs! {
+    tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error];
+    rxm = RXM: [behaviours, killed];
+    shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
+        unheard_panic, without_tokio];
+    mixed = MIXED: [behaviours, killed];
+    lanes = UNEQUAL_LANES: [behaviours, killed];
+    one_credit = ONE_CREDIT: [behaviours];
+    strict = STRICT: [behaviours, killed];
+    libfabric2 = LIBFABRIC2: [behaviours, killed];
+    alone = ALONE: [behaviours];
+}
+
+#[test]
+#[ignore = "`make test-valgrind` runs it"]
+fn valgrind() {
+    behaviours(&setup::TCP_PAIR);
+}
