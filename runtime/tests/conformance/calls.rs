@@ -180,12 +180,9 @@ fn a_call_that_cannot_be_made_says_why(job: &Job) -> Checked {
     assert_fails!(unknown.wait(), Error::Invalid(why) if why.contains("never registered"));
 
     let wrong_argument = job.call(to, Rpc::<(), u64>::new("double"), &());
-    assert_fails!(
-        wrong_argument.wait(),
-        Error::Handler { .. } | Error::Invalid(_)
-    );
+    assert_fails!(wrong_argument.wait(), Error::Invalid(_));
     let wrong_answer = job.call(to, Rpc::<u64, [f64; 4]>::new("double"), &1);
-    assert_fails!(wrong_answer.wait(), Error::Encoding(_) | Error::Invalid(_));
+    assert_fails!(wrong_answer.wait(), Error::Invalid(_));
     assert_eq!(job.call(to, DOUBLE, &4).wait()?, 8);
     Ok(())
 }

@@ -99,7 +99,9 @@ macro_rules! jobs {
 mod jobs {
     pub(crate) use crate::behaviours;
     pub(crate) use crate::failure::{busy_in_handlers, computing, deserting, killed, stopped};
-    pub(crate) use crate::lifecycle::{disagreeing, uncollected_error, unheard_panic, without_tokio};
+    pub(crate) use crate::lifecycle::{
+        disagreeing, uncollected_error, unheard_panic, without_tokio,
+    };
 }
 
 jobs! {

@@ -15,6 +15,7 @@ behaviours![
     an_access_out_of_range_fails_at_the_caller_and_changes_nothing,
     release_drains_what_is_in_flight,
     a_released_segment_refuses_every_access,
+    ranks_that_release_different_segments_all_get_an_error,
 ];
 
 fn each_allocation_is_zeroed_separate_and_usable_at_once(job: &Job) -> Checked {
@@ -186,8 +187,21 @@ fn a_released_segment_refuses_every_access(job: &Job) -> Checked {
         }
     }
     assert_fails!(never_signalled.wait(), Error::Released);
-    assert_fails!(stale.release().wait(), Error::Released);
+    stale.release().wait()?;
     job.quiesce().wait()?;
     assert_eq!(local(&successor, 0, 4), [0; 4]);
     Ok(successor.release().wait()?)
+}
+
+fn ranks_that_release_different_segments_all_get_an_error(job: &Job) -> Checked {
+    let pair = [job.alloc::<u8>(1).wait()?, job.alloc::<u8>(1).wait()?];
+    if job.size() > 1 {
+        let differs = pair[job.rank() % 2].clone().release();
+        assert_fails!(differs.wait(), Error::Mismatch(_));
+    }
+    for segment in pair {
+        assert_eq!(segment.at(next(job)).get_one(0).wait()?, 0);
+        segment.release().wait()?;
+    }
+    Ok(())
 }
