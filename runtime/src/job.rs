@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::collective::Signature;
 use crate::engine::Core;
 use crate::{Builder, Counters, Error, Info, Op, Place, Result};
 
@@ -145,7 +146,9 @@ impl Job {
     ///
     /// It waits for a moment with nothing in flight, so other threads must let up too.
     pub fn quiesce(&self) -> Op<()> {
-        self.collectively(|core, done| core.quiesce("quiesce", |waves| done(waves.map(drop))))
+        self.collectively(|core, done| {
+            core.quiesce(Signature::new("quiesce"), |waves| done(waves.map(drop)))
+        })
     }
 
     /// [Quiesces](Self::quiesce), then leaves the job and closes the network. It is collective.

@@ -25,7 +25,7 @@ use crate::{Error, Result};
 use link::{Link, Network};
 use mailbox::Mailbox;
 use roster::Roster;
-use signature::Signature;
+pub(crate) use signature::Signature;
 
 /// One rank's collectives in flight, on all teams.
 pub(crate) struct Collectives {
@@ -75,10 +75,10 @@ impl Collectives {
     pub(crate) fn enter_world(
         &self,
         core: &'static Core,
-        purpose: &'static str,
+        purpose: Signature,
         done: impl FnOnce(Result<Waves>) + Send + 'static,
     ) {
-        Link::new(Engine(core), &self.world, Signature::new(purpose)).run(
+        Link::new(Engine(core), &self.world, purpose).run(
             |link| async move {
                 schedule::barrier(&link, None).await?;
                 Ok(Waves(Arc::new(link.duplicate_roster())))

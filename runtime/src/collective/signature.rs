@@ -5,13 +5,14 @@ use std::fmt;
 use super::wire::digest;
 
 #[derive(Clone, Copy)]
-pub(super) struct Signature {
+pub(crate) struct Signature {
     call: &'static str,
     /// The type's name and size.
     element: Option<(&'static str, usize)>,
     count: Option<usize>,
     root: Option<usize>,
     reduction: Option<&'static str>,
+    segment: Option<u64>,
 }
 
 impl Signature {
@@ -22,6 +23,7 @@ impl Signature {
             count: None,
             root: None,
             reduction: None,
+            segment: None,
         }
     }
 
@@ -45,6 +47,11 @@ impl Signature {
         self
     }
 
+    pub fn segment(mut self, number: u64) -> Self {
+        self.segment = Some(number);
+        self
+    }
+
     /// Stands for the signature in every message; the text travels only after a mismatch.
     pub fn fingerprint(&self) -> u64 {
         let text = |text: &str| {
@@ -59,6 +66,7 @@ impl Signature {
             size as u64,
             self.count.unwrap_or_default() as u64,
             self.root.unwrap_or_default() as u64,
+            self.segment.unwrap_or_default(),
         ])
     }
 }
@@ -76,6 +84,9 @@ impl fmt::Display for Signature {
         }
         if let Some(root) = self.root {
             write!(f, " with root {root}")?;
+        }
+        if let Some(segment) = self.segment {
+            write!(f, " of segment {segment}")?;
         }
         Ok(())
     }

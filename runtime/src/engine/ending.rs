@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::region::Registrations;
 use super::{Core, locked, spawn};
-use crate::collective::Waves;
+use crate::collective::{Signature, Waves};
 use crate::protocol::channel::Pool;
 use crate::transport::Transport;
 use crate::{Error, Job, Result};
@@ -25,7 +25,7 @@ impl Core {
     /// Collective. Calls `done` once every message and operation on every rank has ended.
     pub fn quiesce(
         &'static self,
-        purpose: &'static str,
+        purpose: Signature,
         done: impl FnOnce(Result<Waves>) + Send + 'static,
     ) {
         self.flush();
@@ -88,7 +88,9 @@ impl Core {
         match closer {
             Ok(()) => {
                 let _ = give_done.send(Box::new(done));
-                self.quiesce("finish", move |waves| drop(calm.send(waves.map(drop))));
+                self.quiesce(Signature::new("finish"), move |waves| {
+                    drop(calm.send(waves.map(drop)))
+                });
             }
             Err(error) => {
                 self.finishing.store(false, SeqCst);

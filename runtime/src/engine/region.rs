@@ -10,6 +10,7 @@ use farside_fabric::{RegionId, RemoteKey};
 
 use super::signals::Signals;
 use super::{Core, locked};
+use crate::collective::Signature;
 use crate::memory::Span;
 use crate::os::mapping::{self, Handle, Mapping};
 use crate::setup::MAX_LANES;
@@ -129,7 +130,8 @@ impl Symmetric {
     /// Lets everything in flight end, then refuses new operations, then lets those that raced end.
     pub fn release(&self, done: impl FnOnce(Result<()>) + Send + 'static) {
         let (core, region) = (self.core, self.own.clone());
-        core.quiesce("release", move |waves| match waves {
+        let purpose = Signature::new("release").segment(self.id_at(0));
+        core.quiesce(purpose, move |waves| match waves {
             Ok(waves) => {
                 region.is_released.store(true, Release);
                 region.fail_signalled(&Error::Released);

@@ -17,6 +17,8 @@ const GRACE: Duration = Duration::from_millis(100);
 /// A wait that names no rank watches every rank that this one has talked to, and this many of the
 /// next, so that each rank is watched by some other without all talking to all.
 const NEXT_RANKS: usize = 8;
+/// The most polls of a lane in one tick. It bounds the wait of the other lanes.
+const LONGEST_BACKLOG: usize = 4096;
 
 impl Core {
     pub(super) fn run_watchdog(&'static self, mut deaths: Option<Deaths>) {
@@ -80,7 +82,8 @@ impl Core {
         }
         for lane in &self.lanes {
             let mut state = lane.lock();
-            state.collect(self, false);
+            // A probe may be behind a whole window of packets that no other thread is free to take.
+            (0..LONGEST_BACKLOG).all(|_| state.collect(self, false));
             for index in 0..state.links.len() {
                 let is_needed = state.table.is_waiting_on(index);
                 let link = &mut state.links[index];
@@ -119,14 +122,14 @@ impl Core {
                 .map_or("an unknown address", |card| &card.address_text)
         };
         let (me, host) = (directory.rank, directory.place(directory.rank).host);
+        let way = match directory.neighbours.contains(&rank) {
+            true => "through shared memory".into(),
+            false => format!("at {} from {}", address(rank), address(me)),
+        };
         Error::Unreachable {
             rank,
             host: directory.place(rank).host,
-            cause: format!(
-                "rank {me} on {host} tried it at {} from {}: {cause}",
-                address(rank),
-                address(me)
-            ),
+            cause: format!("rank {me} on {host} tried it {way}: {cause}"),
         }
     }
 }
