@@ -1,11 +1,12 @@
 //! Floods, back-pressure, quiescence and the counters.
 
 use std::sync::Mutex;
-use std::{iter, mem};
+use std::{env, iter, mem};
 
 use farside::{Builder, Error, Group, Job, MAX_MEDIUM, ReplyId, RequestId, Rpc};
 use rustix::process::Signal;
 
+use crate::calls::DOUBLE;
 use crate::messages::{NOTE, NOTES};
 use crate::support::{
     A_WHILE, Checked, Process, Tally, assert_fails, assert_same, behaviours, local, next, noise,
@@ -17,6 +18,8 @@ behaviours![
     an_incast_delivers_each_message_once,
     a_hundred_thousand_operations_may_be_outstanding,
     a_stalled_receiver_fills_the_queue_and_ready_waits_for_room,
+    a_burst_shares_packets_unless_told_not_to,
+    a_long_does_not_wait_for_its_target,
     quiesce_waits_for_messages_that_messages_cause,
     counters_follow_the_traffic,
 ];
@@ -110,6 +113,11 @@ fn with_last_rank_stopped(job: &Job, work: impl FnOnce(usize, &dyn Fn()) -> Chec
     Ok(job.quiesce().wait()?)
 }
 
+/// Whether this is the rank that [`with_last_rank_stopped`] stops.
+fn is_stoppable(job: &Job) -> bool {
+    job.size() > 1 && next(job) == 0
+}
+
 fn a_hundred_thousand_operations_may_be_outstanding(job: &Job) -> Checked {
     const EACH: u32 = 25_000;
     let words = job.alloc::<u32>(EACH as usize + 2).wait()?;
@@ -128,7 +136,7 @@ fn a_hundred_thousand_operations_may_be_outstanding(job: &Job) -> Checked {
         assert!(fetched.wait()? == vec![77; EACH as usize]);
         Ok(())
     })?;
-    if job.size() > 1 && next(job) == 0 {
+    if is_stoppable(job) {
         NOTES.collect(job, EACH as usize)?;
         assert!(local(&words, 0, sum + 1).into_iter().eq(0..=EACH));
     }
@@ -168,6 +176,48 @@ fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Che
     })?;
     let accepted = job.world().broadcast(0, &[accepted]).wait()?[0];
     NOTES.collect(job, if next(job) == 0 { accepted } else { 0 })
+}
+
+fn a_burst_shares_packets_unless_told_not_to(job: &Job) -> Checked {
+    const BURST: usize = 2000;
+    with_last_rank_stopped(job, |last, resume| {
+        let before = job.counters().packets_sent;
+        let send = |_| job.request_short(last, NOTE, &[]);
+        let burst: Group = (0..BURST).map(send).collect();
+        resume();
+        burst.wait()?;
+        job.call(last, DOUBLE, &1).wait()?;
+        let packets = (job.counters().packets_sent - before) as usize;
+        match job.info().coalesce {
+            true => assert!(packets < BURST / 10, "{packets}"),
+            false => assert!(packets > BURST, "{packets}"),
+        }
+        Ok(())
+    })?;
+    NOTES.collect(job, if is_stoppable(job) { BURST } else { 0 })
+}
+
+/// Native TCP keeps a send behind a write, so there the notice need not wait to hear of the data.
+fn a_long_does_not_wait_for_its_target(job: &Job) -> Checked {
+    let provider = job.info().provider.as_deref();
+    let is_ordered = matches!(provider, None | Some("net" | "tcp"));
+    if !is_ordered || env::var_os("FARSIDE_STRICT").is_some() || job.info().credits == 1 {
+        return Ok(());
+    }
+    let (data, bytes) = (job.alloc(2 * MAX_MEDIUM).wait()?, noise(1, 2 * MAX_MEDIUM));
+    data.at(job.size() - 1).get_one(0).wait()?;
+    job.call(job.size() - 1, DOUBLE, &1).wait()?;
+    job.barrier().wait()?;
+    with_last_rank_stopped(job, |last, resume| {
+        job.request_long(last, NOTE, &[], bytes, &data, 0).wait()?;
+        resume();
+        Ok(())
+    })?;
+    if is_stoppable(job) {
+        NOTES.collect(job, 1)?;
+        assert_same(&local(&data, 0, bytes.len()), bytes);
+    }
+    Ok(data.release().wait()?)
 }
 
 fn quiesce_waits_for_messages_that_messages_cause(job: &Job) -> Checked {

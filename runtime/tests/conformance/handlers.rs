@@ -129,6 +129,7 @@ fn a_slow_handler_does_not_stop_others_from_polling(job: &Job) -> Checked {
                 progress.at(0).put_signal(0, &[], &progress, 0).wait()?;
                 Ok(job.wait_until(|| NOTES.get() > 0)?)
             });
+            DAWDLING.collect(job, 1)?;
             NOTES.collect(job, 1)?;
         }
         _ => {}

@@ -17,6 +17,7 @@ mod messages;
 mod model;
 mod segments;
 mod setup;
+mod soak;
 mod support;
 mod teams;
 mod transfers;
@@ -112,6 +113,7 @@ jobs! {
     mixed = MIXED: [behaviours, killed];
     lanes = UNEQUAL_LANES: [behaviours, killed];
     one_credit = ONE_CREDIT: [behaviours];
+    uncoalesced = UNCOALESCED: [behaviours];
     strict = STRICT: [behaviours, killed];
     libfabric2 = LIBFABRIC2: [behaviours, killed];
     alone = ALONE: [behaviours];

@@ -4,12 +4,12 @@
 //! of it, so the model is exact. `FARSIDE_TEST_SEED` picks other operations.
 
 use std::collections::HashMap;
-use std::{env, iter};
+use std::{env, iter, thread};
 
 use farside::{Builder, Job, Op, Remote, RequestId, Rpc, Segment, Strided};
 use fastrand::Rng;
 
-use crate::support::{Checked, assert_same, behaviours, local, noise, on_threads};
+use crate::support::{Checked, assert_same, behaviours, local, noise};
 
 behaviours![random_operations_agree_with_a_model_of_memory];
 
@@ -29,6 +29,8 @@ struct Memory {
     scratch: Segment<u8>,
     /// For each block of `scratch`, how many Longs have landed in `data`; then a shared total.
     counts: Segment<u64>,
+    /// A word for each block, for atomics.
+    words: Segment<u64>,
 }
 
 pub fn register(builder: Builder) -> Builder {
@@ -68,6 +70,7 @@ struct Block<'a> {
     scratch_start: usize,
     model: Vec<u8>,
     longs: u64,
+    word: u64,
     in_flight: Option<Settle<'a>>,
 }
 
@@ -85,6 +88,7 @@ impl<'a> Block<'a> {
             data,
             scratch,
             counts,
+            ..
         } = self.memory;
         let (remote, at, bytes) = (
             self.remote(),
@@ -108,7 +112,7 @@ impl<'a> Block<'a> {
                 let (landed, longs) = (counts.at(self.rank).atomic(word), self.longs);
                 Box::new(move || {
                     while landed.load().wait()? < longs {
-                        std::thread::yield_now();
+                        thread::yield_now();
                     }
                     Ok(())
                 })
@@ -133,6 +137,23 @@ impl<'a> Block<'a> {
             2 if len < 2000 => yields(self.job.call(self.rank, READ, &(at, len)), expected),
             _ => yields(remote.get(at, len), expected),
         }
+    }
+
+    fn update(&mut self, random: &mut Rng) -> Settle<'a> {
+        let atomic = self.memory.words.at(self.rank).atomic(self.start / BLOCK);
+        let (before, operand) = (self.word, random.u64(..));
+        let (update, after) = match random.u8(..5) {
+            0 => (atomic.fetch_add(operand), before.wrapping_add(operand)),
+            1 => (atomic.fetch_xor(operand), before ^ operand),
+            2 => (atomic.fetch_min(operand), before.min(operand)),
+            3 => (atomic.compare_and_swap(!before, operand), before),
+            _ => (atomic.compare_and_swap(before, operand), operand),
+        };
+        self.word = after;
+        Box::new(move || {
+            assert_eq!(update.wait()?, before);
+            Ok(())
+        })
     }
 
     fn scatter_or_gather(&mut self, random: &mut Rng) -> Settle<'a> {
@@ -176,15 +197,17 @@ fn exercise(job: &Job, memory: &Memory, thread: usize, mut random: Rng) -> Check
             scratch_start: (rank * THREADS + thread) * SLOT + number * BLOCK,
             model: vec![0; BLOCK],
             longs: 0,
+            word: 0,
             in_flight: None,
         });
         block.settle()?;
         let longest = random.choice([16, 300, 9000, BLOCK]).unwrap();
         let len = random.usize(..=longest);
         let offset = random.usize(..=(BLOCK - len).min(2 * longest));
-        block.in_flight = Some(match random.u8(..5) {
+        block.in_flight = Some(match random.u8(..6) {
             0 | 1 => block.write(&mut random, offset, len)?,
             2 | 3 => block.read(&mut random, offset, len),
+            4 => block.update(&mut random),
             _ => block.scatter_or_gather(&mut random),
         });
     }
@@ -195,17 +218,32 @@ fn exercise(job: &Job, memory: &Memory, thread: usize, mut random: Rng) -> Check
 }
 
 fn random_operations_agree_with_a_model_of_memory(job: &Job) -> Checked {
-    let seed: usize = env::var("FARSIDE_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let seed = env::var("FARSIDE_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    beside_random_operations(job, seed, |_| Ok(()))
+}
+
+/// Runs `work` on this thread while others check the model. Quiesce before calling it again.
+pub fn beside_random_operations(job: &Job, seed: usize, work: fn(&Job) -> Checked) -> Checked {
     let slots = job.size() * THREADS;
-    job.set_state(Memory {
-        data: job.alloc(slots * SLOT).wait()?,
-        scratch: job.alloc(slots * SLOT).wait()?,
-        counts: job.alloc(slots * BLOCKS + 1).wait()?,
-    })?;
+    if job.state::<Memory>().is_none() {
+        job.set_state(Memory {
+            data: job.alloc(slots * SLOT).wait()?,
+            scratch: job.alloc(slots * SLOT).wait()?,
+            counts: job.alloc(slots * BLOCKS + 1).wait()?,
+            words: job.alloc(slots * BLOCKS).wait()?,
+        })?;
+    }
+    let memory: &Memory = job.state().unwrap();
+    memory.data.write(0, &vec![0; memory.data.len()])?;
+    for words in [&memory.counts, &memory.words] {
+        words.write(0, &vec![0; words.len()])?;
+    }
     job.barrier().wait()?;
-    on_threads(THREADS, |thread| {
-        let random = Rng::with_seed((seed * slots + job.rank() * THREADS + thread) as u64);
-        exercise(job, job.state().unwrap(), thread, random)
-    });
-    Ok(())
+    thread::scope(|scope| {
+        for number in 0..THREADS {
+            let random = Rng::with_seed((seed * slots + job.rank() * THREADS + number) as u64);
+            scope.spawn(move || exercise(job, memory, number, random));
+        }
+        work(job)
+    })
 }

@@ -65,6 +65,11 @@ pub const ONE_CREDIT: Setup = Setup {
     ..TCP
 };
 
+pub const UNCOALESCED: Setup = Setup {
+    variables: &[("FARSIDE_COALESCE", "0")],
+    ..ONE_CREDIT
+};
+
 pub const STRICT: Setup = Setup {
     variables: &[NO_SHM, ("FARSIDE_STRICT", "1")],
     adjust: |builder, rank| builder.lanes(1 + rank % 2),
