@@ -9,7 +9,7 @@ VENV := $(TARGET)/venv
 LIBFABRIC2 := $(TARGET)/libfabric2
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: run build install bench lint test test-cluster
+.PHONY: run build install bench lint test test-cluster soak
 .PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages venv libfabric2
 # The tests start several ranks each, so running the steps side by side only slows them.
 .NOTPARALLEL:
@@ -43,6 +43,10 @@ test: test-packages test-workspace test-loom test-valgrind test-browser
 test-cluster: build-packages
 	tests/cluster/run
 
+# Ten minutes, or SOAK_SECONDS.
+soak: build-packages
+	cargo test --locked --release -p farside --test conformance -- --ignored --nocapture soak::
+
 test-workspace: build-packages libfabric2
 	$(if $(CONDA),FARSIDE_TEST_LIBFABRIC2="$(LIBFABRIC2)/lib/libfabric.so.1") cargo test --locked --workspace
 
@@ -52,8 +56,7 @@ test-loom: build-packages
 
 # Built with the whole workspace, as above, so that nothing is compiled again.
 test-valgrind: test-packages
-	FARSIDE_TEST_ONLY=in_flight \
-		cargo test --locked --workspace --test conformance \
+	cargo test --locked --workspace --test conformance \
 		--config 'target."cfg(unix)".runner = "valgrind --quiet --trace-children=yes --error-exitcode=1 --fair-sched=yes"' \
 		-- --ignored valgrind
 

@@ -3,6 +3,8 @@
 //! [`Libfabric::get`] loads the library, [`Libfabric::offers`] lists the providers and interfaces
 //! that can carry a job, and [`Endpoint::open`] opens one. An endpoint moves packets and bytes, and
 //! hides what differs between providers: memory registration, operation contexts and sleeping.
+//!
+//! It exists for the `farside` crate, which shows none of its types. Any release may change it.
 
 mod endpoint;
 mod error;

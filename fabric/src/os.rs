@@ -80,7 +80,8 @@ pub(crate) fn random() -> Result<u64> {
 ///
 /// The TCP providers open their sockets without that mark, and never say which they are.
 pub(crate) fn close_watched_on_exec(fd: RawFd) {
-    // SAFETY: the call touches no memory, and fails harmlessly on a closed descriptor.
+    // SAFETY: the call touches no memory. The descriptor is the provider's, which closes one only
+    // within a call on the endpoint that the caller has borrowed.
     unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     let facts = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
     facts

@@ -41,6 +41,7 @@
 //!
 //! The default feature `tokio` lets tokio's reactor drive progress and run async handlers. Futures
 //! work on any executor, with or without it.
+#![warn(missing_debug_implementations)]
 
 mod atomic;
 mod bootstrap;
@@ -69,6 +70,7 @@ mod transport;
 pub use atomic::{Atomic, AtomicInteger, AtomicValue};
 pub use builder::Builder;
 /// Types that are valid for any bits and have no padding: what segments and collectives hold.
+/// To derive it, depend on `bytemuck` 1 with its feature `derive`.
 pub use bytemuck::Pod;
 pub use collective::{Reducible, Reduction, Team};
 pub use engine::Counters;
@@ -83,3 +85,8 @@ pub use rpc::Rpc;
 pub use segment::Segment;
 pub use setup::{Info, Place, WaitMode, network};
 pub use strided::Strided;
+
+/// Runs the guide's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guide.md")]
+struct Guide;

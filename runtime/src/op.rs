@@ -32,6 +32,16 @@ pub(crate) type Convert<T> = fn(Outcome) -> Result<T>;
 /// # job.finish().wait()?;
 /// # Ok::<(), farside::Error>(())
 /// ```
+///
+/// The forms that copy nothing take their buffer instead, so it cannot be touched meanwhile:
+///
+/// ```compile_fail,E0382
+/// # let job = farside::Job::builder().start().unwrap();
+/// # let segment = job.alloc::<u32>(3).wait().unwrap();
+/// let mut values = vec![1, 2, 3];
+/// let put = segment.at(0).put_owned(0, values);
+/// values[0] = 4;
+/// ```
 #[must_use = "the operation goes on regardless; `drop` the handle to leave its errors to `finish`"]
 pub struct Op<T>(Stage<T>);
 

@@ -179,9 +179,10 @@ impl Endpoint {
 
     /// Closes a region and lets go of its memory, once this endpoint's own operations on it end.
     ///
-    /// The TCP providers check a key only when a transfer begins. So a region that a peer may be
-    /// halfway through, as a failed peer may, must be left for the endpoint's drop to close.
-    pub fn deregister(&mut self, region: RegionId) {
+    /// # Safety
+    /// No peer may be halfway through a write or a read of the region, as the TCP providers check a
+    /// key only when a transfer begins. In doubt, leave the region for the endpoint's drop to close.
+    pub unsafe fn deregister(&mut self, region: RegionId) {
         self.regions.retire(region);
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use farside_fabric::{Local, Memory, RemoteKey};
-use pair::{Bytes, DEADLINE, Pair, Side, pattern, whole};
+use pair::{Bytes, DEADLINE, Pair, Side, deregister, pattern, whole};
 use process::{children_inherit_no_connection, steady_traffic_allocates_nothing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -88,7 +88,7 @@ fn writes_and_reads_move_exactly_their_range(mut pair: Pair) {
         pair.until(|pair| pair.near.done.pop() == Some(1));
         model[at..at + len].copy_from_slice(&data[3..]);
         assert!(target.to_vec() == model);
-        region.inspect(|&region| pair.near.endpoint.deregister(region));
+        region.inspect(|&region| deregister(&mut pair.near.endpoint, region));
         assert_eq!(Arc::strong_count(&memory), 1);
     }
 
@@ -132,9 +132,9 @@ fn bad_arguments_are_errors_and_harm_nothing(mut pair: Pair) {
     );
 
     let (empty, _) = near.register(Bytes::new(&[])).unwrap();
-    near.deregister(empty);
+    deregister(near, empty);
     let (_, _) = near.register(memory.clone()).unwrap();
-    near.deregister(empty);
+    deregister(near, empty);
     assert_eq!(Arc::strong_count(&memory), 2, "a stale id closes nothing");
     pair.connect();
 }
@@ -185,7 +185,7 @@ fn memory_outlives_its_owner_while_in_flight(mut pair: Pair) {
     let (region, _) = pair.near.endpoint.register(memory.clone()).unwrap();
     pair.post(|near, peer| near.read(peer, whole(&memory, Some(region)), key, 0, 1));
     let watcher = Arc::downgrade(&memory);
-    pair.near.endpoint.deregister(region);
+    deregister(&mut pair.near.endpoint, region);
     drop(memory);
     assert!(watcher.upgrade().is_some());
     drop(pair.near);

@@ -83,6 +83,12 @@ impl Side {
     }
 }
 
+/// For a region whose key the test has given to no peer.
+pub fn deregister(endpoint: &mut Endpoint, region: RegionId) {
+    // SAFETY: no peer can reach it without the key.
+    unsafe { endpoint.deregister(region) }
+}
+
 pub struct Pair {
     pub offer: Offer,
     pub strict: bool,

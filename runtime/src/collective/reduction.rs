@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{BitAnd, BitOr, BitXor};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
@@ -38,9 +39,10 @@ const CUSTOM: &str = "a function of its own";
 /// job.finish().wait()?;
 /// # Ok::<(), farside::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Reduction<T> {
     name: &'static str,
-    fold: Box<Fold>,
+    fold: Arc<Fold>,
     element: PhantomData<fn(T) -> T>,
 }
 
@@ -68,7 +70,7 @@ impl<T: Pod> Reduction<T> {
         };
         Self {
             name,
-            fold: Box::new(fold),
+            fold: Arc::new(fold),
             element: PhantomData,
         }
     }

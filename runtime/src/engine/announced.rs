@@ -36,7 +36,7 @@ impl Symmetric {
             }
             return Ok(None);
         }
-        self.core.issue(rank, |state, link, _| {
+        self.issue(rank, None, |state, link, _| {
             let op = state.table.start(Some(link), 1, Outcome::Nothing);
             let words = [
                 op.0,
@@ -67,7 +67,7 @@ impl Symmetric {
         self.core.check_caller()?;
         self.core.check_rank(rank)?;
         let cargo = self.ship(rank, offset, data)?;
-        self.core.issue(rank, |state, link, thread| {
+        self.issue(rank, None, |state, link, thread| {
             let label = Label {
                 kind: Kind::LongRequest,
                 code,

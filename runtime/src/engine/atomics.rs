@@ -19,7 +19,7 @@ pub(crate) enum Action {
 }
 
 /// The type of the word.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Number {
     U32,
     I32,

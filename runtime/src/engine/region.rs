@@ -1,4 +1,5 @@
 //! Symmetric memory: making it, finding each rank's part, and giving it back.
+#![allow(unsafe_code)]
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -63,6 +64,13 @@ pub(super) struct Registry {
     pub regions: Mutex<Vec<Arc<Region>>>,
 }
 
+/// Whether other ranks may still be using a region.
+#[derive(Clone, Copy, PartialEq)]
+enum Peers {
+    Done,
+    Unknown,
+}
+
 /// What a rank tells the others about its part.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -111,7 +119,8 @@ impl Symmetric {
         self.core.check_peer(rank)?;
         match self.near[neighbour].get_or_init(|| self.attach(rank)) {
             Ok(mapping) => Ok(Some(Span::of(mapping))),
-            Err(error) => Err(error.clone()),
+            // The neighbour's part is gone too if a release has overtaken this access.
+            Err(error) => self.own.check().and(Err(error.clone())),
         }
     }
 
@@ -136,7 +145,7 @@ impl Symmetric {
                 region.is_released.store(true, Release);
                 region.fail_signalled(&Error::Released);
                 core.await_calm(waves, move |waves| {
-                    done(waves.map(|_| core.unregister(&region)));
+                    done(waves.map(|_| core.unregister(&region, Peers::Done)));
                 });
             }
             Err(error) => done(Err(error)),
@@ -165,11 +174,16 @@ impl Core {
                     Ok(own) => own,
                     Err(error) => return done(Err(error)),
                 };
+                // A collective that a failed rank spoils may yet have ended well for some members.
+                let peers = match &all {
+                    Ok(_) | Err(Error::Mismatch(_)) => Peers::Done,
+                    Err(_) => Peers::Unknown,
+                };
                 let deeds = all.map(|bytes| bytemuck::pod_collect_to_vec::<u8, Deed>(&bytes));
                 let deeds = deeds.and_then(|deeds| self.compare(&deeds).map(|()| deeds));
                 done(
                     deeds
-                        .inspect_err(|_| self.unregister(&own))
+                        .inspect_err(|_| self.unregister(&own, peers))
                         .map(|deeds| self.symmetric(own, len, deeds)),
                 );
             });
@@ -252,7 +266,7 @@ impl Core {
                 .map(|endpoint| endpoint.register(region.mapping.clone()));
             let registered = registered
                 .transpose()
-                .inspect_err(|_| self.unregister(&region));
+                .inspect_err(|_| self.unregister(&region, Peers::Done));
             if let Some((id, key)) =
                 registered.map_err(|cause| Error::Network(cause.to_string()))?
             {
@@ -271,7 +285,7 @@ impl Core {
         Ok(region)
     }
 
-    fn unregister(&self, region: &Region) {
+    fn unregister(&self, region: &Region, peers: Peers) {
         locked(&self.registry.regions).retain(|other| other.id != region.id);
         for lane in &self.lanes {
             let mut state = lane.lock();
@@ -279,9 +293,11 @@ impl Core {
             // A failed rank may be halfway through a write, so then it stays until the endpoint closes.
             if let Some(endpoint) = &mut state.transport.endpoint
                 && let Some(&registration) = region.registrations.get(lane.index)
+                && peers == Peers::Done
                 && !self.has_failures()
             {
-                endpoint.deregister(registration);
+                // SAFETY: no rank has failed, and none ever had the segment or all have drained it.
+                unsafe { endpoint.deregister(registration) };
             }
         }
     }

@@ -99,6 +99,29 @@ impl Symmetric {
         self.near(rank)
     }
 
+    /// Starts an operation that may hand the provider this segment, and the `local` one.
+    ///
+    /// A release refuses new operations and then counts those in flight under the lanes' locks. So
+    /// only a look under the lock keeps a transfer from starting after the count, and from still
+    /// running when its memory goes.
+    #[inline]
+    pub(super) fn issue(
+        &self,
+        rank: usize,
+        local: Option<Held<'_>>,
+        write: impl FnOnce(&mut State, usize, u16) -> Option<OpId>,
+    ) -> Started {
+        let mut allowed = Ok(());
+        let started = self.core.issue(rank, |state, link, thread| {
+            allowed = self.own.check().and_then(|()| match local {
+                Some(Held::Segment(segment, _)) => segment.own.check(),
+                _ => Ok(()),
+            });
+            allowed.is_ok().then(|| write(state, link, thread))?
+        });
+        allowed.and(started)
+    }
+
     #[inline]
     pub(super) fn tally(&self) -> &Tally {
         &Me::with(|me| self.core.lane_of(me)).tally
@@ -140,7 +163,7 @@ impl Symmetric {
                 Some(Held::Loan(&copy))
             }
         };
-        self.core.issue(rank, |state, link, _| {
+        self.issue(rank, held, |state, link, _| {
             let outcome = match supply {
                 Supply::Held(Held::Loan(loan)) => Outcome::Buffer(loan.clone()),
                 _ => Outcome::Nothing,
@@ -199,7 +222,7 @@ impl Symmetric {
             return Ok(None);
         }
         let is_packed = len == 0 || self.core.packs(count, len, MAX_PACKED_GET);
-        self.core.issue(rank, |state, link, _| {
+        self.issue(rank, Some(into), |state, link, _| {
             let op = state
                 .table
                 .start(Some(link), 1, Outcome::Buffer(into.buffer()));

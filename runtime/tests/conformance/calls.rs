@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use farside::{Builder, Error, Group, Job, MAX_MEDIUM, Rpc};
-use serde::{Deserialize, Serialize};
+use farside::{Builder, Error, Group, Job, MAX_CALL, MAX_MEDIUM, Rpc};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Serialize, Serializer};
 use tokio::sync::Semaphore;
 
+use crate::setup::Setup;
 use crate::support::{
     Checked, ON_PURPOSE, Tally, assert_fails, assert_same, behaviours, next, on_threads,
 };
@@ -185,4 +187,35 @@ fn a_call_that_cannot_be_made_says_why(job: &Job) -> Checked {
     assert_fails!(wrong_answer.wait(), Error::Invalid(_));
     assert_eq!(job.call(to, DOUBLE, &4).wait()?, 8);
     Ok(())
+}
+
+/// Serialises as a little more than a call may carry.
+#[derive(Deserialize)]
+struct Oversized;
+
+impl Serialize for Oversized {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (part, count) = (text(1 << 20), MAX_CALL >> 20);
+        let mut parts = serializer.serialize_seq(Some(count))?;
+        (0..count).try_for_each(|_| parts.serialize_element(&part))?;
+        parts.end()
+    }
+}
+
+/// A job of its own, as it takes a gibibyte for a moment.
+pub fn oversized(setup: &Setup) {
+    const SWALLOW: Rpc<Oversized, ()> = Rpc::new("swallow");
+    setup.run(setup.ranks(), || {
+        let job = crate::start(setup.builder().on(SWALLOW, |_, _| {}))?;
+        let refused = job.call(0, SWALLOW, &Oversized).wait();
+        assert_fails!(
+            refused,
+            Error::TooLarge {
+                limit: MAX_CALL,
+                ..
+            }
+        );
+        assert_eq!(job.call(0, DOUBLE, &4).wait()?, 8);
+        Ok(job.finish().wait()?)
+    });
 }

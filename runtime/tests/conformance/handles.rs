@@ -23,6 +23,23 @@ behaviours![
     a_segment_dropped_in_flight_stays_usable_by_others,
 ];
 
+/// Losing one of these traits would break programs.
+const _: () = {
+    use farside::*;
+    const fn shared<T: Send + Sync + Unpin + std::fmt::Debug>() {}
+    const fn cloned<T: Send + Sync + Unpin + std::fmt::Debug + Clone>() {}
+    shared::<(Builder, Op<u8>, Group<u8>, Message<'_>, Reply<'_>)>();
+    cloned::<(Job, Team, Context, Error, Info, Place, Counters, WaitMode)>();
+    cloned::<(
+        Segment<u8>,
+        Remote<'_, u8>,
+        Atomic<'_, u32>,
+        Strided,
+        Reduction<u8>,
+    )>();
+    cloned::<(Rpc<std::rc::Rc<u8>, ()>, RequestId, ReplyId)>();
+};
+
 fn a_handle_can_be_tested_timed_out_and_then_waited_for(job: &Job) -> Checked {
     let mut held = job.call(next(job), HELD, &5);
     assert!(held.test().is_none());

@@ -24,6 +24,7 @@ mod transfers;
 
 use std::time::Instant;
 
+use farside::testing::Ranks;
 use farside::{Builder, Job};
 
 use setup::Setup;
@@ -54,13 +55,22 @@ const HANDLERS: &[fn(Builder) -> Builder] = &[
 
 pub(crate) fn behaviours(setup: &Setup) {
     let only = std::env::var("FARSIDE_TEST_ONLY").unwrap_or_default();
+    run_behaviours(setup, setup.ranks(), &only);
+}
+
+/// Far more ranks than cores.
+pub(crate) fn sixteen_ranks(setup: &Setup) {
+    run_behaviours(setup, setup.ranks_of(16), "teams_number,calls_nest");
+}
+
+fn run_behaviours(setup: &Setup, ranks: Ranks, only: &str) {
     let all = BEHAVIOURS.iter().copied().flatten();
     let picked: Vec<_> = all
         .filter(|(name, _)| only.split(',').any(|word| name.contains(word)))
         .collect();
     assert!(!picked.is_empty(), "no behaviour matches {only:?}");
 
-    setup.run(setup.ranks(), || {
+    setup.run(ranks, || {
         let job = start(setup.builder())?;
         setup.confirm(&job);
         for (name, behaviour) in picked {
@@ -98,11 +108,12 @@ macro_rules! jobs {
 }
 
 mod jobs {
-    pub(crate) use crate::behaviours;
+    pub(crate) use crate::calls::oversized;
     pub(crate) use crate::failure::{busy_in_handlers, computing, deserting, killed, stopped};
     pub(crate) use crate::lifecycle::{
         disagreeing, uncollected_error, unheard_panic, without_tokio,
     };
+    pub(crate) use crate::{behaviours, sixteen_ranks};
 }
 
 jobs! {
@@ -110,17 +121,19 @@ jobs! {
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
         unheard_panic, without_tokio];
-    mixed = MIXED: [behaviours, killed];
+    mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed];
     one_credit = ONE_CREDIT: [behaviours];
     uncoalesced = UNCOALESCED: [behaviours];
     strict = STRICT: [behaviours, killed];
     libfabric2 = LIBFABRIC2: [behaviours, killed];
-    alone = ALONE: [behaviours];
+    alone = ALONE: [behaviours, oversized];
 }
 
 #[test]
 #[ignore = "`make test-valgrind` runs it"]
 fn valgrind() {
-    behaviours(&setup::TCP_PAIR);
+    for setup in [setup::TCP, setup::SHM] {
+        run_behaviours(&setup, setup.ranks_of(2), "in_flight");
+    }
 }

@@ -1,10 +1,13 @@
 //! Allocation, bounds and release.
 
+use std::thread;
+use std::time::Duration;
+
 use bytemuck::{Pod, Zeroable};
 use farside::{Error, Group, Job, Strided};
 
 use crate::support::{
-    Checked, assert_fails, assert_same, behaviours, local, next, noise, previous,
+    Checked, assert_fails, assert_same, behaviours, local, next, noise, on_threads, previous,
 };
 
 behaviours![
@@ -14,6 +17,7 @@ behaviours![
     an_allocation_that_cannot_be_had_is_an_error,
     an_access_out_of_range_fails_at_the_caller_and_changes_nothing,
     release_drains_what_is_in_flight,
+    a_release_that_races_with_transfers_ends_each_one_cleanly,
     a_released_segment_refuses_every_access,
     ranks_that_release_different_segments_all_get_an_error,
 ];
@@ -163,6 +167,29 @@ fn release_drains_what_is_in_flight(job: &Job) -> Checked {
     }
     puts.into_iter().chain([copy]).collect::<Group>().wait()?;
     Ok(kept.release().wait()?)
+}
+
+/// Each pause is a lull in which the release may get further.
+fn a_release_that_races_with_transfers_ends_each_one_cleanly(job: &Job) -> Checked {
+    const LEN: usize = 100_000;
+    for pause in [2, 4, 8].map(Duration::from_millis) {
+        let segment = job.alloc::<u8>(LEN).wait()?;
+        on_threads(2, |number| {
+            if number == 0 {
+                return Ok(segment.clone().release().wait()?);
+            }
+            let (remote, bytes) = (segment.at(next(job)), noise(3, LEN));
+            let refusal = (1..).find_map(|turn| {
+                let put = remote.put(0, bytes).wait();
+                let found = put.and_then(|()| remote.get(0, LEN).wait());
+                thread::sleep(pause * turn);
+                found.map(|found| assert_same(&found, bytes)).err()
+            });
+            assert_eq!(refusal, Some(Error::Released));
+            Ok(())
+        });
+    }
+    Ok(())
 }
 
 fn a_released_segment_refuses_every_access(job: &Job) -> Checked {

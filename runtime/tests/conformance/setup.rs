@@ -29,8 +29,6 @@ pub const TCP: Setup = Setup {
     needs_libfabric2: false,
 };
 
-pub const TCP_PAIR: Setup = Setup { size: 2, ..TCP };
-
 pub const RXM: Setup = Setup {
     variables: &[NO_SHM, ("FARSIDE_PROVIDER", "tcp;ofi_rxm")],
     providers: &["tcp;ofi_rxm"],

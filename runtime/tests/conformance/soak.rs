@@ -48,7 +48,12 @@ const GAUGES: [Gauge; 4] = [
     },
     Gauge {
         name: "mappings",
-        read: || fs::read_to_string("/proc/self/maps").unwrap().lines().count(),
+        read: || {
+            fs::read_to_string("/proc/self/maps")
+                .unwrap()
+                .lines()
+                .count()
+        },
         slack: 48,
     },
 ];
