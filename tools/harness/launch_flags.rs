@@ -96,7 +96,8 @@ impl LaunchFlags {
         Ok(launch.bind(bind))
     }
 
-    fn settings(&self) -> [(&'static str, Option<String>); 6] {
+    /// The variables that carry the runtime's settings, with the value of each that a flag sets.
+    pub fn settings(&self) -> [(&'static str, Option<String>); 6] {
         let timeout = self.peer_timeout.map(humantime::format_duration);
         [
             ("FARSIDE_PROVIDER", self.provider.clone()),

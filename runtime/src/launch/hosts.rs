@@ -57,6 +57,11 @@ impl Hosts {
         self.slots.len()
     }
 
+    /// Each slot's host, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.slots.iter().map(|&host| self.names[host].as_str())
+    }
+
     /// The host of each slot, over and over.
     pub(super) fn endless_slots(&self) -> impl Iterator<Item = &str> {
         self.slots.iter().cycle().map(|&host| &*self.names[host])

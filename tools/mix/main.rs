@@ -1,0 +1,121 @@
+//! `fabric-mix`: runs victims beside aggressors until the statistics settle.
+
+mod allocation;
+mod app;
+mod flags;
+mod input;
+mod interrupt;
+mod launcher;
+mod log;
+mod plan;
+mod process;
+mod repeat;
+mod schedule;
+mod setup;
+mod spelling;
+mod statistics;
+mod store;
+mod summary;
+mod sweep;
+
+use std::{env, fs, path::Path, process::ExitCode};
+
+use anyhow::{Context, Error, Result, ensure};
+use harness::status::{Status, complain, parse_flags};
+
+use crate::{
+    flags::{Action, Flags, LogTo, Measure, Report},
+    log::Log,
+    store::{CASE_FILE, Stored},
+    summary::Summary,
+    sweep::Sweep,
+};
+
+const NAME: &str = "fabric-mix";
+
+fn main() -> ExitCode {
+    process::become_program_if_tethered(NAME);
+    let flags = parse_flags(NAME, spelling::spell_out(env::args_os()));
+    let ending = flags.and_then(|Flags { action }| match action {
+        Action::Run(flags) => measure(&flags, false),
+        Action::Suite(flags) => measure(&flags, true),
+        Action::Report(flags) => report(&flags),
+    });
+    ending.err().unwrap_or(Status::Done).into()
+}
+
+fn bad_input(error: Error) -> Status {
+    complain(NAME, error);
+    Status::BadInput
+}
+
+fn failed(error: impl std::fmt::Display) -> Status {
+    complain(NAME, error);
+    Status::Failed
+}
+
+fn measure(flags: &Measure, is_suite: bool) -> Result<(), Status> {
+    let plan = plan::make(flags, is_suite).map_err(|problems| {
+        problems.iter().for_each(|problem| complain(NAME, problem));
+        Status::BadInput
+    })?;
+    if flags.dry_run {
+        let log = Log::new(LogTo::Stdout, false);
+        return sweep::rehearse(&plan, flags.baseline, &log).map_err(bad_input);
+    }
+    let mut log = Log::new(flags.runtimeout, flags.outputs.take_stdout());
+    interrupt::catch().map_err(failed)?;
+    let mut sweep = Sweep::new(flags, &plan, &mut log).map_err(bad_input)?;
+    let swept = sweep.run();
+    let is_finished = swept.is_ok() && !interrupt::is_requested();
+
+    let limits = flags.limits(is_suite);
+    let mut document = summary::document(&sweep.summaries, limits.alpha);
+    document.meta.partial |= !is_finished;
+    if let Ok(serde_json::Value::Object(settings)) = serde_json::to_value(limits) {
+        document.meta.settings = settings;
+    }
+    let written = flags.outputs.write(&document);
+    // If a summary could not be written, the same command writes it without measuring again.
+    let summaries = sweep.end(is_finished && written.is_ok()).map_err(failed)?;
+    log.leave();
+    log.table(&summary::rows(&summaries, limits.alpha));
+    swept.and(written).map_err(failed)?;
+    if !is_finished {
+        return Err(failed("interrupted; the same command resumes from here"));
+    }
+    if document.meta.partial {
+        Err(Status::Failed)
+    } else {
+        Ok(())
+    }
+}
+
+fn report(flags: &Report) -> Result<(), Status> {
+    flags.outputs.check().map_err(bad_input)?;
+    let summaries = summarise_folder(&flags.data, flags.alpha).map_err(bad_input)?;
+    let log = Log::new(LogTo::Stdout, flags.outputs.take_stdout());
+    log.table(&summary::rows(&summaries, flags.alpha));
+    let document = summary::document(&summaries, flags.alpha);
+    flags.outputs.write(&document).map_err(failed)
+}
+
+/// Every case in `DATA/SYSTEM/TIME`, oldest first. One that is damaged is named and left out.
+fn summarise_folder(data: &Path, alpha: f64) -> Result<Vec<Summary>> {
+    let systems = fs::read_dir(data).with_context(|| format!("cannot read {}", data.display()))?;
+    let systems = systems
+        .flatten()
+        .filter_map(|system| fs::read_dir(system.path()).ok());
+    let folders = systems.flatten().flatten().map(|entry| entry.path());
+    let cases = folders.filter(|folder| folder.join(CASE_FILE).is_file());
+    let cases =
+        cases.filter_map(|folder| Stored::load(&folder).map_err(|it| complain(NAME, it)).ok());
+    let mut summaries: Vec<_> = cases.map(|case| Summary::of(&case, alpha)).collect();
+    ensure!(
+        !summaries.is_empty(),
+        "{} holds no case of {NAME}",
+        data.display()
+    );
+    summaries.sort_by(|a, b| a.record.started.cmp(&b.record.started));
+    Ok(summaries)
+}

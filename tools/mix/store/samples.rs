@@ -1,0 +1,30 @@
+//! `data.csv`: a column for each metric, its runs one after another.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::statistics::Series;
+
+pub fn to_csv(names: impl Iterator<Item = String>, series: &[Series]) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(names)?;
+    let rows = series.iter().map(|series| series.samples.len()).max();
+    for row in 0..rows.unwrap_or(0) {
+        let cells: Vec<_> = series
+            .iter()
+            .map(|series| series.samples.get(row))
+            .collect();
+        writer.serialize(cells)?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+pub fn read(path: &Path) -> Result<Vec<Vec<f64>>> {
+    let mut reader = csv::Reader::from_path(path)?;
+    let mut columns = vec![Vec::new(); reader.headers()?.len()];
+    for row in reader.deserialize::<Vec<Option<f64>>>() {
+        (columns.iter_mut().zip(row?)).for_each(|(column, cell)| column.extend(cell));
+    }
+    Ok(columns)
+}

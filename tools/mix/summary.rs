@@ -1,0 +1,238 @@
+//! The rows of a result: each measured application's statistics, and its slowdown.
+
+use std::collections::{BTreeMap, HashMap};
+
+use harness::{
+    document::{Document, Meta},
+    stats::quantile,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    NAME,
+    setup::Role,
+    statistics::{self, Estimate},
+    store::{CaseStatus, Record, Stored},
+};
+
+#[derive(Clone, Serialize)]
+pub struct Row {
+    pub victim: String,
+    victim_args: String,
+    pub bytes: Option<u64>,
+    pub aggressor: Option<String>,
+    system: String,
+    pub nodes: usize,
+    victim_nodes: usize,
+    ppn: usize,
+    pub allocation: String,
+    pub split: String,
+    extra: String,
+    metric: String,
+    pub unit: String,
+    pub runs: usize,
+    samples: usize,
+    pub mean: f64,
+    low: Option<f64>,
+    pub high: Option<f64>,
+    gbit_per_s: Option<f64>,
+    pub slowdown: Option<Slowdown>,
+    quantiles: Vec<f64>,
+    run_means: Vec<f64>,
+    pub status: CaseStatus,
+    mix: String,
+    app: usize,
+    path: String,
+    #[serde(skip)]
+    comparison: Comparison,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Slowdown {
+    pub ratio: f64,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    against: Quiet,
+}
+
+/// The ways in which a victim has the network to itself.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Quiet {
+    Alone,
+    Idle,
+}
+
+#[derive(Clone)]
+struct Comparison {
+    /// `None` for an application that is not a victim.
+    footing: Option<String>,
+    quiet: Option<Quiet>,
+    estimate: Estimate,
+}
+
+/// A case without its samples.
+pub struct Summary {
+    pub record: Record,
+    pub folder: std::path::PathBuf,
+    rows: Vec<Row>,
+}
+
+impl Summary {
+    pub fn of(case: &Stored, alpha: f64) -> Self {
+        let apps = 0..case.record.setup.apps.len();
+        Self {
+            record: case.record.clone(),
+            folder: case.folder.clone(),
+            rows: apps.filter_map(|id| row(case, id, alpha)).collect(),
+        }
+    }
+}
+
+fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
+    let setup = &case.record.setup;
+    let app = &setup.apps[id];
+    let headline = app.about.headline()?;
+    let metric = app.collected().get(headline)?;
+    let earlier_columns: usize = setup.apps[..id]
+        .iter()
+        .map(|app| app.collected().len())
+        .sum();
+    let series = &case.series[earlier_columns + headline];
+    let estimate = Estimate::of(&series.run_means)?;
+    let interval = estimate.interval(alpha);
+    let mut sorted = series.samples.clone();
+    sorted.sort_unstable_by(f64::total_cmp);
+
+    let beside: Vec<_> = setup.beside(id).map(|app| app.label()).collect();
+    let quiet = match setup.beside(id).all(|app| app.about.idle) {
+        true if beside.is_empty() => Some(Quiet::Alone),
+        all_idle => all_idle.then_some(Quiet::Idle),
+    };
+    Some(Row {
+        victim: app.about.name.clone(),
+        victim_args: app.line.args.clone(),
+        bytes: app.about.bytes,
+        aggressor: (!beside.is_empty()).then(|| beside.join(" + ")),
+        system: setup.system.clone(),
+        nodes: setup.nodes,
+        victim_nodes: app.hosts.len(),
+        ppn: setup.ppn,
+        allocation: setup.allocation.clone(),
+        split: setup.split.clone(),
+        extra: setup.extra.clone(),
+        metric: metric.name.clone(),
+        unit: metric.unit.clone(),
+        runs: series.run_means.len(),
+        samples: sorted.len(),
+        mean: estimate.mean,
+        low: interval.map(|[low, _]| low),
+        high: interval.map(|[_, high]| high),
+        gbit_per_s: (app.about.bytes_per_sample).map(|bytes| bytes * 8e-9 / estimate.mean),
+        slowdown: None,
+        quantiles: (0..=100)
+            .filter_map(|at| quantile(&sorted, f64::from(at) / 100.0))
+            .collect(),
+        run_means: series.run_means.clone(),
+        status: case.record.status,
+        mix: setup.mix.clone(),
+        app: id,
+        path: case.folder.display().to_string(),
+        comparison: Comparison {
+            footing: (app.role() == Role::Victim).then(|| setup.footing(id)),
+            quiet,
+            estimate,
+        },
+    })
+}
+
+/// The cases' rows, each victim set against its latest measurement on a quiet network.
+pub fn rows(cases: &[Summary], alpha: f64) -> Vec<Row> {
+    let all = || cases.iter().flat_map(|case| &case.rows);
+    let sound = all()
+        .filter(|row| row.status != CaseStatus::Failed)
+        .map(|row| &row.comparison);
+    let baselines: HashMap<_, _> = sound
+        .filter_map(|it| Some(((it.footing.as_ref()?, it.quiet?), it.estimate)))
+        .collect();
+    let slowdown = |row: &Row| {
+        let Comparison {
+            footing,
+            quiet,
+            estimate,
+        } = &row.comparison;
+        let mut choices = [Quiet::Alone, Quiet::Idle]
+            .into_iter()
+            .take_while(|&it| Some(it) != *quiet);
+        let (against, baseline) =
+            choices.find_map(|it| Some((it, *baselines.get(&(footing.as_ref()?, it))?)))?;
+        let (ratio, interval) = match is_rate(&row.unit) {
+            true => statistics::ratio(baseline, *estimate, alpha)?,
+            false => statistics::ratio(*estimate, baseline, alpha)?,
+        };
+        let (low, high) = interval.map(|[low, high]| (low, high)).unzip();
+        Some(Slowdown {
+            ratio,
+            low,
+            high,
+            against,
+        })
+    };
+    all()
+        .map(|row| Row {
+            slowdown: slowdown(row),
+            ..row.clone()
+        })
+        .collect()
+}
+
+/// Whether more is better, as for `GB/s`, `Gbps`, `GFLOPS` or `GTEPS`.
+fn is_rate(unit: &str) -> bool {
+    let unit = unit.trim().to_lowercase();
+    let endings = [
+        "/s", "/sec", "/second", "bps", "flops", "teps", "iops", "hz",
+    ];
+    endings.iter().any(|ending| unit.ends_with(ending))
+}
+
+pub fn document(cases: &[Summary], alpha: f64) -> Document {
+    let records = || cases.iter().map(|case| &case.record);
+    let rank_hosts = |record: &Record| {
+        let hosts = record.setup.apps.iter().flat_map(|app| &app.hosts);
+        hosts
+            .flat_map(|host| vec![host.clone(); record.setup.ppn])
+            .collect::<Vec<_>>()
+    };
+    let mut meta = Meta::new(
+        records()
+            .map(rank_hosts)
+            .max_by_key(Vec::len)
+            .unwrap_or_default(),
+    );
+    let networks = || records().map(|record| &record.network);
+    if let Some(network) = networks().rfind(|network| network.provider.is_some() || network.shm) {
+        (meta.provider, meta.libfabric) = (network.provider.clone(), network.libfabric.clone());
+        meta.shm = network.shm;
+    }
+    let interfaces: BTreeMap<_, _> = networks().flat_map(|network| &network.interfaces).collect();
+    let interface = |host| interfaces.get(host).map(|name| name.to_string());
+    meta.interfaces = meta.rank_hosts.iter().map(interface).collect();
+    meta.partial =
+        records().any(|it| matches!(it.status, CaseStatus::Interrupted | CaseStatus::Failed));
+    meta.settings.insert("alpha".into(), alpha.into());
+    if let Some(first) = records().map(|record| &record.started).min() {
+        meta.started.clone_from(first);
+    }
+
+    let failures = records().filter_map(|Record { setup, error, .. }| {
+        Some(
+            json!({"mix": setup.mix, "allocation": setup.allocation, "split": setup.split,
+            "error": error.as_ref()?}),
+        )
+    });
+    let mut document = Document::new(NAME, meta);
+    document.set_rows(&rows(cases, alpha));
+    document.set("failures", failures.collect::<Vec<_>>());
+    document
+}
