@@ -1,5 +1,6 @@
 //! `fabric-mix` as its users run it.
 
+mod builtin;
 mod lab;
 mod planning;
 mod results;

@@ -66,7 +66,7 @@ fn a_python_wrapper_lives_across_runs_and_an_empty_one_shifts_no_column() {
 
 #[test]
 fn the_shared_python_modules_read_their_programs_output() {
-    let lab = Lab::new("micro.py,-msgsize 131072,1,0,\ngpu.py,-x 10,1,0,\nnccl.py,,1,0,");
+    let lab = Lab::new("micro.py,-msgsize 131072,1,0,\ngpu.py,-x 10,1,0,\nnccl.py,-b 8 -e 8,1,0,");
     let gpu = "\tTransfer size (B): 8, Transfer Time (s):  0.25, Bandwidth (GiB/s):  4.0, Iteration 0\n\
                [Average] Transfer size (B): 8, Transfer Time (s):  9, Bandwidth (GiB/s):  9, Error: 0\n";
     let nccl = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n\
@@ -89,7 +89,8 @@ fn the_shared_python_modules_read_their_programs_output() {
         field(&result, "metric"),
         json!(["Max-Duration", "Transfer Time", "time-oop"])
     );
-    assert_eq!(field(&result, "bytes"), json!([131072, 1024, null]));
+    assert_eq!(field(&result, "bytes"), json!([131072, 1024, 8]));
+    assert_eq!(field(&result, "gbit_per_s"), json!([null, 32.0, 0.8]));
     let samples = lab.read(lab.listed()[0].join("data.csv"));
     assert_holds(
         &samples,

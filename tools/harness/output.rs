@@ -50,6 +50,11 @@ impl Outputs {
         self.requested().any(|(_, path, _)| is_stdout(path))
     }
 
+    /// The file that the page of plots goes to.
+    pub fn page(&self) -> Option<&Path> {
+        self.html.as_deref().filter(|path| !is_stdout(path))
+    }
+
     /// Refuses paths that cannot be written, or that would overwrite each other.
     pub fn check(&self) -> Result<()> {
         let mut taken: Vec<(&str, PathBuf)> = Vec::new();

@@ -1,9 +1,9 @@
 //! The command line. `run` has the defaults of Blink's `runner.py`, and `suite` those of `run.sh`.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use harness::{document::VERSION, launch_flags::LaunchFlags, output::Outputs};
 
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
 };
 
 const EXAMPLES: &str = "Examples:
-  fabric-mix suite examples/mix/suite local -n 4 -am l -sp 50:50 --baseline --html mix.html
+  fabric-mix demo
+  fabric-mix suite my-suite nodes.txt -am l,i -sp 50:50 --baseline --html mix.html
   fabric-mix run my-mix auto -n 16 -am r -as 25:75 -ro +file
   fabric-mix report data --html mix.html";
 
@@ -36,6 +37,12 @@ pub enum Action {
     Suite(Box<Measure>),
     /// Summarise every case in a data folder
     Report(Report),
+    /// Run an example suite on this host, and leave its files and plots in ./mix-demo
+    Demo {
+        /// Any flags of `suite`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
 }
 
 #[derive(Args)]
@@ -70,11 +77,12 @@ pub struct Measure {
         long,
         alias = "allocation_modes",
         value_name = "MODES",
+        action = ArgAction::Set,
         value_delimiter = ','
     )]
     pub allocationmode: Option<Vec<Mode>>,
     /// (-as, -sp) A list such as 20:80,50:50; e is equal [run: e; suite: 20:80,50:50,80:20]
-    #[arg(long, alias = "splits", value_name = "SPLITS", value_delimiter = ',')]
+    #[arg(long, alias = "splits", value_name = "SPLITS", action = ArgAction::Set, value_delimiter = ',')]
     pub allocationsplit: Option<Vec<Split>>,
     /// Processes for each node
     #[arg(short, long, default_value = "1", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]

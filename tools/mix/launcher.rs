@@ -43,16 +43,13 @@ impl CommandLine {
         let program = &invocation.words[0];
         let path = env.get("PATH").cloned().or_else(|| env::var("PATH").ok());
         let find = |program: &str| find_program(program, path.as_deref().unwrap_or_default());
-        let file = find(program);
         // Other hosts may have programs that this one lacks.
-        let is_missing = file.is_none() && profile.launcher == Launcher::Local;
+        let is_missing = find(program).is_none() && profile.launcher == Launcher::Local;
         ensure!(!is_missing, "there is no program {program}");
 
-        let is_mpi = || {
-            invocation
-                .mpi
-                .unwrap_or_else(|| file.is_some_and(links_mpi))
-        };
+        // The program may follow another word, such as `numactl` or a script that picks a NIC.
+        let mut files = invocation.words.iter().filter_map(|word| find(word));
+        let mut is_mpi = || invocation.mpi.unwrap_or_else(|| files.any(links_mpi));
         let site = [&profile.flags.0[..], &profile.pinning.0].concat();
         let mut words = match profile.launcher {
             Launcher::Slurm => srun(placement, invocation.is_builtin, site),

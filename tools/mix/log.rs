@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use harness::{
     console::Console,
+    output::Outputs,
     table::{Column, Table, printable},
     units::format_size,
 };
@@ -96,6 +97,13 @@ impl Log {
             "     command: {}",
             command.map_or("none".into(), CommandLine::text)
         ));
+    }
+
+    pub fn point_to_page(&self, outputs: &Outputs) {
+        if let Some(page) = outputs.page() {
+            self.line("");
+            self.line(format!("Open {} for the plots.", page.display()));
+        }
     }
 
     pub fn table(&self, rows: &[Row]) {

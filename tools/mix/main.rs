@@ -2,6 +2,7 @@
 
 mod allocation;
 mod app;
+mod demo;
 mod flags;
 mod input;
 mod interrupt;
@@ -18,7 +19,7 @@ mod store;
 mod summary;
 mod sweep;
 
-use std::{env, fs, path::Path, process::ExitCode};
+use std::{env, ffi::OsString, fs, path::Path, process::ExitCode};
 
 use anyhow::{Context, Error, Result, ensure};
 use harness::status::{Status, complain, parse_flags};
@@ -35,13 +36,26 @@ const NAME: &str = "fabric-mix";
 
 fn main() -> ExitCode {
     process::become_program_if_tethered(NAME);
-    let flags = parse_flags(NAME, spelling::spell_out(env::args_os()));
-    let ending = flags.and_then(|Flags { action }| match action {
+    let ending = action_of(env::args_os().collect()).and_then(perform);
+    ending.err().unwrap_or(Status::Done).into()
+}
+
+fn action_of(arguments: Vec<OsString>) -> Result<Action, Status> {
+    let flags: Flags = parse_flags(NAME, spelling::spell_out(arguments.into_iter()))?;
+    Ok(flags.action)
+}
+
+fn perform(action: Action) -> Result<(), Status> {
+    match action {
         Action::Run(flags) => measure(&flags, false),
         Action::Suite(flags) => measure(&flags, true),
         Action::Report(flags) => report(&flags),
-    });
-    ending.err().unwrap_or(Status::Done).into()
+        Action::Demo { flags } => {
+            let suite = action_of(demo::arguments(flags))?;
+            demo::unpack().map_err(bad_input)?;
+            perform(suite)
+        }
+    }
 }
 
 fn bad_input(error: Error) -> Status {
@@ -81,6 +95,7 @@ fn measure(flags: &Measure, is_suite: bool) -> Result<(), Status> {
     log.leave();
     log.table(&summary::rows(&summaries, limits.alpha));
     swept.and(written).map_err(failed)?;
+    log.point_to_page(&flags.outputs);
     if !is_finished {
         return Err(failed("interrupted; the same command resumes from here"));
     }
@@ -97,7 +112,9 @@ fn report(flags: &Report) -> Result<(), Status> {
     let log = Log::new(LogTo::Stdout, flags.outputs.take_stdout());
     log.table(&summary::rows(&summaries, flags.alpha));
     let document = summary::document(&summaries, flags.alpha);
-    flags.outputs.write(&document).map_err(failed)
+    flags.outputs.write(&document).map_err(failed)?;
+    log.point_to_page(&flags.outputs);
+    Ok(())
 }
 
 /// Every case in `DATA/SYSTEM/TIME`, oldest first. One that is damaged is named and left out.

@@ -105,6 +105,14 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
     let mut sorted = series.samples.clone();
     sorted.sort_unstable_by(f64::total_cmp);
 
+    let from_time = (app.about.bytes_per_sample)
+        .filter(|_| metric.unit == "s")
+        .map(|bytes| bytes * 8e-9 / estimate.mean);
+    let mut own = app.collected().iter().zip(&case.series[earlier_columns..]);
+    let reported = own.find_map(|(metric, series)| {
+        Some(in_gbit_per_s(&metric.unit)? * Estimate::of(&series.run_means)?.mean)
+    });
+
     let beside: Vec<_> = setup.beside(id).map(|app| app.label()).collect();
     let quiet = match setup.beside(id).all(|app| app.about.idle) {
         true if beside.is_empty() => Some(Quiet::Alone),
@@ -129,7 +137,7 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
         mean: estimate.mean,
         low: interval.map(|[low, _]| low),
         high: interval.map(|[_, high]| high),
-        gbit_per_s: (app.about.bytes_per_sample).map(|bytes| bytes * 8e-9 / estimate.mean),
+        gbit_per_s: from_time.or(reported),
         slowdown: None,
         quantiles: (0..=100)
             .filter_map(|at| quantile(&sorted, f64::from(at) / 100.0))
@@ -185,6 +193,19 @@ pub fn rows(cases: &[Summary], alpha: f64) -> Vec<Row> {
             ..row.clone()
         })
         .collect()
+}
+
+/// One of this unit, if it is a bandwidth.
+fn in_gbit_per_s(unit: &str) -> Option<f64> {
+    Some(match unit.trim() {
+        "Gb/s" | "Gbit/s" | "Gbps" => 1.0,
+        "Mb/s" | "Mbit/s" | "Mbps" => 1e-3,
+        "GB/s" => 8.0,
+        "MB/s" => 8e-3,
+        "GiB/s" => 8e-9 * f64::from(1 << 30),
+        "MiB/s" => 8e-9 * f64::from(1 << 20),
+        _ => return None,
+    })
 }
 
 /// Whether more is better, as for `GB/s`, `Gbps`, `GFLOPS` or `GTEPS`.

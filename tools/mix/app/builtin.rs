@@ -21,6 +21,17 @@ use crate::{
 };
 
 const TRAFFIC: &str = "fabric-traffic";
+/// Its flags that would contradict the allocation, or take the results elsewhere.
+const OWN_FLAGS: [&str; 8] = [
+    "-n",
+    "--ranks",
+    "--hosts",
+    "--hostfile",
+    "--launch-with",
+    "--json",
+    "--csv",
+    "--html",
+];
 
 /// Blink's name and unit for a metric, and its field in our rows. The first is the goal.
 type Column = (&'static str, &'static str, &'static str);
@@ -83,14 +94,29 @@ fn ask(args: &[String]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+fn describe(name: &str, args: &[String], ranks: usize) -> Result<Description> {
+    let question = ["--describe".into(), "-n".into(), ranks.to_string()];
+    let answer = ask(&[&[name.to_owned()], args, &question].concat())?;
+    serde_json::from_str(&answer)
+        .with_context(|| format!("{:?} does not describe a run of {name}", args.join(" ")))
+}
+
+/// What a sample moves, if `name` and `args` are those of a pattern.
+pub fn bytes_per_sample(name: &str, args: &str, ranks: usize) -> Option<f64> {
+    let pattern = pattern_named(name).ok()??;
+    let description = describe(&pattern, &split_words(args).ok()?, ranks).ok()?;
+    description.bytes_per_sample
+}
+
 impl Builtin {
     pub fn open(name: &str, line: &Line, ranks: usize) -> Result<Self> {
         let mut args = split_words(&line.args)?;
+        let mut flags = args.iter().filter_map(|word| word.split('=').next());
+        if let Some(flag) = flags.find(|flag| OWN_FLAGS.contains(flag)) {
+            bail!("{flag} is not for a mix's line, since fabric-mix sets ranks and results");
+        }
+        let description = describe(name, &args, ranks)?;
         args.insert(0, name.to_owned());
-        let question = ["--describe".into(), "-n".into(), ranks.to_string()];
-        let description: Description =
-            serde_json::from_str(&ask(&[&args, &question[..]].concat())?)
-                .with_context(|| format!("{:?} does not describe a run of {name}", line.args))?;
         ensure!(
             !description.endless || description.idle || line.end != End::Exit,
             "{name} is told to run for ever, so its end must be `f` or a time"

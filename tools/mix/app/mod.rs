@@ -159,7 +159,9 @@ impl Source {
         let application: Box<dyn Application> = match self {
             Self::Builtin(name) => Box::new(builtin::Builtin::open(name, line, hosts.len() * ppn)?),
             Self::Toml(path) => Box::new(program::Program::open(path, line, ppn)?),
-            Self::Python(path) => Box::new(python::Wrapper::open(path, line, id, hosts, profile)?),
+            Self::Python(path) => {
+                Box::new(python::Wrapper::open(path, line, id, hosts, ppn, profile)?)
+            }
         };
         let metrics = &application.about().metrics;
         for (index, Metric { name, unit, .. }) in metrics.iter().enumerate() {

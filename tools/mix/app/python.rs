@@ -15,9 +15,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{About, Application, Invocation, Kind, Metric, Reading};
+use super::{About, Application, Invocation, Kind, Metric, Reading, builtin};
 use crate::{
-    input::{mix::Line, profile::Profile, split_words},
+    input::{file_stem, mix::Line, profile::Profile, split_words},
     interrupt,
     process::{Output, StopSignal, tethered},
 };
@@ -65,6 +65,7 @@ impl Wrapper {
         line: &Line,
         id: usize,
         hosts: &[String],
+        ppn: usize,
         profile: &Profile,
     ) -> Result<Self> {
         let setting = |name: &str, default: String| {
@@ -88,7 +89,11 @@ impl Wrapper {
                 kind: Kind::Python,
                 name: opened.name,
                 bytes: opened.bytes,
-                bytes_per_sample: None,
+                bytes_per_sample: builtin::bytes_per_sample(
+                    &file_stem(path),
+                    &line.args,
+                    hosts.len() * ppn,
+                ),
                 idle: opened.idle,
                 metrics: opened.metrics,
             },

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from base import base, columns, metrics, sizeof_fmt
@@ -11,6 +12,9 @@ ITERATION = re.compile(r"Transfer Time \(s\):\s*([^,]+), Bandwidth \(\w+/s\):\s*
 
 class gpubench(base):
     metadata = metrics(("Transfer Time", "s"), ("Bandwidth", "GB/s"))
+
+    def get_path(self, name: str) -> str:
+        return os.path.join(os.environ["BLINK_ROOT"], "src", "microbench-gpu", "bin", name)
 
     def read_data(self) -> list[list[float]]:
         return columns(ITERATION.findall(self.stdout))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from base import base, columns, metrics
+import re
+
+from base import base, columns, metrics, sizeof_fmt
 
 UNITS = [("time", "us"), ("algbw", "GB/s"), ("busbw", "GB/s")]
 
@@ -19,3 +21,8 @@ class ncclbase(base):
         return columns(
             [row[-8:-5] + row[-4:-1] for row in rows if len(row) > 8 and row[0].isdigit()]
         )
+
+    def get_bench_input(self) -> str:
+        # A range of sizes has no one size to plot against.
+        sizes = set(re.findall(r"-[be]\s+(\d+)(?!\S)", self.args))
+        return sizeof_fmt(int(sizes.pop())) if len(sizes) == 1 else ""
