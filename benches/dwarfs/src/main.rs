@@ -1,23 +1,107 @@
 //! `fabric-dwarfs`: one problem, shared among unequal CPUs and GPUs by their speed.
-#![allow(dead_code)]
 
+mod category;
+mod crew;
+mod dealer;
+mod exchange;
+mod flags;
 mod gpu;
 mod input;
 mod matrix;
 mod othello;
+mod problem;
+mod results;
+mod session;
 mod tools;
+mod weights;
+mod workers;
 
-use std::{env, process::ExitCode};
+use std::{
+    env,
+    path::Path,
+    process::ExitCode,
+    sync::{Arc, Mutex},
+};
 
-use harness::status::{Status, complain};
+use anyhow::Result;
+use harness::{Command, CommonFlags, Start};
+use serde_json::{Value, json};
+
+use crate::{category::Category, flags::Flags, results::Sheet, session::Session};
 
 const NAME: &str = "fabric-dwarfs";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().collect();
-    let status = tools::run(&arguments).unwrap_or_else(|| {
-        complain(NAME, "name a subcommand: matrixtool or perft");
-        Status::BadInput
-    });
-    status.into()
+    match tools::run(&arguments) {
+        Some(status) => status.into(),
+        None => harness::main_with::<Flags>(arguments),
+    }
+}
+
+impl Flags {
+    fn answer_takes_stdout(&self) -> bool {
+        self.output
+            .as_deref()
+            .is_some_and(harness::output::is_stdout)
+    }
+}
+
+impl Command for Flags {
+    const NAME: &'static str = NAME;
+
+    fn common(&self) -> &CommonFlags {
+        &self.common
+    }
+
+    /// One rank uses all of its host.
+    fn default_ranks(&self) -> usize {
+        1
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.quiet || self.answer_takes_stdout()
+    }
+
+    fn check(&self, _ranks: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_outputs(&self) -> Result<()> {
+        let export = self.plan.export_configuration.as_deref().map(Path::new);
+        let written = [
+            ("--output", self.output.as_deref()),
+            ("--time_output", self.time_output.as_deref()),
+            ("--export_configuration", export),
+        ];
+        let written = written
+            .into_iter()
+            .filter_map(|(flag, path)| Some((flag, path?)));
+        self.common
+            .outputs
+            .check_with(written, self.input.as_deref())
+    }
+
+    fn settings(&self, _ranks: usize) -> Value {
+        let mut settings = json!(self.plan);
+        settings["mode"] = json!(self.processors.mode);
+        settings["input"] = json!(self.input.as_deref().map(Path::to_string_lossy));
+        if self.input.is_none() {
+            let sizes = json!(self.sizes);
+            for &size in self.plan.category.sizes() {
+                settings[size] = sizes[size].clone();
+            }
+        }
+        settings
+    }
+
+    fn measure(&self, start: &mut Start) -> Result<()> {
+        let sheet = Arc::new(Mutex::new(Sheet::new(self)));
+        let run = start.join(Category::listen(start.builder()), Arc::clone(&sheet))?;
+        // Only rank 0 has the clock and the answer, so no other can write in its place.
+        run.set_writer(run.job().rank() == 0);
+        self.plan
+            .category
+            .conduct(&Session::new(run, self, &sheet)?)
+    }
 }

@@ -1,0 +1,61 @@
+//! The problems that there are.
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use farside::Builder;
+use serde::{Deserialize, Serialize};
+
+use crate::{gpu::Library, matrix::Product, othello::Search, problem::Problem, session::Session};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[value(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Category {
+    /// A matrix product, shared by weight
+    Matrix,
+    /// A matrix product, taken on demand
+    MatrixOnline,
+    /// An Othello move, by random playouts
+    MontecarloTreeSearch,
+}
+
+impl Category {
+    /// Every rank has every handler, so that ranks which differ can start and say so.
+    pub fn listen(builder: Builder) -> Builder {
+        let all = [Product::<false>::listen, Search::listen];
+        all.into_iter()
+            .fold(builder, |builder, listen| listen(builder))
+    }
+
+    pub fn conduct(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Matrix => session.conduct::<Product<false>>(Library::Cublas),
+            Self::MatrixOnline => session.conduct::<Product<true>>(Library::Cublas),
+            Self::MontecarloTreeSearch => session.conduct::<Search>(Library::Nvrtc),
+        }
+    }
+
+    /// Whether a rating is of any use to it.
+    pub fn is_shared_by_weight(self) -> bool {
+        self != Self::MatrixOnline
+    }
+
+    /// The flags that size its generated problem.
+    pub fn sizes(self) -> &'static [&'static str] {
+        match self {
+            Self::Matrix | Self::MatrixOnline => {
+                &["left_rows", "common_rows_columns", "right_columns", "seed"]
+            }
+            Self::MontecarloTreeSearch => &["montecarlo_trials", "seed"],
+        }
+    }
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("no category is hidden");
+        formatter.write_str(value.get_name())
+    }
+}

@@ -1,0 +1,116 @@
+//! Rating, weights, repeats and results, with Othello as the problem.
+
+use crate::{Desk, column, othello::OTHELLO};
+
+fn pair(playouts: u32) -> String {
+    format!(
+        "{OTHELLO} --ranks 2 --threads 1 --shm --rating-time 5ms --montecarlo_trials {playouts}"
+    )
+}
+
+#[test]
+fn times_are_printed_appended_and_accounted_for() {
+    let desk = Desk::new();
+    desk.write("times", "17\n");
+    let printed = desk.stdout(&format!(
+        "{} -n 4 --time_output times --json result",
+        pair(3000)
+    ));
+    let result: serde_json::Value = serde_json::from_slice(&desk.read("result")).unwrap();
+    let times: Vec<u64> = serde_json::from_value(result["summary"]["times_us"].clone()).unwrap();
+    let mean = times.iter().sum::<u64>() as f64 / 4.0;
+    let lines = |indent| {
+        times
+            .iter()
+            .map(|time| format!("{indent}{time}\n"))
+            .collect::<String>()
+    };
+    assert_eq!(desk.text("times"), format!("17\n{}", lines("")));
+    let block = format!(
+        "Execution times (microseconds):\n{}Average: {mean:.0}\n",
+        lines("\t")
+    );
+    assert!(times.len() == 4 && printed.contains(&block), "{printed}");
+
+    let parts = ["compute_s", "communicate_s", "idle_s"].map(|part| column::<f64>(&result, part));
+    for worker in 0..2 {
+        let total: f64 = parts.iter().map(|part| part[worker]).sum();
+        assert!((total * 1e6 - mean).abs() < 1.0);
+    }
+    assert!((column::<f64>(&result, "share").iter().sum::<f64>() - 1.0).abs() < 1e-9);
+    assert_eq!(desk.stdout(&format!("{OTHELLO} -q")), "");
+}
+
+#[test]
+fn exported_weights_follow_the_rating_and_import_again() {
+    let desk = Desk::new();
+    let rated = desk.result(&format!(
+        "{} --export_configuration w --skip_benchmark",
+        pair(6400)
+    ));
+    let weights: Vec<f64> = desk
+        .text("w")
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    let ratings = column::<f64>(&rated, "rating");
+    assert!((weights[0] - ratings[0] / (ratings[0] + ratings[1])).abs() < 1e-9);
+    assert!(rated.get("summary").is_none());
+
+    let imported = desk.result(&format!(
+        "{} --import_configuration w --no-rebalance",
+        pair(6400)
+    ));
+    assert_eq!(column::<Option<f64>>(&imported, "rating"), [None, None]);
+    assert!((column::<f64>(&imported, "share")[1] - weights[1]).abs() < 0.01);
+}
+
+#[test]
+fn wrong_weights_are_made_up_for_unless_that_is_forbidden() {
+    let desk = Desk::new();
+    let run = |weights, flags| {
+        desk.write("w", weights);
+        desk.result(&format!(
+            "{} --import_configuration w -n 1 {flags}",
+            pair(102_400)
+        ))
+    };
+    assert_eq!(
+        column::<f64>(&run("99\n1", "-w 0 --no-rebalance"), "share"),
+        [0.99, 0.01]
+    );
+    assert!(column::<f64>(&run("99\n1", "-w 0"), "share")[1] > 0.02);
+    let second_solve = run("99\n1", "-w 1");
+    assert!(column::<f64>(&second_solve, "weight")[1] > 0.02);
+    assert_eq!(second_solve["summary"]["rebalanced"], 1);
+    assert_eq!(column::<f64>(&run("0\n1", "-w 0"), "share"), [0.0, 1.0]);
+}
+
+#[test]
+fn threads_follow_the_flag_and_then_openmp() {
+    let desk = Desk::new().set("OMP_NUM_THREADS", "3,1");
+    assert_eq!(column::<u32>(&desk.result(OTHELLO), "threads"), [3]);
+    assert_eq!(
+        column::<u32>(&desk.result(&format!("{OTHELLO} --threads 5")), "threads"),
+        [5]
+    );
+}
+
+#[test]
+fn a_time_limit_leaves_a_partial_result() {
+    let result = Desk::new().result(&format!("{} -n 1000000000 --time-limit 300ms", pair(100)));
+    assert_eq!(result["meta"]["partial"], true);
+}
+
+#[test]
+fn bad_flags_and_weights_are_refused() {
+    let desk = Desk::new();
+    desk.write("w", "0.5\n0.25\n0.25\n");
+    let import = format!("{} --import_configuration w", pair(10));
+    desk.assert_refused(&import, "w: the number of weights is 3");
+    desk.assert_refused("-n 0", "--numiter");
+    desk.assert_refused("-c chess", "montecarlo_tree_search");
+    desk.assert_refused("-o nowhere/answer", "--output: cannot write");
+    desk.assert_refused("-i w -o ./w", "--output would overwrite the input");
+    desk.assert_refused("-o - --json -", "both write to standard output");
+}

@@ -1,0 +1,101 @@
+//! The GPU forms against the CPU's, on stand-in GPUs.
+
+use farside::launch::Launch;
+
+use crate::{Desk, ONCE, PROGRAM, column, matrix::assert_exact, othello::OTHELLO};
+
+const SMALL_PRODUCT: &str = "--left_rows 90 --common_rows_columns 9 --right_columns 70";
+
+#[test]
+fn a_missing_gpu_is_a_clear_error() {
+    Desk::new().assert_refused("-m cuda", "there is no GPU to use");
+    Desk::with_driver(0, None).assert_refused("-m cuda --ranks 2 --shm", "driver finds none");
+    Desk::with_driver(2, None).assert_refused("--device 2", "the last GPU is 1");
+    Desk::new().assert_refused("-m smp --device 0", "-m smp uses none");
+}
+
+#[test]
+fn products_on_gpus_are_exact() {
+    let ways = [
+        "-m cuda",
+        "--ranks 2 --shm",
+        "-c matrix_online -m cuda --ranks 2 --shm",
+    ];
+    assert_exact(&Desk::with_driver(2, None), [150, 23, 301], &ways);
+}
+
+#[test]
+fn auto_uses_every_processor_and_smp_only_the_cpu() {
+    let desk = Desk::with_driver(2, None);
+    let devices = |flags| {
+        column::<String>(
+            &desk.result(&format!("{SMALL_PRODUCT} {ONCE} {flags}")),
+            "device",
+        )
+    };
+    assert_eq!(devices(""), ["cpu", "cuda:0", "cuda:1"]);
+    assert_eq!(
+        devices("--ranks 2 --shm"),
+        ["cpu", "cuda:0", "cpu", "cuda:1"]
+    );
+    assert_eq!(devices("-m cuda --device 1"), ["cuda:1"]);
+    assert_eq!(devices("-m smp"), ["cpu"]);
+}
+
+#[test]
+fn a_wrong_answer_fails_the_run_and_is_not_written() {
+    let desk = Desk::with_driver(1, None).set("STAND_IN_FAULT", "1");
+    desk.write("product", "earlier");
+    let complaint = desk.complaint(&format!("-m cuda {SMALL_PRODUCT} -o product"), 1);
+    assert!(
+        complaint.contains("fails its check: row 0, column 0"),
+        "{complaint}"
+    );
+    assert_eq!(desk.text("product"), "earlier");
+}
+
+#[test]
+fn the_playout_kernel_plays_the_games_of_the_cpu() {
+    let Some(desk) = Desk::with_gpus(1) else {
+        return;
+    };
+    let crowded = "BWWFBBWFFWBBWFBWWBFWBBWFBWBWWFBBFBWBBWWFWWFBWBFBBFWBFWBWFBBWWBFF";
+    for board in [crowded, "BWFFWBFFFFFFFFFFFFBWBFFF", "BW"] {
+        desk.write("board", format!("3 20001 {board:F<64}"));
+        let answer = |mode| {
+            let result = desk.result(&format!("{OTHELLO} -i board -m {mode} {ONCE}"));
+            result["summary"]["answer"].clone()
+        };
+        assert_eq!(answer("cuda"), answer("smp"), "{board}");
+    }
+}
+
+#[test]
+fn an_appfile_mixes_modes_in_one_job() {
+    let Some(desk) = Desk::with_gpus(1) else {
+        return;
+    };
+    let flags = format!("{OTHELLO} --montecarlo_trials 9000");
+    let line = |mode| {
+        let folder = desk.folder.path();
+        format!(
+            "-host localhost -np 1 -wdir {folder:?} timeout 120 {PROGRAM:?} -m {mode} {flags} {ONCE}"
+        )
+    };
+    let master = "-q --shm -o move --json result --split equal --no-rebalance";
+    desk.write(
+        "appfile",
+        format!("{} {master}\n{} --shm\n", line("smp"), line("cuda")),
+    );
+    let launch = Launch::from_appfile(desk.folder.path().join("appfile")).unwrap();
+    let launch = desk
+        .variables
+        .iter()
+        .fold(launch, |launch, (name, value)| launch.env(name, value));
+    assert_eq!(launch.run().unwrap().exit_code(), 0);
+
+    let result = serde_json::from_slice(&desk.read("result")).unwrap();
+    assert_eq!(column::<String>(&result, "device"), ["cpu", "cuda:0"]);
+    assert!((column::<f64>(&result, "share")[1] - 0.5).abs() < 0.02);
+    assert_eq!(desk.text("move"), desk.answer(&format!("{flags} -m smp")));
+}
