@@ -23,6 +23,7 @@ build: build-packages
 
 install: build-packages
 	cargo install --locked --path .
+	cargo install --locked --path benches/dwarfs
 
 bench: build
 	@scripts/install-packages bench
@@ -47,7 +48,8 @@ test-cluster: build-packages
 soak: build-packages
 	cargo test --locked --release -p farside --test conformance -- --ignored --nocapture soak::
 
-test-workspace: build-packages libfabric2
+test-workspace: build-packages libfabric2 venv
+	FARSIDE_TEST_NVRTC="$$(echo "$(VENV)"/lib/python*/site-packages/nvidia/cuda_nvrtc/lib)" \
 	$(if $(CONDA),FARSIDE_TEST_LIBFABRIC2="$(LIBFABRIC2)/lib/libfabric.so.1") cargo test --locked --workspace
 
 # The flag changes every crate's fingerprint, so these builds keep to a folder of their own.
