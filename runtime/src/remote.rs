@@ -158,6 +158,25 @@ impl<T: Pod> Remote<'_, T> {
         self.get_pieces(layout.pieces(self.segment), None, vector)
     }
 
+    /// Fills `buffer` from the places that `layout` names, and gives it back. It must have an
+    /// element for each place. After a failure it is lost.
+    ///
+    /// ```
+    /// # let job = farside::Job::builder().start()?;
+    /// let matrix = job.alloc::<u8>(2 * 3).wait()?;
+    /// matrix.write(0, b"abcdef")?;
+    /// let (mine, column) = (matrix.at(job.rank()), farside::Strided::new(1, 1).repeat(2, 3));
+    /// assert_eq!(mine.get_strided_into(column.clone(), vec![0; 2]).wait()?, b"be");
+    /// assert!(mine.get_strided_into(column, vec![0; 3]).wait().is_err());
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn get_strided_into(self, layout: Strided, buffer: Vec<T>) -> Op<Vec<T>> {
+        let pieces = layout.pieces(self.segment);
+        let pieces = pieces.and_then(|pieces| matching(pieces, &buffer));
+        self.get_pieces(pieces, Some(buffer), vector)
+    }
+
     /// Reads the element at each index.
     pub fn get_indexed(self, indexes: &[usize]) -> Op<Vec<T>> {
         self.get_pieces(self.scattered(indexes), None, vector)
@@ -204,15 +223,9 @@ impl<T: Pod> Remote<'_, T> {
     #[inline]
     fn put_pieces(self, pieces: Result<Pieces<impl Iterator<Item = usize>>>, data: &[T]) -> Op<()> {
         let start = |pieces: Pieces<_>| -> Started {
-            let (places, given) = (pieces.count * pieces.len / size_of::<T>(), data.len());
-            if places != given {
-                return Err(Error::Invalid(format!(
-                    "{given} elements were given for {places} places"
-                )));
-            }
             self.segment.memory.put(
                 self.rank,
-                pieces,
+                matching(pieces, data)?,
                 Supply::Borrowed(bytemuck::cast_slice(data)),
             )
         };
@@ -239,6 +252,18 @@ impl<T: Pod> Remote<'_, T> {
             convert(Outcome::Buffer(loan)).expect("nothing else holds it")
         })
     }
+}
+
+/// The pieces, if they have exactly one place for each of `elements`.
+#[inline]
+fn matching<T, I>(pieces: Pieces<I>, elements: &[T]) -> Result<Pieces<I>> {
+    let (places, given) = (pieces.count * pieces.len / size_of::<T>(), elements.len());
+    if places != given {
+        return Err(Error::Invalid(format!(
+            "{given} elements were given for {places} places"
+        )));
+    }
+    Ok(pieces)
 }
 
 /// The vector that an operation had on loan.
