@@ -46,6 +46,11 @@ pub trait Command: clap::Parser {
         2
     }
 
+    /// Whether to print nothing but errors.
+    fn is_quiet(&self) -> bool {
+        false
+    }
+
     /// Refuses flags that contradict each other or a job of this size.
     fn check(&self, ranks: usize) -> Result<()>;
 
@@ -104,6 +109,12 @@ impl std::fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+/// An error for a flag or file that cannot be used. Every rank must return it from
+/// [`Command::measure`]; the run then ends with one line, status 2 and no result.
+pub fn refusal(reason: anyhow::Error) -> anyhow::Error {
+    Refusal::Unanimous(reason).into()
+}
+
 fn status_of(error: &anyhow::Error) -> Status {
     if error.is::<Refusal>() || matches!(error.downcast_ref(), Some(Error::Setting(_))) {
         Status::BadInput
@@ -151,6 +162,7 @@ fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
         common: command.common(),
         limits: command.thresholds().map(|l| (l.clone(), C::figures as _)),
         admit: &|job| admit(command, job),
+        quiet: command.is_quiet(),
         job: None,
         run: None,
     };
@@ -165,18 +177,19 @@ fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
                 _ => Ok(status),
             }
         }
-        (Some(run), _, Err(error)) => Ok(run.abandon(&error)),
-        (None, Some(job), Err(error)) => {
-            let unanimous = matches!(error.downcast_ref(), Some(Refusal::Unanimous(_)));
-            if !unanimous {
-                Roster::claim_results(&job);
-                return Err(error);
-            }
+        (_, Some(job), Err(error))
+            if matches!(error.downcast_ref(), Some(Refusal::Unanimous(_))) =>
+        {
             if job.rank() == 0 {
                 complain(C::NAME, error);
             }
             job.finish().wait()?;
             Ok(Status::BadInput)
+        }
+        (Some(run), _, Err(error)) => Ok(run.abandon(&error)),
+        (None, Some(job), Err(error)) => {
+            Roster::claim_results(&job);
+            Err(error)
         }
         (None, None, Err(error)) if repeats_rank_zero(&error) => Ok(status_of(&error)),
         (None, _, measured) => measured.map(|()| Status::Done),
@@ -219,6 +232,7 @@ pub struct Start<'a> {
     common: &'a CommonFlags,
     limits: Option<(Thresholds, Figures)>,
     admit: &'a dyn Fn(&Job) -> Result<Value, Refusal>,
+    quiet: bool,
     job: Option<Job>,
     run: Option<Run>,
 }
@@ -246,6 +260,10 @@ impl Start<'_> {
             limits,
             results,
         )?;
+        if self.quiet {
+            run.console().silence();
+        }
+        run.print_opening();
         Ok(self.run.insert(run).clone())
     }
 }

@@ -4,7 +4,10 @@ use std::{
     env,
     fmt::Display,
     io::{self, IsTerminal, Write},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -20,6 +23,7 @@ pub struct Console(Arc<Shared>);
 struct Shared {
     stdout_is_taken: bool,
     speaks: Box<dyn Fn() -> bool + Send + Sync>,
+    silenced: AtomicBool,
     progress: Mutex<Option<Progress>>,
 }
 
@@ -37,8 +41,17 @@ impl Console {
         Self(Arc::new(Shared {
             stdout_is_taken,
             speaks: Box::new(speaks),
+            silenced: AtomicBool::new(false),
             progress: Mutex::new(None),
         }))
+    }
+
+    pub(crate) fn silence(&self) {
+        self.0.silenced.store(true, Relaxed);
+    }
+
+    fn speaks(&self) -> bool {
+        !self.0.silenced.load(Relaxed) && (self.0.speaks)()
     }
 
     /// Whether the table goes to a terminal that wants colour.
@@ -66,7 +79,7 @@ impl Console {
     }
 
     fn print(&self, stream: impl Write, text: impl Display) {
-        if !(self.0.speaks)() {
+        if !self.speaks() {
             return;
         }
         self.with_progress(|progress| match progress {
@@ -77,7 +90,7 @@ impl Console {
 
     /// Starts counting towards `total` steps, which `unit` names in the plural.
     pub fn start_progress(&self, total: u64, unit: &'static str) {
-        if !(self.0.speaks)() {
+        if !self.speaks() {
             return;
         }
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left")

@@ -17,7 +17,7 @@ pub mod table;
 pub mod thresholds;
 pub mod units;
 
-pub use command::{Command, Start, main, main_with};
+pub use command::{Command, Start, main, main_with, refusal};
 pub use common_flags::CommonFlags;
 pub use roster::KEEPERS;
 pub use run::{Results, Run, lock};

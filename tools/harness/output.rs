@@ -57,14 +57,27 @@ impl Outputs {
 
     /// Refuses paths that cannot be written, or that would overwrite each other.
     pub fn check(&self) -> Result<()> {
+        self.check_with(&[], None)
+    }
+
+    /// [`check`](Self::check), along with a command's own flags for files, and its input.
+    pub fn check_with(&self, own: &[(&'static str, &Path)], input: Option<&Path>) -> Result<()> {
+        let input = input.and_then(|path| fs::canonicalize(path).ok());
+        let shared = self.requested().map(|(flag, path, _)| (flag, path));
         let mut taken: Vec<(&str, PathBuf)> = Vec::new();
-        for (flag, path, _) in self.requested() {
+        for (flag, path) in shared.chain(own.iter().copied()) {
             check_writable(path).context(flag)?;
             let place = if is_stdout(path) {
                 PathBuf::from("standard output")
+            } else if is_stream(path) {
+                continue;
             } else {
                 resolve(path)?
             };
+            ensure!(
+                input.as_ref() != Some(&place),
+                "{flag} would overwrite the input"
+            );
             if let Some((other, _)) = taken.iter().find(|(_, earlier)| *earlier == place) {
                 bail!("{other} and {flag} both write to {}", place.display());
             }
@@ -95,7 +108,8 @@ fn html(document: &Document) -> Result<Vec<u8>> {
     Ok(report::html(&[result])?.into_bytes())
 }
 
-fn is_stdout(path: &Path) -> bool {
+/// Whether a path stands for standard output.
+pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-") || path == Path::new("/dev/stdout")
 }
 

@@ -108,8 +108,11 @@ impl Run {
         }));
         run.conclude_on_signals()
             .context("cannot listen for signals")?;
-        run.console().say(run.0.meta.opening(name));
         Ok(run)
+    }
+
+    pub(crate) fn print_opening(&self) {
+        self.console().say(self.0.meta.opening(self.0.name));
     }
 
     /// The job.
