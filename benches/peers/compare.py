@@ -12,9 +12,12 @@ import argparse
 import sys
 from collections import defaultdict
 
-from groups import GROUPS
+import dwarfs
+import groups
 from lines import HEADER, Figure, Line, table_row
 from programs import ProgramError, Programs, build
+
+GROUPS = groups.GROUPS | dwarfs.GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,15 +23,27 @@ EQUAL_SPLIT = "--split equal --no-rebalance"
 PERFT = [4, 12, 56, 244, 1396, 8200, 55092, 390216, 3005288, 24571284, 212258800]
 
 
-def solve(run: Programs, flags: str, cores: Sequence[int]) -> dict[str, Any]:
+Summary = dict[str, Any]
+Rate = Callable[[Summary], float]
+
+
+def billions(summary: Summary) -> float:
+    return float(summary["rate"]) / 1e9
+
+
+def millions(summary: Summary) -> float:
+    return float(summary["rate"]) / 1e6
+
+
+def solve(run: Programs, flags: str, cores: Sequence[int]) -> Summary:
     """The summary of a run with one rank on each of the cores, over shared memory."""
     command = ["taskset", "-c", ",".join(map(str, cores)), str(run.directory / "fabric-dwarfs")]
     flags += f" -m smp --threads 1 --shm --ranks {len(cores)} --json -"
-    summary: dict[str, Any] = json.loads(output_of([*command, *flags.split()]))["summary"]
+    summary: Summary = json.loads(output_of([*command, *flags.split()]))["summary"]
     return summary
 
 
-def side_by_side(run: Programs, flags: str, slow_flags: str | None = None) -> list[dict[str, Any]]:
+def side_by_side(run: Programs, flags: str, slow_flags: str | None = None) -> list[Summary]:
     """Two separate one-rank runs, made at once. The second may have fewer repeats, if slowed."""
     each = zip([flags, slow_flags or flags], run.cores, strict=True)
     with ThreadPoolExecutor() as pool:
@@ -61,9 +73,9 @@ def openblas() -> float:
 
 def measure_matrix(run: Programs) -> Readings:
     return {
-        "matrix": solve(run, MATRIX, run.cores)["rate"] / 1e9,
+        "matrix": billions(solve(run, MATRIX, run.cores)),
         "openblas": openblas(),
-        "matrix_online": solve(run, f"-c matrix_online {MATRIX}", run.cores)["rate"] / 1e9,
+        "matrix_online": billions(solve(run, f"-c matrix_online {MATRIX}", run.cores)),
     }
 
 
@@ -75,8 +87,8 @@ def matrix_lines(found: Figures) -> Iterator[Line]:
 
 def measure_othello(run: Programs) -> Readings:
     return {
-        "together": solve(run, OTHELLO, run.cores)["rate"] / 1e6,
-        "apart": sum(one["rate"] for one in side_by_side(run, OTHELLO)) / 1e6,
+        "together": millions(solve(run, OTHELLO, run.cores)),
+        "apart": sum(map(millions, side_by_side(run, OTHELLO))),
     }
 
 
@@ -97,17 +109,16 @@ def perft_lines(found: Figures) -> Iterator[Line]:
     yield Line("Othello's perft matches the published counts to", "plies", found["depth"], None)
 
 
-def one_rank_slowed(name: str, flags: str, unit: str, scale: float, has_split: bool = True) -> Group:
+def one_rank_slowed(name: str, flags: str, unit: str, rate: Rate, has_split: bool = True) -> Group:
     """The rate of two ranks, one at a third of its speed, beside the sum of their own rates."""
 
     def measure(run: Programs) -> Readings:
         with slowed(run.cores[1]):
             fast, slow = side_by_side(run, f"{flags} -w 3 -n 3", f"{flags} -w 1 -n 1")
-            rates = {"sum": fast["rate"] + slow["rate"], "ours": solve(run, flags, run.cores)["rate"]}
+            rates = {"sum": rate(fast) + rate(slow), "ours": rate(solve(run, flags, run.cores))}
             if has_split:
-                rates["equal"] = solve(run, f"{flags} {EQUAL_SPLIT} -n 1", run.cores)["rate"]
-        readings = {key: rate / scale for key, rate in rates.items()}
-        return readings | {"slowness": slow["rate"] / fast["rate"]}
+                rates["equal"] = rate(solve(run, f"{flags} {EQUAL_SPLIT} -n 1", run.cores))
+        return rates | {"slowness": rate(slow) / rate(fast)}
 
     def lines(found: Figures) -> Iterator[Line]:
         peer = ("two runs at once", found["sum"])
@@ -121,11 +132,11 @@ def one_rank_slowed(name: str, flags: str, unit: str, scale: float, has_split: b
 
 GROUPS = {
     "matrix": Group(measure_matrix, matrix_lines),
-    "matrix-slowed": one_rank_slowed("`matrix`", MATRIX, "GFLOPS", 1e9),
+    "matrix-slowed": one_rank_slowed("`matrix`", MATRIX, "GFLOPS", billions),
     "online-slowed": one_rank_slowed(
-        "`matrix_online`", f"-c matrix_online {MATRIX}", "GFLOPS", 1e9, has_split=False
+        "`matrix_online`", f"-c matrix_online {MATRIX}", "GFLOPS", billions, has_split=False
     ),
     "perft": Group(measure_perft, perft_lines, repeats=False),
     "othello": Group(measure_othello, othello_lines),
-    "othello-slowed": one_rank_slowed("Othello", OTHELLO, "M playouts/s", 1e6),
+    "othello-slowed": one_rank_slowed("Othello", OTHELLO, "M playouts/s", millions),
 }

@@ -85,7 +85,7 @@ def build(compile_farside: bool) -> Path:
     """Builds the commands, the probe and the floors. Returns the directory that holds them."""
     manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
     if compile_farside:
-        targets = ["-p", "farside-tools", "--bins", "--example", "peers-probe"]
+        targets = ["--bins", "--example", "peers-probe"]
         if subprocess.run(["cargo", "build", "--release", *manifest, *targets]).returncode != 0:
             raise ProgramError("the build failed")
     metadata = output_of(["cargo", "metadata", "--no-deps", "--format-version=1", *manifest])

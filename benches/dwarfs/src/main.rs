@@ -1,6 +1,7 @@
 //! `fabric-dwarfs`: one problem, shared among unequal CPUs and GPUs by their speed.
 
 mod category;
+#[allow(dead_code)]
 mod crew;
 mod dealer;
 mod exchange;
@@ -74,12 +75,13 @@ impl Command for Flags {
             ("--time_output", self.time_output.as_deref()),
             ("--export_configuration", export),
         ];
-        let written = written
+        let given = written
             .into_iter()
             .filter_map(|(flag, path)| Some((flag, path?)));
+        let given: Vec<_> = given.collect();
         self.common
             .outputs
-            .check_with(written, self.input.as_deref())
+            .check_with(&given, self.input.as_deref())
     }
 
     fn settings(&self, _ranks: usize) -> Value {

@@ -35,12 +35,11 @@ impl Panel {
     pub fn prefetch(&self) {
         let mut request = lock(&self.request);
         if let Request::Unasked(memory) = &mut *request {
-            let memory = std::mem::take(memory);
-            *request = Request::Asked(
-                self.operand
-                    .at(0)
-                    .get_strided_into(self.block.clone(), memory),
-            );
+            let (source, block) = (self.operand.at(0), self.block.clone());
+            *request = Request::Asked(match std::mem::take(memory) {
+                memory if memory.is_empty() => source.get_strided(block),
+                memory => source.get_strided_into(block, memory),
+            });
         }
     }
 
