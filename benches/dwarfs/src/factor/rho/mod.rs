@@ -1,0 +1,82 @@
+//! `factorization_montecarlo`: every thread takes a rho walk of its own, and the first finder wins.
+
+mod cuda;
+mod walk;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use farside::Rpc;
+use num_bigint::BigUint;
+
+pub use walk::divisor_within;
+
+use super::method::{Finds, Method, Tally, Verdict, Worker};
+use crate::gpu::Gpu;
+
+/// Nothing tells beforehand whether a number has a factor within rho's reach.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct PollardRho(BigUint);
+
+impl Method for PollardRho {
+    type Find = BigUint;
+    const FINDS: Rpc<Finds<BigUint>, ()> = Rpc::new("rho.divisors");
+    const STOP: Rpc<u64, ()> = Rpc::new("rho.stop");
+    const UNIT: &'static str = "steps";
+    const GENERATED_DIGITS: u32 = 15;
+    const DIVISIBLE: bool = false;
+
+    fn new(n: &BigUint) -> Self {
+        Self(n.clone())
+    }
+
+    fn worker<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Worker<'a, BigUint>> {
+        if let Some(gpu) = gpu {
+            let mut walks = cuda::Walks::new(gpu, &self.0, seed)?;
+            return Ok(Box::new(move |divisors| walks.advance(divisors)));
+        }
+        let mut search = walk::Search::new(&self.0, seed);
+        Ok(Box::new(move |divisors| {
+            let before = search.steps;
+            divisors.extend(search.advance());
+            Ok(search.steps - before)
+        }))
+    }
+
+    fn tally(&self) -> impl Tally<BigUint> {
+        Race {
+            n: &self.0,
+            deadline: Instant::now() + PATIENCE,
+            winner: None,
+        }
+    }
+}
+
+struct Race<'a> {
+    n: &'a BigUint,
+    deadline: Instant,
+    winner: Option<BigUint>,
+}
+
+impl Tally<BigUint> for Race<'_> {
+    fn add(&mut self, divisor: BigUint) {
+        self.winner.get_or_insert(divisor);
+    }
+
+    fn has_enough(&self) -> bool {
+        self.winner.is_some() || Instant::now() >= self.deadline
+    }
+
+    fn verdict(&mut self) -> Result<Verdict> {
+        match self.winner.take() {
+            Some(divisor) => Ok(Verdict::Divisor(divisor)),
+            None => bail!(
+                "Pollard's rho found no factor of {} in {} minutes. It suits factors of up to \
+                 about 20 digits; use -c quadratic_sieve",
+                self.n,
+                PATIENCE.as_secs() / 60
+            ),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `quadratic_sieve`: the self-initialising quadratic sieve, with one or two large primes.
+
+mod base;
+mod cpu;
+mod cuda;
+mod family;
+mod lanczos;
+mod machine;
+mod matrix;
+mod parameters;
+mod pool;
+mod relation;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use farside::Rpc;
+use num_bigint::BigUint;
+
+use self::{base::Base, parameters::Parameters, pool::Pool, relation::Relation};
+use super::method::{Finds, Method, Tally, Verdict, Worker};
+use super::rho;
+use crate::gpu::Gpu;
+
+/// Smaller numbers have too few polynomials, and rho splits them in about a millisecond.
+const MIN_BITS: u64 = 65;
+
+pub struct QuadraticSieve(Base);
+
+impl Method for QuadraticSieve {
+    type Find = Relation;
+    const FINDS: Rpc<Finds<Relation>, ()> = Rpc::new("sieve.relations");
+    const STOP: Rpc<u64, ()> = Rpc::new("sieve.stop");
+    const UNIT: &'static str = "polynomials";
+    const GENERATED_DIGITS: u32 = 30;
+    const DIVISIBLE: bool = true;
+
+    /// The sieve takes as long for a small factor as for a large one, so rho gets a try first, for
+    /// about a thousandth of the time that one core would sieve.
+    fn shortcut(n: &BigUint) -> Option<BigUint> {
+        let steps = match n.bits() {
+            ..MIN_BITS => u64::MAX,
+            bits => 1 << (bits / 13),
+        };
+        rho::divisor_within(n, steps)
+    }
+
+    fn new(n: &BigUint) -> Self {
+        Self(Base::new(n, Parameters::for_bits(n.bits())))
+    }
+
+    fn worker<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Worker<'a, Relation>> {
+        if let Some(gpu) = gpu {
+            let mut siever = cuda::Siever::new(gpu, &self.0, seed)?;
+            return Ok(Box::new(move |found| siever.sieve(found)));
+        }
+        let mut siever = cpu::Siever::new(&self.0, seed);
+        Ok(Box::new(move |found| {
+            siever.sieve(found);
+            Ok(1)
+        }))
+    }
+
+    fn tally(&self) -> impl Tally<Relation> {
+        Pool::new(&self.0)
+    }
+}
+
+impl Tally<Relation> for Pool<'_> {
+    fn add(&mut self, relation: Relation) {
+        self.insert(relation);
+    }
+
+    fn has_enough(&self) -> bool {
+        self.progress() >= 1.0
+    }
+
+    fn verdict(&mut self) -> Result<Verdict> {
+        Ok(match self.has_enough().then(|| self.divisor()).flatten() {
+            Some(divisor) => Verdict::Divisor(divisor),
+            // Cycles grow with about the square of the sieving at most, so this seldom overshoots.
+            None => Verdict::Grow(self.progress().sqrt().recip()),
+        })
+    }
+}
