@@ -33,10 +33,12 @@ struct Worker {
     host: String,
     device: String,
     weight: f64,
-    share: f64,
-    compute_s: f64,
-    communicate_s: f64,
-    idle_s: f64,
+    /// Null if there was no work to share.
+    share: Option<f64>,
+    /// The three times are null if nothing was solved.
+    compute_s: Option<f64>,
+    communicate_s: Option<f64>,
+    idle_s: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -57,10 +59,13 @@ impl Body for Dwarfs {
     fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let spent = bands(results, |worker| {
             let seconds = [worker.compute_s, worker.communicate_s, worker.idle_s];
-            seconds.map(|seconds| seconds * 1e3).into()
+            seconds.into_iter().map(|part| Some(part? * 1e3)).collect()
         });
         let shares = bands(results, |worker| {
-            vec![worker.weight * 100.0, worker.share * 100.0]
+            Some(vec![
+                worker.weight * 100.0,
+                worker.share.unwrap_or(0.0) * 100.0,
+            ])
         });
         let plots = [
             bars(
@@ -81,17 +86,17 @@ impl Body for Dwarfs {
     }
 }
 
-fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&Worker) -> Vec<f64>) -> Vec<Band> {
+fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&Worker) -> Option<Vec<f64>>) -> Vec<Band> {
     let mut bands = Vec::new();
     for result in results {
-        bands.extend(result.body.rows.iter().map(|worker| {
+        bands.extend(result.body.rows.iter().filter_map(|worker| {
             let Worker {
                 rank, host, device, ..
             } = worker;
-            Band {
+            Some(Band {
                 name: result.name(&format!("rank {rank}, {device} on {host}")),
-                values: values(worker),
-            }
+                values: values(worker)?,
+            })
         }));
     }
     bands
