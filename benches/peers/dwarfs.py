@@ -1,10 +1,12 @@
-"""`fabric-dwarfs` beside OpenBLAS, beside its own ideal speed-up, and with one core slowed."""
+"""`fabric-dwarfs` beside OpenBLAS, PARI/GP and its own ideal speed-up, and with one core slowed."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +20,16 @@ from programs import ProgramError, Programs, output_of, started
 N = 4096
 MATRIX = f"--left_rows {N} --common_rows_columns {N} --right_columns {N}"
 OTHELLO = "-c montecarlo_tree_search --montecarlo_trials 1000000"
+SIEVE = "-c quadratic_sieve"
+RHO = "-c factorization_montecarlo --left_digits 15 --right_digits 45"
+# Products of two random 100-bit primes. They differ in hardness, so each run takes the next.
+SEMIPRIMES = [
+    1266552668748516983111002809158345677591663466126446667870521,
+    1277439938166700506071693378105051169612876393701303610532427,
+    1070603184314710487443144020715614490096806691316498342015587,
+    1143945783324242828230328337305094948526251513887489650435091,
+    1193755353215331326711162308268138608987811507338077637696451,
+]
 EQUAL_SPLIT = "--split equal --no-rebalance"
 # Aart Bik's counts, in which a pass is a ply and a finished game a leaf.
 PERFT = [4, 12, 56, 244, 1396, 8200, 55092, 390216, 3005288, 24571284, 212258800]
@@ -33,6 +45,10 @@ def billions(summary: Summary) -> float:
 
 def millions(summary: Summary) -> float:
     return float(summary["rate"]) / 1e6
+
+
+def per_minute(summary: Summary) -> float:
+    return 60e6 / float(summary["mean_us"])
 
 
 def solve(run: Programs, flags: str, cores: Sequence[int]) -> Summary:
@@ -85,6 +101,45 @@ def matrix_lines(found: Figures) -> Iterator[Line]:
         yield Line(f"`{name}`, n = {N}, two ranks", "GFLOPS", found[name], Target(0.85), peer)
 
 
+def pari(number: int, core: int) -> float:
+    """How often a minute PARI/GP's `factor` would factor the number."""
+    with tempfile.NamedTemporaryFile("w") as script:
+        script.write(f"t = getwalltime(); factor({number}); print(getwalltime() - t); quit\n")
+        script.flush()
+        gp = f"taskset -c {core} gp -q -f -s 512M -D nbthreads=1".split()
+        return 60e3 / float(output_of([*gp, script.name]))
+
+
+def on_semiprimes(
+    measure: Callable[[Programs, int, str], Readings],
+) -> Callable[[Programs], Readings]:
+    """Gives `measure` another number in each run, and the flags that sieve it."""
+    numbers = itertools.cycle(SEMIPRIMES)
+
+    def measure_next(run: Programs) -> Readings:
+        number = next(numbers)
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(number, file=file, flush=True)
+            return measure(run, number, f"{SIEVE} -i {file.name}")
+
+    return measure_next
+
+
+def measure_sieve(run: Programs, number: int, flags: str) -> Readings:
+    return {
+        "pari": pari(number, run.cores[0]),
+        "alone": per_minute(solve(run, f"{flags} -w 0 -n 1", run.cores[:1])),
+        "together": per_minute(solve(run, f"{flags} -w 0 -n 4", run.cores)),
+        "apart": sum(map(per_minute, side_by_side(run, f"{flags} -w 0 -n 2"))),
+    }
+
+
+def sieve_lines(found: Figures) -> Iterator[Line]:
+    unit, peer, ideal = "a minute", ("PARI/GP", found["pari"]), ("two runs at once", found["apart"])
+    yield Line("Sieve, 200 bits, one core", unit, found["alone"], Target(1.5), peer)
+    yield Line("Sieve, 200 bits, two ranks", unit, found["together"], Target(0.9), ideal)
+
+
 def measure_othello(run: Programs) -> Readings:
     return {
         "together": millions(solve(run, OTHELLO, run.cores)),
@@ -109,34 +164,49 @@ def perft_lines(found: Figures) -> Iterator[Line]:
     yield Line("Othello's perft matches the published counts to", "plies", found["depth"], None)
 
 
-def one_rank_slowed(name: str, flags: str, unit: str, rate: Rate, has_split: bool = True) -> Group:
-    """The rate of two ranks, one at a third of its speed, beside the sum of their own rates."""
-
-    def measure(run: Programs) -> Readings:
-        with slowed(run.cores[1]):
-            fast, slow = side_by_side(run, f"{flags} -w 3 -n 3", f"{flags} -w 1 -n 1")
-            rates = {"sum": rate(fast) + rate(slow), "ours": rate(solve(run, flags, run.cores))}
-            if has_split:
-                rates["equal"] = rate(solve(run, f"{flags} {EQUAL_SPLIT} -n 1", run.cores))
-        return rates | {"slowness": rate(slow) / rate(fast)}
-
-    def lines(found: Figures) -> Iterator[Line]:
-        peer = ("two runs at once", found["sum"])
-        yield Line(f"{name}, one rank slowed", unit, found["ours"], Target(0.9), peer)
+def measure_slowed(run: Programs, flags: str, rate: Rate, has_split: bool = True) -> Readings:
+    """The rate of two ranks, one at a third of its speed, and the sum of their own rates."""
+    with slowed(run.cores[1]):
+        fast, slow = side_by_side(run, f"{flags} -w 3 -n 3", f"{flags} -w 1 -n 1")
+        rates = {"sum": rate(fast) + rate(slow), "ours": rate(solve(run, flags, run.cores))}
         if has_split:
+            rates["equal"] = rate(solve(run, f"{flags} {EQUAL_SPLIT} -n 1", run.cores))
+    return rates | {"slowness": rate(slow) / rate(fast)}
+
+
+def slowed_group(name: str, unit: str, measure: Callable[[Programs], Readings]) -> Group:
+    def lines(found: Figures) -> Iterator[Line]:
+        peer, slowness = ("two runs at once", found["sum"]), found["slowness"]
+        yield Line(f"{name}, one rank slowed", unit, found["ours"], Target(0.9), peer)
+        if "equal" in found:
             yield Line("The same, split equally", unit, found["equal"], None, peer)
-        yield Line("The slowed rank's speed", "× the other's", found["slowness"], Target(0.25, 0.42))
+        yield Line("The slowed rank's speed", "× the other's", slowness, Target(0.25, 0.42))
 
     return Group(measure, lines)
 
 
 GROUPS = {
     "matrix": Group(measure_matrix, matrix_lines),
-    "matrix-slowed": one_rank_slowed("`matrix`", MATRIX, "GFLOPS", billions),
-    "online-slowed": one_rank_slowed(
-        "`matrix_online`", f"-c matrix_online {MATRIX}", "GFLOPS", billions, has_split=False
-    ),
+    "sieve": Group(on_semiprimes(measure_sieve), sieve_lines),
     "perft": Group(measure_perft, perft_lines, repeats=False),
     "othello": Group(measure_othello, othello_lines),
-    "othello-slowed": one_rank_slowed("Othello", OTHELLO, "M playouts/s", millions),
+    "matrix-slowed": slowed_group(
+        "`matrix`", "GFLOPS", lambda run: measure_slowed(run, MATRIX, billions)
+    ),
+    "online-slowed": slowed_group(
+        "`matrix_online`",
+        "GFLOPS",
+        lambda run: measure_slowed(run, f"-c matrix_online {MATRIX}", billions, has_split=False),
+    ),
+    "sieve-slowed": slowed_group(
+        "Sieve",
+        "a minute",
+        on_semiprimes(lambda run, _, flags: measure_slowed(run, flags, per_minute)),
+    ),
+    "rho-slowed": slowed_group(
+        "Rho", "M steps/s", lambda run: measure_slowed(run, RHO, millions, has_split=False)
+    ),
+    "othello-slowed": slowed_group(
+        "Othello", "M playouts/s", lambda run: measure_slowed(run, OTHELLO, millions)
+    ),
 }

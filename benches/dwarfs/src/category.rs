@@ -7,7 +7,14 @@ use clap::ValueEnum;
 use farside::Builder;
 use serde::{Deserialize, Serialize};
 
-use crate::{gpu::Library, matrix::Product, othello::Search, problem::Problem, session::Session};
+use crate::{
+    factor::{Rho, Sieve},
+    gpu::Library,
+    matrix::Product,
+    othello::Search,
+    problem::Problem,
+    session::Session,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[value(rename_all = "snake_case")]
@@ -17,6 +24,10 @@ pub enum Category {
     Matrix,
     /// A matrix product, taken on demand
     MatrixOnline,
+    /// A number's prime factors, by the quadratic sieve
+    QuadraticSieve,
+    /// A number's prime factors, by Pollard's rho
+    FactorizationMontecarlo,
     /// An Othello move, by random playouts
     MontecarloTreeSearch,
 }
@@ -24,7 +35,12 @@ pub enum Category {
 impl Category {
     /// Every rank has every handler, so that ranks which differ can start and say so.
     pub fn listen(builder: Builder) -> Builder {
-        let all = [Product::<false>::listen, Search::listen];
+        let all = [
+            Product::<false>::listen,
+            Sieve::listen,
+            Rho::listen,
+            Search::listen,
+        ];
         all.into_iter()
             .fold(builder, |builder, listen| listen(builder))
     }
@@ -33,13 +49,15 @@ impl Category {
         match self {
             Self::Matrix => session.conduct::<Product<false>>(Library::Cublas),
             Self::MatrixOnline => session.conduct::<Product<true>>(Library::Cublas),
+            Self::QuadraticSieve => session.conduct::<Sieve>(Library::Nvrtc),
+            Self::FactorizationMontecarlo => session.conduct::<Rho>(Library::Nvrtc),
             Self::MontecarloTreeSearch => session.conduct::<Search>(Library::Nvrtc),
         }
     }
 
     /// Whether a rating is of any use to it.
     pub fn is_shared_by_weight(self) -> bool {
-        self != Self::MatrixOnline
+        !matches!(self, Self::MatrixOnline | Self::FactorizationMontecarlo)
     }
 
     /// The flags that size its generated problem.
@@ -47,6 +65,9 @@ impl Category {
         match self {
             Self::Matrix | Self::MatrixOnline => {
                 &["left_rows", "common_rows_columns", "right_columns", "seed"]
+            }
+            Self::QuadraticSieve | Self::FactorizationMontecarlo => {
+                &["left_digits", "right_digits", "seed"]
             }
             Self::MontecarloTreeSearch => &["montecarlo_trials", "seed"],
         }

@@ -146,13 +146,6 @@ impl Crew {
         result
     }
 
-    /// Books a step outside [`run`](Self::run) to the rank's first worker.
-    pub fn communicate<T>(&self, step: impl FnOnce() -> T) -> T {
-        let (result, seconds) = timed(step);
-        lock(&self.stations[0].ledger).communicate_s += seconds;
-        result
-    }
-
     /// Every worker's ledger since the last call. Collective.
     pub fn settle(&self) -> Result<Vec<Ledger>> {
         let take = |station: &Station| mem::take(&mut *lock(&station.ledger));

@@ -1,10 +1,10 @@
 //! `fabric-dwarfs`: one problem, shared among unequal CPUs and GPUs by their speed.
 
 mod category;
-#[allow(dead_code)]
 mod crew;
 mod dealer;
 mod exchange;
+mod factor;
 mod flags;
 mod gpu;
 mod input;
@@ -25,7 +25,7 @@ use std::{
 };
 
 use anyhow::Result;
-use harness::{Command, CommonFlags, Start};
+use harness::{Command, CommonFlags, Start, status::Status};
 use serde_json::{Value, json};
 
 use crate::{category::Category, flags::Flags, results::Sheet, session::Session};
@@ -101,7 +101,9 @@ impl Command for Flags {
         let sheet = Arc::new(Mutex::new(Sheet::new(self)));
         let run = start.join(Category::listen(start.builder()), Arc::clone(&sheet))?;
         // Only rank 0 has the clock and the answer, so no other can write in its place.
-        run.set_writer(run.job().rank() == 0);
+        if run.job().rank() != 0 {
+            run.stand_down(Status::Done);
+        }
         self.plan
             .category
             .conduct(&Session::new(run, self, &sheet)?)

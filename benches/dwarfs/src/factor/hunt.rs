@@ -128,7 +128,9 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
         if M::DIVISIBLE && hand.weight() == 0.0 {
             return self.sit_out(hand);
         }
-        let quota = self.quota.map_or(u64::MAX, |all| (all * hand.weight()).ceil() as u64);
+        let quota = self
+            .quota
+            .map_or(u64::MAX, |all| (all * hand.weight()).ceil() as u64);
         let seed = self.number << 32 | hand.index() as u64;
         let gpu = hand.gpu();
         let mut worker = hand.compute(|| self.method.worker(gpu, seed))?;
@@ -201,7 +203,10 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
     fn count(&self, tally: &Mutex<T>) -> bool {
         let arrived = mem::take(&mut *lock(&self.inbox.finds));
         let mut tally = lock(tally);
-        for batch in arrived.into_iter().filter(|batch| batch.round >= self.first) {
+        for batch in arrived
+            .into_iter()
+            .filter(|batch| batch.round >= self.first)
+        {
             batch.finds.into_iter().for_each(|find| tally.add(find));
         }
         tally.has_enough()
@@ -210,7 +215,9 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
     fn stop(&self) -> Result<()> {
         self.inbox.stopped_round.fetch_max(self.number, Relaxed);
         let others = 1..self.job.size();
-        let sent: Group = others.map(|rank| self.job.send(rank, M::STOP, &self.number)).collect();
+        let sent: Group = others
+            .map(|rank| self.job.send(rank, M::STOP, &self.number))
+            .collect();
         sent.wait()?;
         self.job.flush();
         Ok(())

@@ -17,7 +17,10 @@ pub fn parse<'a>(mut lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Bi
         bail!("line {line}: expected one positive whole number in decimal digits, found {stray:?}");
     }
     let digits = digits.trim_start_matches('0');
-    ensure!(!digits.is_empty(), "line {line}: only a number from 1 up can be factored");
+    ensure!(
+        !digits.is_empty(),
+        "line {line}: only a number from 1 up can be factored"
+    );
     ensure!(
         digits.len() <= MAX_DIGITS,
         "line {line}: the number has {} digits, and the limit is {MAX_DIGITS}",
@@ -48,7 +51,10 @@ pub fn semiprime(digits: [u32; 2], seed: u64) -> Result<BigUint> {
 
 pub fn check(n: &BigUint, factors: &[BigUint]) -> Result<()> {
     let product: BigUint = factors.iter().product();
-    ensure!(product == *n, "the factors multiply to {product}, not to {n}");
+    ensure!(
+        product == *n,
+        "the factors multiply to {product}, not to {n}"
+    );
     match factors.iter().find(|factor| !primes::is_prime(factor)) {
         Some(factor) => bail!("the factor {factor} is not prime"),
         None => Ok(()),

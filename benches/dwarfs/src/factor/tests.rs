@@ -37,7 +37,8 @@ fn split_alone<M: Method>(n: &BigUint) -> BigUint {
 }
 
 fn factors_by<M: Method>(n: &BigUint) -> Vec<BigUint> {
-    let split = |part: &BigUint| Ok::<_, ()>(M::shortcut(part).unwrap_or_else(|| split_alone::<M>(part)));
+    let split =
+        |part: &BigUint| Ok::<_, ()>(M::shortcut(part).unwrap_or_else(|| split_alone::<M>(part)));
     factorise(n, split).unwrap()
 }
 
@@ -65,10 +66,17 @@ fn small_numbers_factor_as_by_trial_division() {
 
 #[test]
 fn primality_agrees_with_the_list_and_sees_through_pseudoprimes() {
-    let tested: Vec<u32> = (0..2000u32).filter(|&n| primes::is_prime(&n.into())).collect();
+    let tested: Vec<u32> = (0..2000u32)
+        .filter(|&n| primes::is_prime(&n.into()))
+        .collect();
     assert_eq!((tested.len(), tested), (303, primes::below(2000)));
     // The least strong pseudoprimes to the first 4, 9, 12 and 13 primes.
-    for n in ["3215031751", "3825123056546413051", "318665857834031151167461", "3317044064679887385961981"] {
+    for n in [
+        "3215031751",
+        "3825123056546413051",
+        "318665857834031151167461",
+        "3317044064679887385961981",
+    ] {
         assert!(!primes::is_prime(&big(n)), "{n}");
     }
     assert!(primes::is_prime(&(big("2").pow(255) - 19u32)));
@@ -79,7 +87,10 @@ fn exactly_the_squares_have_square_roots() {
     for p in [3, 5, 17, 97, 257, 1031] {
         for a in 0..p {
             let squared = primes::square_root(a, p).map(|root| root * root % p);
-            assert_eq!(squared, (0..p).map(|x| x * x % p).find(|&square| square == a));
+            assert_eq!(
+                squared,
+                (0..p).map(|x| x * x % p).find(|&square| square == a)
+            );
         }
     }
 }
@@ -93,7 +104,14 @@ fn primes_powers_and_small_factors_need_no_search() {
         vec![medium.clone(); 3],
         vec![small; 33],
         vec![big("2"); 332],
-        vec![big("2"), big("3"), big("3"), big("1021"), medium.clone(), medium],
+        vec![
+            big("2"),
+            big("3"),
+            big("3"),
+            big("1021"),
+            medium.clone(),
+            medium,
+        ],
     ] {
         factors.sort();
         let searched = |part: &BigUint| Err(part.clone());
@@ -104,16 +122,31 @@ fn primes_powers_and_small_factors_need_no_search() {
 #[test]
 fn the_sieve_splits_semiprimes_of_every_size() {
     let random = &mut fastrand::Rng::with_seed(2);
-    for bits in (66..90).cycle().take(72).chain((90..140).step_by(2)).chain([160]) {
-        assert_recovers::<QuadraticSieve>(vec![prime(bits / 2, random), prime(bits - bits / 2, random)]);
+    for bits in (66..90)
+        .cycle()
+        .take(72)
+        .chain((90..140).step_by(2))
+        .chain([160])
+    {
+        assert_recovers::<QuadraticSieve>(vec![
+            prime(bits / 2, random),
+            prime(bits - bits / 2, random),
+        ]);
     }
 }
 
 #[test]
 fn the_sieve_takes_many_repeated_and_uneven_factors() {
     let random = &mut fastrand::Rng::with_seed(3);
-    for shape in [&[(40, 1), (41, 1), (42, 1)][..], &[(36, 2), (50, 1)], &[(40, 4), (38, 4)], &[(20, 1), (300, 1)]] {
-        let powers = shape.iter().flat_map(|&(bits, times)| vec![prime(bits, random); times]);
+    for shape in [
+        &[(40, 1), (41, 1), (42, 1)][..],
+        &[(36, 2), (50, 1)],
+        &[(40, 4), (38, 4)],
+        &[(20, 1), (300, 1)],
+    ] {
+        let powers = shape
+            .iter()
+            .flat_map(|&(bits, times)| vec![prime(bits, random); times]);
         assert_recovers::<QuadraticSieve>(powers.collect());
     }
     // A factor that lies in the factor base, or could pass for a large prime.
@@ -131,7 +164,10 @@ fn rho_works_at_every_length_up_to_full_words() {
         // The largest product of this length, where Montgomery's sums overflow the words.
         let small = prime(20, random);
         let downward = std::iter::successors(Some(big("2").pow(bits) / &small), |n| Some(n - 1u32));
-        assert_recovers::<PollardRho>(vec![small.clone(), downward.into_iter().find(primes::is_prime).unwrap()]);
+        assert_recovers::<PollardRho>(vec![
+            small.clone(),
+            downward.into_iter().find(primes::is_prime).unwrap(),
+        ]);
     }
     assert_eq!(rho::divisor_within(&prime(100, random), 1000), None);
 }
@@ -152,7 +188,10 @@ fn a_number_is_read_however_it_was_saved() {
 fn what_is_no_number_is_refused_with_its_cause() {
     for (text, cause) in [
         ("# none\n", "holds no number"),
-        ("\n12x", "line 2: expected one positive whole number in decimal digits, found 'x'"),
+        (
+            "\n12x",
+            "line 2: expected one positive whole number in decimal digits, found 'x'",
+        ),
         ("-15", "found '-'"),
         ("1.5e9", "found '.'"),
         ("1_649", "found '_'"),
@@ -170,7 +209,10 @@ fn what_is_no_number_is_refused_with_its_cause() {
 #[test]
 fn a_generated_number_has_factors_of_the_lengths_asked_for() {
     let factors = factors_by::<PollardRho>(&number::semiprime([1, 40], 5).unwrap());
-    let lengths: Vec<usize> = factors.iter().map(|factor| factor.to_string().len()).collect();
+    let lengths: Vec<usize> = factors
+        .iter()
+        .map(|factor| factor.to_string().len())
+        .collect();
     assert_eq!(lengths, [1, 40]);
     for digits in [[0, 8], [50, 51], [u32::MAX, 2]] {
         assert!(number::semiprime(digits, 0).is_err());
@@ -179,7 +221,12 @@ fn a_generated_number_has_factors_of_the_lengths_asked_for() {
 
 #[test]
 fn the_check_rejects_wrong_and_unfinished_answers() {
-    let check = |factors: &[u32]| number::check(&big("60"), &Vec::from_iter(factors.iter().map(|&f| f.into())));
+    let check = |factors: &[u32]| {
+        number::check(
+            &big("60"),
+            &Vec::from_iter(factors.iter().map(|&f| f.into())),
+        )
+    };
     assert!(check(&[2, 2, 3, 5]).is_ok());
     for wrong in [&[2, 3, 5][..], &[3, 4, 5], &[1, 2, 2, 3, 5]] {
         assert!(check(wrong).is_err(), "{wrong:?}");

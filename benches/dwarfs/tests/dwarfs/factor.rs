@@ -52,7 +52,13 @@ fn repeats_and_several_splits_keep_their_finds_apart() {
 #[test]
 fn easy_numbers_get_right_answers() {
     let desk = Desk::new();
-    for primes in [&[][..], &["2"], &["17", "97"], &[M127], &["2", "2", M61, M61, M61]] {
+    for primes in [
+        &[][..],
+        &["2"],
+        &["17", "97"],
+        &[M127],
+        &["2", "2", M61, M61, M61],
+    ] {
         for method in [SIEVE, RHO] {
             assert_factors(&desk, &format!("{method} --ranks 2 --shm"), primes);
         }
@@ -87,7 +93,10 @@ fn bad_numbers_are_refused() {
     desk.write("words", "\nforty-two\n");
     desk.write("long", "7".repeat(101));
     desk.assert_refused(&format!("{SIEVE} -i words"), "words: line 2: expected one");
-    desk.assert_refused(&format!("{RHO} -i long --ranks 2 --shm"), "the limit is 100");
+    desk.assert_refused(
+        &format!("{RHO} -i long --ranks 2 --shm"),
+        "the limit is 100",
+    );
     desk.assert_refused(&format!("{SIEVE} --left_digits 71"), "at most 100 together");
 }
 
@@ -116,12 +125,22 @@ fn the_rho_kernel_finds_factors_at_every_length() {
         return;
     };
     // From one word to six. The CPU takes every find's last steps again, and must agree.
-    let larger: [&[&str]; 6] =
-        [&["4294967311"], &[M89], &[M127], &[M107; 2], &[M127; 2], &[M61; 5]];
+    let larger: [&[&str]; 6] = [
+        &["4294967311"],
+        &[M89],
+        &[M127],
+        &[M107; 2],
+        &[M127; 2],
+        &[M61; 5],
+    ];
     for larger in larger {
         let primes = [&["16777259"], larger].concat();
         assert_factors(&desk, &format!("{RHO} -m cuda"), &primes);
     }
-    assert_factors(&desk, &format!("{RHO} --ranks 2 --shm"), &["1031", "1033", "4294967311"]);
+    assert_factors(
+        &desk,
+        &format!("{RHO} --ranks 2 --shm"),
+        &["1031", "1033", "4294967311"],
+    );
     assert_factors(&desk, &format!("{SIEVE} --ranks 2 --shm"), &[M61, M89]);
 }

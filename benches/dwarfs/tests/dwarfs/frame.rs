@@ -87,6 +87,22 @@ fn wrong_weights_are_made_up_for_unless_that_is_forbidden() {
 }
 
 #[test]
+fn the_page_plots_whatever_was_measured() {
+    let desk = Desk::new();
+    let page = |flags: &str| desk.stdout(&format!("{flags} --html -"));
+    let (solved, rated) = (
+        page(&pair(100)),
+        page(&format!("{} --skip_benchmark", pair(100))),
+    );
+    for activity in ["Computing", "Communicating", "Idle"] {
+        assert!(solved.contains(&format!(">{activity}<")), "{activity}");
+    }
+    assert!(rated.contains("Planned by weight") && !rated.contains("in a mean repeat"));
+    let no_search = page("-c quadratic_sieve --left_digits 2 --right_digits 2");
+    assert!(no_search.contains("in a mean repeat"));
+}
+
+#[test]
 fn threads_follow_the_flag_and_then_openmp() {
     let desk = Desk::new().set("OMP_NUM_THREADS", "3,1");
     assert_eq!(column::<u32>(&desk.result(OTHELLO), "threads"), [3]);

@@ -1,5 +1,6 @@
 //! `fabric-dwarfs` as its users run it.
 
+mod factor;
 mod frame;
 mod gpus;
 mod matrix;

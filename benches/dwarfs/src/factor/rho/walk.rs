@@ -66,7 +66,8 @@ impl Modulus {
             for i in 1..L {
                 let word;
                 (word, carry) = wide(a[i], digit, sum[i], carry);
-                (sum[i - 1], reduction_carry) = wide(self.words[i], multiple, word, reduction_carry);
+                (sum[i - 1], reduction_carry) =
+                    wide(self.words[i], multiple, word, reduction_carry);
             }
             (sum[L - 1], top) = wide(top, 1, carry, reduction_carry);
         }
@@ -186,7 +187,13 @@ impl<'a> Search<'a> {
         let modulus = Modulus::new(n);
         let mut seeds = fastrand::Rng::with_seed(seed);
         let walk = Walk::new(&modulus, seeds.u64(..));
-        Self { n, modulus, seeds, walk, steps: 0 }
+        Self {
+            n,
+            modulus,
+            seeds,
+            walk,
+            steps: 0,
+        }
     }
 
     /// Walks on for at most a few hundred microseconds.

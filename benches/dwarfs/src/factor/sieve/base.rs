@@ -35,7 +35,12 @@ impl Base {
         let bound = 3.0 * count * (3.0 * count).ln() + 2000.0;
         let (primes, square_roots): (Vec<u32>, Vec<u32>) = primes::below(bound as u32)[1..]
             .iter()
-            .filter_map(|&p| Some((p, primes::square_root(primes::residue(&discriminant, p), p)?)))
+            .filter_map(|&p| {
+                Some((
+                    p,
+                    primes::square_root(primes::residue(&discriminant, p), p)?,
+                ))
+            })
             .take(parameters.primes)
             .unzip();
         let largest = u64::from(primes[primes.len() - 1]);
@@ -52,7 +57,10 @@ impl Base {
             parameters,
             inverses: each(|p| primes::word_inverse(p.into()) as u32).collect(),
             quotients: each(|p| u32::MAX / p).collect(),
-            logs: primes.iter().map(|&p| f64::from(p).log2().round() as u8).collect(),
+            logs: primes
+                .iter()
+                .map(|&p| f64::from(p).log2().round() as u8)
+                .collect(),
             primes,
             square_roots,
             large_bound,
@@ -69,7 +77,9 @@ impl Base {
     pub fn starting_byte(&self) -> u8 {
         let largest_value = real(&self.discriminant) / (4.0 * self.ideal_leading());
         let wanted = (largest_value / self.cofactor_bound as f64).log2() as u32;
-        128 - wanted.saturating_sub(self.parameters.allowance).clamp(1, 128) as u8
+        128 - wanted
+            .saturating_sub(self.parameters.allowance)
+            .clamp(1, 128) as u8
     }
 
     /// Multiplies each value by its factor and by 2⁻³², modulo its prime (Montgomery's product).
@@ -119,6 +129,8 @@ fn multiplier(n: &BigUint) -> u32 {
         }
     }
     // Scores are rounded so that hosts whose logarithms differ in the last bit still agree.
-    let best = scored.iter().max_by_key(|(_, score)| (score * 1024.0) as i64);
+    let best = scored
+        .iter()
+        .max_by_key(|(_, score)| (score * 1024.0) as i64);
     best.map_or(4, |&(k, _)| k)
 }

@@ -50,7 +50,8 @@ impl<'a> Siever<'a> {
             gpu,
             base,
             random: fastrand::Rng::with_seed(seed),
-            device_base: gpu.upload(&[&base.primes[..], &base.inverses, &base.quotients].concat())?,
+            device_base: gpu
+                .upload(&[&base.primes[..], &base.inverses, &base.quotients].concat())?,
             blocks,
             scratch: gpu.zeros::<u32>(2 * base.primes.len() * blocks as usize)?,
             capacity: 64,
@@ -62,7 +63,13 @@ impl<'a> Siever<'a> {
         let family = Family::draw(self.base, &mut self.random);
         for [member, position, count, divisors @ ..] in self.candidates(&family)? {
             let divisors = divisors.iter().take(count as usize).map(|&i| i as usize);
-            found.extend(Relation::at(self.base, &family, member, position, divisors.collect()));
+            found.extend(Relation::at(
+                self.base,
+                &family,
+                member,
+                position,
+                divisors.collect(),
+            ));
         }
         Ok(family.members().into())
     }
@@ -82,7 +89,15 @@ impl<'a> Siever<'a> {
         let roots = gpu.upload(&[family.roots.concat(), family.shifts.concat()].concat())?;
         let count = gpu.zeros::<u32>(1)?;
         let list = gpu.zeros::<u32>(self.capacity as usize * size_of::<Candidate>() / 4)?;
-        let args = [&shape, &self.device_base, &logs, &roots, &self.scratch, &count, &list];
+        let args = [
+            &shape,
+            &self.device_base,
+            &logs,
+            &roots,
+            &self.scratch,
+            &count,
+            &list,
+        ];
         let blocks = self.blocks.min(family.members());
         gpu.launch(&KERNEL, blocks, THREADS, &args.map(Arg::Buffer))?;
 

@@ -59,7 +59,15 @@ impl Family {
         );
         // Turning every sign would only mirror a member, so the last is fixed.
         shifts.pop();
-        Self { leading, factors, first_middle: middle.into(), doubled_terms, roots, shifts, logs }
+        Self {
+            leading,
+            factors,
+            first_middle: middle.into(),
+            doubled_terms,
+            roots,
+            shifts,
+            logs,
+        }
     }
 
     /// How many polynomials it has. Bit j of a member's number says that sign j is negative.
@@ -149,7 +157,10 @@ fn roots_and_shifts(
     }
     let halve = |x: u32, p: u32| (x + (x & 1) * p) / 2;
     for ((centre, spread), &p) in centre.iter_mut().zip(&mut spread).zip(&base.primes) {
-        let (low, high) = (difference(*centre, *spread, p), difference(*centre, p - *spread, p));
+        let (low, high) = (
+            difference(*centre, *spread, p),
+            difference(*centre, p - *spread, p),
+        );
         (*centre, *spread) = (halve(low, p), halve(high, p));
     }
     ([centre, spread], shifts)

@@ -25,19 +25,27 @@ pub fn dependencies(matrix: &Matrix) -> impl Iterator<Item = Vec<usize>> + use<>
     let (x, v) = iterate(matrix);
     // The 128 vectors are nearly null. Keep the combinations of them that every row of B accepts.
     let join = |low: &[u64], high: &[u64]| -> Vec<u128> {
-        (low.iter().zip(high)).map(|(&low, &high)| u128::from(high) << 64 | u128::from(low)).collect()
+        (low.iter().zip(high))
+            .map(|(&low, &high)| u128::from(high) << 64 | u128::from(low))
+            .collect()
     };
     let is_odd = |bits: u128| bits.count_ones() % 2 == 1;
     let mut combinations: Vec<u128> = (0..128).map(|bit| 1 << bit).collect();
     for row in join(&times_b(matrix, &x), &times_b(matrix, &v)) {
         if let Some(first) = combinations.iter().position(|&c| is_odd(c & row)) {
             let pivot = combinations.remove(first);
-            combinations.iter_mut().filter(|c| is_odd(**c & row)).for_each(|c| *c ^= pivot);
+            combinations
+                .iter_mut()
+                .filter(|c| is_odd(**c & row))
+                .for_each(|c| *c ^= pivot);
         }
     }
     let vectors = join(&x, &v);
-    (combinations.into_iter())
-        .map(move |c| (0..vectors.len()).filter(|&i| is_odd(vectors[i] & c)).collect())
+    (combinations.into_iter()).map(move |c| {
+        (0..vectors.len())
+            .filter(|&i| is_odd(vectors[i] & c))
+            .collect()
+    })
 }
 
 /// X + Y, and the last V.
@@ -75,7 +83,12 @@ fn iterate(matrix: &Matrix) -> (Vec<u64>, Vec<u64>) {
 
         let f_factor = product(&plus_identity(product(&vav, &w_inverse)), &sum);
         before_last = last;
-        last = Iteration { v, w_inverse, selected, f_factor };
+        last = Iteration {
+            v,
+            w_inverse,
+            selected,
+            f_factor,
+        };
         v = next;
     }
     (x, v)
@@ -89,11 +102,17 @@ fn select(vav: &Square, last_selected: u64) -> Option<(Square, u64)> {
     order.sort_by_key(|&i| last_selected >> i & 1);
     let mut selected = 0;
     for (done, &i) in order.iter().enumerate() {
-        let find = |bit: usize| Some((*order[done..].iter().find(|&&k| rows[k] >> bit & 1 == 1)?, bit));
+        let find = |bit: usize| {
+            Some((
+                *order[done..].iter().find(|&&k| rows[k] >> bit & 1 == 1)?,
+                bit,
+            ))
+        };
         let (k, bit) = find(i).or_else(|| find(64 + i))?;
         rows.swap(i, k);
         let pivot = rows[i];
-        rows.iter_mut().for_each(|row| *row ^= pivot * (*row >> bit & 1));
+        rows.iter_mut()
+            .for_each(|row| *row ^= pivot * (*row >> bit & 1));
         if bit == i {
             rows[i] = pivot;
             selected |= 1 << i;
@@ -144,7 +163,9 @@ fn add_product(sum: &mut [u64], block: &[u64], square: &Square) {
     for (table, rows) in tables.iter_mut().zip(square.chunks(8)) {
         for (bit, row) in rows.iter().enumerate() {
             let (without, with) = table.split_at_mut(1 << bit);
-            with.iter_mut().zip(without).for_each(|(with, without)| *with = *without ^ row);
+            with.iter_mut()
+                .zip(without)
+                .for_each(|(with, without)| *with = *without ^ row);
         }
     }
     for (sum, word) in sum.iter_mut().zip(block) {

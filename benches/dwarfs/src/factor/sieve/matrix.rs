@@ -20,14 +20,19 @@ impl Matrix {
     /// Leaves out every column that is alone in some row, as it can be in no dependency.
     pub fn new(columns: &[Vec<u32>], rows: usize) -> Self {
         let mut weights = vec![0u32; rows];
-        columns.iter().flatten().for_each(|&row| weights[row as usize] += 1);
+        columns
+            .iter()
+            .flatten()
+            .for_each(|&row| weights[row as usize] += 1);
         let mut origins: Vec<usize> = (0..columns.len()).collect();
         loop {
             let before = origins.len();
             origins.retain(|&i| {
                 let is_alone = columns[i].iter().any(|&row| weights[row as usize] == 1);
                 if is_alone {
-                    columns[i].iter().for_each(|&row| weights[row as usize] -= 1);
+                    columns[i]
+                        .iter()
+                        .for_each(|&row| weights[row as usize] -= 1);
                 }
                 !is_alone
             });
@@ -42,11 +47,18 @@ impl Matrix {
             entries.extend(&columns[i]);
             ends.push(entries.len());
         }
-        Self { rows, entries, ends, origins }
+        Self {
+            rows,
+            entries,
+            ends,
+            origins,
+        }
     }
 
     pub fn columns(&self) -> impl ExactSizeIterator<Item = &[u32]> {
-        self.ends.windows(2).map(|ends| &self.entries[ends[0]..ends[1]])
+        self.ends
+            .windows(2)
+            .map(|ends| &self.entries[ends[0]..ends[1]])
     }
 
     /// Some sets of columns that add up to zero, by the numbers they were given with.
@@ -66,7 +78,9 @@ impl Matrix {
         (0..).zip(self.columns()).filter_map(move |(i, column)| {
             let mut bits = BigUint::ZERO;
             bits.set_bit(i, true);
-            column.iter().for_each(|&row| bits.set_bit(count + u64::from(row), true));
+            column
+                .iter()
+                .for_each(|&row| bits.set_bit(count + u64::from(row), true));
             while let Some(row) = (bits.bits() - 1).checked_sub(count) {
                 match &mut pivots[row as usize] {
                     Some(pivot) => bits ^= &*pivot,
@@ -76,7 +90,11 @@ impl Matrix {
                     }
                 }
             }
-            Some((0..count as usize).filter(|&i| bits.bit(i as u64)).collect())
+            Some(
+                (0..count as usize)
+                    .filter(|&i| bits.bit(i as u64))
+                    .collect(),
+            )
         })
     }
 }

@@ -49,7 +49,8 @@ impl Parameters {
         let next = TABLE.partition_point(|row| row[0] < bits).max(1);
         let (low, high) = (TABLE[next - 1], TABLE[next]);
         let (below, above) = (bits - low[0], high[0] - bits);
-        let between = |column: usize| (low[column] * above + high[column] * below) / (below + above);
+        let between =
+            |column: usize| (low[column] * above + high[column] * below) / (below + above);
         let nearest = if below < above { low } else { high };
         Self {
             primes: between(1).next_multiple_of(LANES),

@@ -61,9 +61,21 @@ impl<'a> Pool<'a> {
         paths.sort_by_key(|path| (path.len(), path[0] == 1));
         let [short, long] = paths;
         if short.last() == long.last() {
-            let shared = short.iter().rev().zip(long.iter().rev()).take_while(|(a, b)| a == b).count();
-            let apart = short[..short.len() - shared].iter().chain(&long[..long.len() - shared]);
-            self.add_cycle(apart.map(|prime| self.parents[prime].1).chain([edge]).collect());
+            let shared = short
+                .iter()
+                .rev()
+                .zip(long.iter().rev())
+                .take_while(|(a, b)| a == b)
+                .count();
+            let apart = short[..short.len() - shared]
+                .iter()
+                .chain(&long[..long.len() - shared]);
+            self.add_cycle(
+                apart
+                    .map(|prime| self.parents[prime].1)
+                    .chain([edge])
+                    .collect(),
+            );
         } else {
             // One tree is hung from the other, by turning round the edges up to its old root.
             let mut link = (long[0], edge);
@@ -80,8 +92,11 @@ impl<'a> Pool<'a> {
     }
 
     fn add_cycle(&mut self, cycle: Vec<usize>) {
-        let mut factors: Vec<u32> =
-            cycle.iter().flat_map(|&i| &self.relations[i].factors).copied().collect();
+        let mut factors: Vec<u32> = cycle
+            .iter()
+            .flat_map(|&i| &self.relations[i].factors)
+            .copied()
+            .collect();
         factors.sort_unstable();
         let odd: Vec<u32> = (factors.chunk_by(u32::eq))
             .filter_map(|equal| (equal.len() % 2 == 1).then_some(equal[0]))
@@ -111,7 +126,10 @@ impl<'a> Pool<'a> {
         for &i in cycles.iter().flat_map(|&cycle| &self.cycles[cycle]) {
             let relation = &self.relations[i];
             x = x * &relation.root % &base.n;
-            relation.factors.iter().for_each(|&factor| exponents[factor as usize] += 1);
+            relation
+                .factors
+                .iter()
+                .for_each(|&factor| exponents[factor as usize] += 1);
             large.extend(relation.large);
         }
         large.sort_unstable();

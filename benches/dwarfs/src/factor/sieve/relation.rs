@@ -53,12 +53,18 @@ impl Relation {
             }
         }
         let large = large_primes(base, &rest)?;
-        Some(Self { root, factors, large })
+        Some(Self {
+            root,
+            factors,
+            large,
+        })
     }
 }
 
 fn large_primes(base: &Base, cofactor: &BigUint) -> Option<[u32; 2]> {
-    let word = cofactor.to_u64().filter(|&word| word <= base.cofactor_bound)?;
+    let word = cofactor
+        .to_u64()
+        .filter(|&word| word <= base.cofactor_bound)?;
     if word <= base.large_bound {
         return Some([1, word as u32]);
     }
@@ -69,7 +75,9 @@ fn large_primes(base: &Base, cofactor: &BigUint) -> Option<[u32; 2]> {
     }
     let first = rho::divisor_within(cofactor, 4 * word.isqrt().isqrt())?.to_u64()?;
     let pair = [first, word / first];
-    pair.iter().all(|&p| p <= base.large_bound).then(|| pair.map(|p| p as u32))
+    pair.iter()
+        .all(|&p| p <= base.large_bound)
+        .then(|| pair.map(|p| p as u32))
 }
 
 /// True of every prime, and of so few composites that losing their relations is no matter.

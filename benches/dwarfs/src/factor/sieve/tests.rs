@@ -35,7 +35,12 @@ fn assert_holds(base: &Base, relation: &Relation) {
 #[test]
 fn every_size_has_settings_that_the_loops_can_take() {
     for bits in 0..400 {
-        let Parameters { primes, unsieved, interval, .. } = Parameters::for_bits(bits);
+        let Parameters {
+            primes,
+            unsieved,
+            interval,
+            ..
+        } = Parameters::for_bits(bits);
         assert!(primes % LANES == 0 && unsieved <= LANES && interval % interval.min(BLOCK) == 0);
     }
 }
@@ -48,9 +53,16 @@ fn every_members_roots_are_roots() {
         let discriminant = BigInt::from(base.discriminant.clone());
         let centre = base.parameters.interval as i64 / 2;
         for member in 0..family.members() {
-            for (i, &p) in base.primes.iter().enumerate().filter(|(i, _)| family.logs[*i] > 0) {
+            for (i, &p) in base
+                .primes
+                .iter()
+                .enumerate()
+                .filter(|(i, _)| family.logs[*i] > 0)
+            {
                 let signs = family.shifts.iter().enumerate();
-                let shift: u32 = signs.map(|(sign, shifts)| (member >> sign & 1) * shifts[i]).sum();
+                let shift: u32 = signs
+                    .map(|(sign, shifts)| (member >> sign & 1) * shifts[i])
+                    .sum();
                 let roots = family.roots.each_ref().map(|roots| (roots[i] + shift) % p);
                 assert_eq!(roots[0] == roots[1], base.square_roots[i] == 0);
                 for root in roots {
@@ -66,7 +78,11 @@ fn every_members_roots_are_roots() {
 #[test]
 fn two_large_primes_combine_into_a_divisor() {
     let n = semiprime(140);
-    let parameters = Parameters { two_large: true, allowance: 6, ..Parameters::for_bits(140) };
+    let parameters = Parameters {
+        two_large: true,
+        allowance: 6,
+        ..Parameters::for_bits(140)
+    };
     let base = Base::new(&n, parameters);
     let (mut siever, mut pool) = (Siever::new(&base, 0), Pool::new(&base));
     let mut by_large_primes = [0; 3];
@@ -82,7 +98,10 @@ fn two_large_primes_combine_into_a_divisor() {
             assert_eq!(pool.progress(), progress, "a duplicate is no cycle");
         }
     }
-    assert!(by_large_primes.iter().all(|&count| count > 100), "{by_large_primes:?}");
+    assert!(
+        by_large_primes.iter().all(|&count| count > 100),
+        "{by_large_primes:?}"
+    );
     let divisor = pool.divisor().unwrap();
     assert!(primes::is_prime(&divisor) && n % divisor == BigUint::ZERO);
     assert!(pool.progress() < 1.0, "a pool that was tried wants more");
@@ -95,7 +114,9 @@ fn the_largest_size_yields_true_relations() {
     let (mut siever, mut found) = (Siever::new(&base, 0), Vec::new());
     (0..60).for_each(|_| siever.sieve(&mut found));
     assert!(!found.is_empty());
-    found.iter().for_each(|relation| assert_holds(&base, relation));
+    found
+        .iter()
+        .for_each(|relation| assert_holds(&base, relation));
 }
 
 #[test]
@@ -105,13 +126,23 @@ fn dependencies_add_up_to_zero() {
         // As with primes, low rows are much the denser.
         let mut row = || (rows as f64).powf(random.f64()) as u32;
         let columns: Vec<Vec<u32>> = (0..rows + 40)
-            .map(|_| BTreeSet::from_iter((0..30).map(|_| row())).into_iter().collect())
+            .map(|_| {
+                BTreeSet::from_iter((0..30).map(|_| row()))
+                    .into_iter()
+                    .collect()
+            })
             .collect();
         let sets: BTreeSet<Vec<usize>> = Matrix::new(&columns, rows).dependencies().collect();
-        assert!(sets.len() >= 30, "{} dependencies with {rows} rows", sets.len());
+        assert!(
+            sets.len() >= 30,
+            "{} dependencies with {rows} rows",
+            sets.len()
+        );
         for set in sets {
             let mut is_odd = vec![false; rows];
-            set.iter().flat_map(|&i| &columns[i]).for_each(|&row| is_odd[row as usize] ^= true);
+            set.iter()
+                .flat_map(|&i| &columns[i])
+                .for_each(|&row| is_odd[row as usize] ^= true);
             assert!(!is_odd.contains(&true));
         }
     }
