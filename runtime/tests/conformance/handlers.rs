@@ -116,8 +116,9 @@ fn a_slow_handler_does_not_stop_others_from_polling(job: &Job) -> Checked {
     let progress = job.alloc::<u64>(1).wait()?;
     match job.rank() {
         0 => {
-            job.request_short(1, DAWDLE, &[]).wait()?;
             progress.signalled(0, 1).wait()?;
+            job.request_short(1, DAWDLE, &[]).wait()?;
+            progress.signalled(0, 2).wait()?;
             job.request_short(1, NOTE, &[]).wait()?;
         }
         1 => {
@@ -125,6 +126,8 @@ fn a_slow_handler_does_not_stop_others_from_polling(job: &Job) -> Checked {
                 if number == 0 {
                     return HANDLED.collect(job, 1);
                 }
+                // This thread must not be the one that dawdles, so it does not poll yet.
+                drop(progress.at(0).put_signal(0, &[], &progress, 0));
                 without_polling_until(|| DAWDLING.get() > 0);
                 progress.at(0).put_signal(0, &[], &progress, 0).wait()?;
                 Ok(job.wait_until(|| NOTES.get() > 0)?)

@@ -95,7 +95,7 @@ pub fn local<T: Pod + Send + Sync>(segment: &Segment<T>, offset: usize, len: usi
 pub fn without_polling_until(condition: impl Fn() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed().as_secs() < 30, "it never happened");
+        assert!(began.elapsed().as_secs() < 15, "it never happened");
         thread::sleep(Duration::from_millis(1));
     }
 }
