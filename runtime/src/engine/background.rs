@@ -61,10 +61,11 @@ impl Background {
 
     #[cold]
     fn put_off(&self) {
-        let due = now() + 2 * TICK;
+        // In this order, the thread is never left idle with no alarm to come.
+        let (duty, due) = (self.duty.swap(IDLE, SeqCst), now() + 2 * TICK);
         self.due.store(due, SeqCst);
         self.alarm.set(due);
-        if self.duty.swap(IDLE, SeqCst) == WATCHING {
+        if duty == WATCHING {
             self.bell.ring();
         }
     }
@@ -117,7 +118,8 @@ impl Background {
         }
         // In this order, a thread that polls from now on sees no alarm and takes the duty back.
         self.duty.store(SERVING, SeqCst);
-        self.due.store(0, SeqCst);
+        // One that has just done so keeps its new time.
+        let _ = self.due.compare_exchange(due, 0, SeqCst, SeqCst);
         true
     }
 }
