@@ -10,6 +10,7 @@ mod examples;
 mod executors;
 mod failure;
 mod flow;
+mod footprint;
 mod handlers;
 mod handles;
 mod lifecycle;
@@ -42,6 +43,7 @@ const BEHAVIOURS: &[&[Behaviour]] = &[
     executors::BEHAVIOURS,
     flow::BEHAVIOURS,
     model::BEHAVIOURS,
+    footprint::BEHAVIOURS,
 ];
 
 const HANDLERS: &[fn(Builder) -> Builder] = &[

@@ -13,12 +13,13 @@ use crate::support::Checked;
 use crate::{BEHAVIOURS, lifecycle};
 
 /// Behaviours that set a state, leak on purpose, count all traffic, or stop a rank.
-const UNFIT: [&str; 10] = [
+const UNFIT: [&str; 11] = [
     "a_handler_may_touch_its_own_memory",
     "state_is_set_once",
     "handles_leaked",
     "a_segment_dropped",
     "counters_follow",
+    "steady_traffic",
     "a_burst_shares",
     "a_hundred_thousand",
     "a_stalled_receiver",
