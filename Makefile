@@ -52,9 +52,9 @@ test-workspace: build-packages libfabric2 venv
 	FARSIDE_TEST_NVRTC="$$(echo "$(VENV)"/lib/python*/site-packages/nvidia/cuda_nvrtc/lib)" \
 	$(if $(CONDA),FARSIDE_TEST_LIBFABRIC2="$(LIBFABRIC2)/lib/libfabric.so.1") cargo test --locked --workspace
 
-# The flag changes every crate's fingerprint, so these builds keep to a folder of their own.
+# Naming the target keeps the flag from bindgen and the macros, so they are not compiled again.
 test-loom: build-packages
-	RUSTFLAGS="--cfg farside_loom" cargo test --locked --target-dir "$(TARGET)/loom" -p farside --lib loom_
+	RUSTFLAGS="--cfg farside_loom" cargo test --locked --target "$$(rustc --print host-tuple)" -p farside --lib loom_
 
 # Built with the whole workspace, as above, so that nothing is compiled again.
 test-valgrind: test-packages
