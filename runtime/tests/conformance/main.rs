@@ -23,7 +23,7 @@ mod support;
 mod teams;
 mod transfers;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use farside::testing::Ranks;
 use farside::{Builder, Job};
@@ -136,6 +136,7 @@ jobs! {
 #[ignore = "`make test-valgrind` runs it"]
 fn valgrind() {
     for setup in [setup::TCP, setup::SHM] {
-        run_behaviours(&setup, setup.ranks_of(2), "in_flight");
+        let ranks = setup.ranks_of(2).deadline(Duration::from_secs(240));
+        run_behaviours(&setup, ranks, "in_flight");
     }
 }
