@@ -28,6 +28,12 @@ def write_result(path: Path, ranks: int) -> None:
         for index, (src, dst) in enumerate(results.ordered_pairs(ranks)):
             row = results.pair(src, dst, 9000 * noise.lognormvariate(0, 0.2), SIZES)
             row |= {"src_host": hosts[src], "dst_host": hosts[dst]}
+            row |= {
+                "peak_mb_per_s": row["mb_per_s"],
+                "cut_short": False,
+                "alone": None,
+                "fault": None,
+            }
             row["latency_us"] = 2 * noise.lognormvariate(0, 0.2)
             file.write((",\n" if index else before) + json.dumps(row))
         file.write(after)

@@ -1,0 +1,167 @@
+"""What fabric-bw finds on a network with a known fault, and on one with none."""
+
+import json
+import subprocess
+import time
+from collections.abc import Sequence
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+from hosts import INTERFACE, Cluster, Host, cluster
+from sandbox import run, until
+
+Result = dict[str, Any]
+
+RATE, RATE_MB_PER_S = "200mbit", 25
+# Deep enough that the link loses nothing when a busy machine serves it late.
+BURST = "256k"
+BRIEF = ["--quick", "--window", "4", "--pair-time", "500ms"]
+IMPATIENT = [*BRIEF, "--peer-timeout", "3s"]
+
+
+def command(site: Cluster, flags: Sequence[str], slots: int = 1) -> list[str]:
+    return ["fabric-bw", *site.flags(slots), "--pairs", "stride", "--json", "-", *flags]
+
+
+def measure(site: Cluster, flags: Sequence[str], expect: int = 0, slots: int = 1) -> Result:
+    done = run(*command(site, flags, slots), expect=expect)
+    result: Result = json.loads(done.stdout)
+    assert all(finding["text"] in done.stderr for finding in result["findings"])
+    return result
+
+
+def assert_findings(result: Result, *expected: str) -> None:
+    def brief(finding: Result) -> str:
+        if finding["kind"] == "node":
+            return f"node {finding['host']} {finding['direction']} {finding['metric']}"
+        return f"{finding['kind']} {finding['src_host']}>{finding['dst_host']} {finding['metric']}"
+
+    findings = result["findings"]
+    assert tuple(map(brief, findings)) == expected, findings
+    assert all(finding["confirmed"] for finding in findings), findings
+
+
+def measured(result: Result) -> set[tuple[int, int]]:
+    rows = result["rows"]
+    return {(row["src"], row["dst"]) for row in rows if row["latency_us"] and row["mb_per_s"]}
+
+
+def throttle_link(src: Host, dst: Host) -> None:
+    commands = [
+        f"qdisc add dev {INTERFACE} root handle 1: htb",
+        f"class add dev {INTERFACE} parent 1: classid 1:1 htb rate {RATE} quantum 60000"
+        f" burst {BURST} cburst {BURST}",
+        f"filter add dev {INTERFACE} parent 1: protocol ip u32 match ip dst {dst.address} flowid 1:1",
+    ]
+    src.run("tc", "-batch", "-", stdin="\n".join(commands))
+
+
+def check_throttled_link() -> None:
+    with cluster() as site:
+        throttle_link(site.hosts[1], site.hosts[2])
+        assert_findings(measure(site, BRIEF), "link a2>a3 bandwidth")
+        # The direction is that of the data, whichever end starts the transfer.
+        assert_findings(measure(site, [*BRIEF, "--op", "get"]), "link a2>a3 bandwidth")
+
+
+def check_rate_of_a_throttled_link() -> None:
+    with cluster(2) as site:
+        throttle_link(site.hosts[0], site.hosts[1])
+        for op in ("put", "get", "am"):
+            flags = ["--op", op, "--sizes", "1M", "--metric", "bandwidth", "--pair-time", "1500ms"]
+            # Other work on the machine can only lower the rate, so that alone earns another try.
+            for _ in range(3):
+                rate = measure(site, flags)["rows"][0]["mb_per_s"]
+                if rate > 0.9 * RATE_MB_PER_S:
+                    break
+            assert 0.9 < rate / RATE_MB_PER_S < 1.1, f"{op}: {rate} MB/s"
+
+
+def check_throttled_host() -> None:
+    shaping = ["root", "tbf", "rate", RATE, "burst", BURST, "latency", "200ms"]
+    with cluster() as site:
+        site.hosts[2].run("tc", "qdisc", "add", "dev", INTERFACE, *shaping)
+        assert_findings(measure(site, BRIEF), "node a3 send bandwidth")
+        run("tc", "qdisc", "add", "dev", site.hosts[2].port, *shaping)
+        assert_findings(measure(site, BRIEF), "node a3 both bandwidth")
+
+
+def check_cut_link() -> None:
+    # The conductor's own link, which it must find a way around.
+    with cluster() as site, site.hosts[0].cut_off(site.hosts[2]):
+        result = measure(site, IMPATIENT, expect=3)
+    assert_findings(result, "unreachable a1>a3 reach", "unreachable a3>a1 reach")
+    assert measured(result) == set(permutations(range(4), 2)) - {(0, 2), (2, 0)}
+
+
+def check_cut_off_conductor() -> None:
+    with cluster() as site, site.hosts[0].cut_off():
+        result = measure(site, IMPATIENT, expect=3)
+    assert_findings(result, "node a1 both reach")
+    assert measured(result) == set(permutations([1, 2, 3], 2))
+
+
+def check_split_network() -> None:
+    with cluster(2) as site, site.hosts[0].cut_off():
+        result = measure(site, IMPATIENT, expect=3, slots=2)
+    assert_findings(result, "node a2 both reach")
+    assert measured(result) == {(0, 1), (1, 0)}
+
+
+def start(site: Cluster) -> subprocess.Popen[bytes]:
+    """Returns in the course of a run that writes its result to `result.json`."""
+    table, flags = Path("table"), ["--peer-timeout", "3s", "--pair-time", "300ms"]
+    with Path("result.json").open("w") as stdout, table.open("w") as stderr:
+        process = subprocess.Popen(command(site, flags), stdout=stdout, stderr=stderr)
+    for _ in until("the ranks to join"):
+        if "4 ranks on" in table.read_text():
+            break
+    time.sleep(0.5)
+    return process
+
+
+def end(process: subprocess.Popen[bytes]) -> Result:
+    assert process.wait(60) == 3, Path("table").read_text()
+    result: Result = json.loads(Path("result.json").read_text())
+    return result
+
+
+def check_link_cut_in_the_run() -> None:
+    with cluster() as site:
+        process = start(site)
+        with site.hosts[1].cut_off(site.hosts[3]):
+            result = end(process)
+    assert_findings(result, "unreachable a2>a4 reach", "unreachable a4>a2 reach")
+    assert len(measured(result)) == 10
+
+
+def check_killed_rank() -> None:
+    with cluster() as site:
+        process = start(site)
+        pids = run("ip", "netns", "pids", "a3").stdout.split()
+        (rank,) = (
+            pid for pid in pids if b"PMI_RANK=2" in Path(f"/proc/{pid}/environ").read_bytes()
+        )
+        run("sh", "-c", f"kill -KILL {rank}")
+        result = end(process)
+    assert_findings(result, "node a3 both reach")
+    assert measured(result) >= set(permutations([0, 1, 3], 2))
+
+
+def check_wrong_data() -> None:
+    # A virtual cable has no checksums. Only the data of a large transfer makes so long a packet.
+    rule = "ip saddr 10.77.0.1 ip length > 30000 @th,1600,16 set 0x5555"
+    table = f"table ip spoil {{\nchain in {{ type filter hook input priority 0; {rule}; }}\n}}\n"
+    with cluster(2) as site:
+        site.hosts[1].run("nft", "-f", "-", stdin=table)
+        result = measure(site, ["--quick", "--verify", "--window", "2"], expect=1)
+    assert_findings(result, "link a1>a2 data")
+
+
+def check_healthy_network() -> None:
+    with cluster() as site:
+        for _ in range(10):
+            result = measure(site, BRIEF)
+            assert_findings(result)
+            assert len(measured(result)) == 12
