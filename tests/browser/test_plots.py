@@ -22,6 +22,9 @@ def test_round_trips_overlay_and_have_a_distribution_for_each_size(show: Show) -
         "100 µs",
     ]
 
+    bandwidth = figure(page, "Bandwidth against size")
+    assert point_at(rightmost_marker(bandwidth))[-1] == "1,311 MB/s"
+
     distribution = figure(page, "distribution at 64 KiB")
     assert distribution.is_hidden()
     page.locator("select").select_option("Latency distribution at 64 KiB")

@@ -1,4 +1,4 @@
-//! `fabric-pingpong`: round trips against size, and their distributions.
+//! `fabric-pingpong`: round trips and bandwidth against size, and the trips' distributions.
 
 use std::collections::BTreeSet;
 
@@ -11,6 +11,7 @@ use crate::{
     report::{
         page::table,
         plot::{Plot, Quantity, chooser, lines},
+        saved::Meta,
         text::{count, figure},
     },
     units::format_size,
@@ -48,6 +49,11 @@ impl Body for PingPong {
         self.rows.is_empty()
     }
 
+    fn prepare(&mut self, _: &Meta) -> Result<()> {
+        self.rows.sort_by_key(|row| row.bytes);
+        Ok(())
+    }
+
     fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let rows = results.iter().flat_map(|result| &result.body.rows);
         let mut distributions = Vec::new();
@@ -59,6 +65,7 @@ impl Body for PingPong {
             div.grid {
                 @if let Some(plot) = against_size(results)? { (plot) }
                 (chooser(&distributions))
+                @if let Some(plot) = bandwidth(results)? { (plot) }
             }
             (figures(results))
         })
@@ -68,8 +75,7 @@ impl Body for PingPong {
 fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
     let mut series = Vec::new();
     for result in results {
-        let mut rows: Vec<_> = result.body.rows.iter().collect();
-        rows.sort_by_key(|row| row.bytes);
+        let rows = &result.body.rows;
         let Some(first) = rows.first() else { continue };
         let mut add = |nth, name: &str, value: fn(&Trips) -> f64| {
             let points = rows.iter().map(|row| (row.bytes as f64, value(row)));
@@ -80,6 +86,23 @@ fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
         add(1, "99th percentile", |row| row.rtt_us.p99);
     }
     lines("Latency against size", Quantity::SIZE, ROUND_TRIP, &series)
+}
+
+/// The payload of a round trip over the median. Only a message carries it both ways.
+fn bandwidth(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
+    let curve = |result: &Shown<'_, PingPong>| {
+        let op = &result.body.rows.first()?.op;
+        let crossings = if op == "am" { 2.0 } else { 1.0 };
+        let rows = result.body.rows.iter().filter(|row| row.bytes > 0);
+        let points = rows.map(|row| {
+            let bytes = row.bytes as f64;
+            (bytes, crossings * bytes / row.rtt_us.median)
+        });
+        Some(result.curve(0, &format!("{op}, one at a time"), points))
+    };
+    let series: Vec<_> = results.iter().filter_map(curve).collect();
+    let title = "Bandwidth against size";
+    lines(title, Quantity::SIZE, Quantity::BANDWIDTH, &series)
 }
 
 fn distribution(results: &[Shown<'_, PingPong>], size: usize) -> Result<Option<Plot>> {
