@@ -18,7 +18,11 @@ use harness::{
 };
 use serde_json::{Value, json};
 
-use crate::{flags::Flags, row::Metric, schedule::Pairs};
+use crate::{
+    flags::{Flags, Metrics},
+    row::Metric,
+    schedule::Pairs,
+};
 
 fn main() -> ExitCode {
     harness::main::<Flags>()
@@ -38,6 +42,13 @@ impl Command for Flags {
 
     fn figures(row: &Value) -> Vec<Figure> {
         output::figures(row)
+    }
+
+    fn baseline_settings(&self) -> &'static [&'static str] {
+        match self.metric {
+            Metrics::Latency => &[],
+            _ => &["op", "sizes", "window", "threads", "bidir"],
+        }
     }
 
     fn default_ranks(&self) -> usize {

@@ -16,7 +16,7 @@ use crate::{
     roster::Roster,
     run::{Results, Run},
     status::{Status, complain, parse_flags},
-    thresholds::{Figure, Figures, Judge, Thresholds},
+    thresholds::{Figure, Judge, Subject, Thresholds},
 };
 
 /// The flags of a measuring command, and what it does with them.
@@ -39,6 +39,11 @@ pub trait Command: clap::Parser {
     /// The figures in one row, of this run or of a baseline, that health checks apply to.
     fn figures(_row: &Value) -> Vec<Figure> {
         Vec::new()
+    }
+
+    /// The settings that a baseline must share with this run, by their names in the result.
+    fn baseline_settings(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// How many ranks to start when no flag says.
@@ -123,10 +128,19 @@ fn status_of(error: &anyhow::Error) -> Status {
     }
 }
 
-fn check_files<C: Command>(command: &C) -> Result<()> {
+fn subject<C: Command>(command: &C, ranks: usize) -> Subject {
+    let (settings, names) = (command.settings(ranks), command.baseline_settings());
+    Subject {
+        command: C::NAME,
+        figures: C::figures,
+        settings: Vec::from_iter(names.iter().map(|&name| (name, settings[name].clone()))),
+    }
+}
+
+fn check_files<C: Command>(command: &C, ranks: usize) -> Result<()> {
     command.common().outputs.check()?;
     if let Some(limits) = command.thresholds() {
-        Judge::new(limits, C::NAME, C::figures)?;
+        Judge::new(limits, &subject(command, ranks))?;
     }
     command.check_outputs()
 }
@@ -135,9 +149,10 @@ fn start_ranks<C: Command>(command: &C, arguments: &[OsString]) -> Result<Status
     let program = env::current_exe().context("cannot find this program's own file")?;
     let (flags, default_ranks) = (&command.common().launch, command.default_ranks());
     let prepare = || {
-        command.check(flags.ranks(default_ranks)?)?;
+        let ranks = flags.ranks(default_ranks)?;
+        command.check(ranks)?;
         let launch = flags.launch(program, default_ranks)?;
-        check_files(command).map(|()| launch)
+        check_files(command, ranks).map(|()| launch)
     };
     let launch = prepare().map_err(Refusal::Local)?;
     let outcome = launch
@@ -160,7 +175,7 @@ fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
         name: C::NAME,
         owns_stdout: C::OWNS_STDOUT,
         common: command.common(),
-        limits: command.thresholds().map(|l| (l.clone(), C::figures as _)),
+        limits: &|ranks| Some((command.thresholds()?.clone(), subject(command, ranks))),
         admit: &|job| admit(command, job),
         quiet: command.is_quiet(),
         job: None,
@@ -220,7 +235,7 @@ fn admit<C: Command>(command: &C, job: &Job) -> Result<Value, Refusal> {
     };
     fits_job().map_err(Refusal::Unanimous)?;
     if job.rank() == 0 {
-        check_files(command).map_err(Refusal::Local)?;
+        check_files(command, size).map_err(Refusal::Local)?;
     }
     Ok(command.settings(size))
 }
@@ -230,7 +245,7 @@ pub struct Start<'a> {
     name: &'static str,
     owns_stdout: bool,
     common: &'a CommonFlags,
-    limits: Option<(Thresholds, Figures)>,
+    limits: &'a dyn Fn(usize) -> Option<(Thresholds, Subject)>,
     admit: &'a dyn Fn(&Job) -> Result<Value, Refusal>,
     quiet: bool,
     job: Option<Job>,
@@ -250,7 +265,7 @@ impl Start<'_> {
         let job = self.job.insert(roster.listen(builder).start()?).clone();
         let settings = (self.admit)(&job)?;
         roster.introduce(&job);
-        let limits = self.limits.take();
+        let limits = (self.limits)(job.size());
         let run = Run::begin(
             (self.name, self.owns_stdout),
             self.common,

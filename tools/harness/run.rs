@@ -25,7 +25,7 @@ use crate::{
     output::Outputs,
     roster::Roster,
     status::{Status, complain},
-    thresholds::{Figures, Judge, Thresholds},
+    thresholds::{Judge, Subject, Thresholds},
 };
 
 /// How many missed thresholds are printed. The JSON result has them all.
@@ -56,7 +56,7 @@ struct Shared {
     console: Console,
     meta: Meta,
     outputs: Outputs,
-    limits: Option<(Thresholds, Figures)>,
+    limits: Option<(Thresholds, Subject)>,
     results: Arc<Mutex<dyn Results>>,
     deadline: Option<Instant>,
     /// The cores that threads are dealt to; empty unless each thread is to have one.
@@ -74,7 +74,7 @@ impl Run {
         job: Job,
         roster: Arc<Roster>,
         settings: Value,
-        limits: Option<(Thresholds, Figures)>,
+        limits: Option<(Thresholds, Subject)>,
         results: Arc<Mutex<dyn Results>>,
     ) -> Result<Self> {
         let bind = (flags.launch.bind.map(|bind| bind.to_string()))
@@ -237,10 +237,10 @@ impl Run {
     }
 
     fn judge(&self, document: &mut Document) -> Result<Status> {
-        let Some((limits, figures)) = &self.0.limits else {
+        let Some((limits, subject)) = &self.0.limits else {
             return Ok(Status::Done);
         };
-        let misses = Judge::new(limits, self.0.name, *figures)?.misses(&document.rows);
+        let misses = Judge::new(limits, subject)?.misses(&document.rows);
         if misses.is_empty() {
             return Ok(Status::Done);
         }

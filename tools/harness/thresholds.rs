@@ -83,6 +83,17 @@ pub struct Figure {
 /// Picks the figures out of one of a command's rows.
 pub type Figures = fn(&Value) -> Vec<Figure>;
 
+/// What a command measures, as far as limits need to know.
+#[derive(Clone)]
+pub struct Subject {
+    /// The command's name.
+    pub command: &'static str,
+    /// Finds the figures in its rows.
+    pub figures: Figures,
+    /// The settings that give the figures their meaning. A baseline must have had the same.
+    pub settings: Vec<(&'static str, Value)>,
+}
+
 /// The limits of one run, with the baseline read.
 pub struct Judge {
     limits: Thresholds,
@@ -91,16 +102,15 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// Reads the baseline, if there is one, which must be a result of `command`.
-    pub fn new(limits: &Thresholds, command: &str, figures: Figures) -> Result<Self> {
+    /// Reads the baseline, if there is one, which must have measured the same thing.
+    pub fn new(limits: &Thresholds, subject: &Subject) -> Result<Self> {
         let read = |path: &PathBuf| {
-            read_baseline(path, command, figures)
-                .with_context(|| format!("--baseline {}", path.display()))
+            read_baseline(path, subject).with_context(|| format!("--baseline {}", path.display()))
         };
         Ok(Self {
             baseline: limits.baseline.as_ref().map(read).transpose()?,
             limits: limits.clone(),
-            figures,
+            figures: subject.figures,
         })
     }
 
@@ -159,18 +169,17 @@ fn miss(figure: &Figure, source: &str, limit: f64) -> String {
     )
 }
 
-fn read_baseline(
-    path: &Path,
-    command: &str,
-    figures: Figures,
-) -> Result<HashMap<(String, Metric), f64>> {
+fn read_baseline(path: &Path, subject: &Subject) -> Result<HashMap<(String, Metric), f64>> {
     #[derive(Deserialize)]
     #[serde(expecting = "a result")]
     struct Saved {
         format: u64,
         command: String,
+        #[serde(default)]
+        meta: Value,
         rows: Vec<Row>,
     }
+    let (command, figures) = (subject.command, subject.figures);
     // The launcher reads it, and then the writer, which a pipe would not allow.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
     let text = fs::read_to_string(path)?;
@@ -186,6 +195,14 @@ fn read_baseline(
         "it is a result of {}, not of {command}",
         saved.command
     );
+    for (name, now) in &subject.settings {
+        let then = &saved.meta["settings"][name];
+        ensure!(
+            then.is_null() || then == now,
+            "it was measured with {name}={then} and this run has {name}={now}, \
+             so their figures do not compare"
+        );
+    }
     let found: HashMap<_, _> = (saved.rows.iter().flat_map(|row| figures(&row.fields())))
         .map(|figure| ((figure.what, figure.metric), figure.value))
         .collect();
@@ -221,6 +238,14 @@ mod tests {
             .collect()
     }
 
+    fn subject() -> Subject {
+        Subject {
+            command: "test",
+            figures,
+            settings: vec![("window", json!(25))],
+        }
+    }
+
     fn against(baseline: &str) -> Result<Judge> {
         let file = tempfile::NamedTempFile::new()?;
         fs::write(&file, baseline)?;
@@ -228,7 +253,7 @@ mod tests {
             baseline: Some(file.path().into()),
             ..NO_LIMITS
         };
-        Judge::new(&limits, "test", figures)
+        Judge::new(&limits, &subject())
     }
 
     #[test]
@@ -238,7 +263,7 @@ mod tests {
             max_latency: Some(Duration::from_micros(30)),
             ..NO_LIMITS
         };
-        let judge = Judge::new(&limits, "test", figures).unwrap();
+        let judge = Judge::new(&limits, &subject()).unwrap();
         assert!(
             judge
                 .misses(&[Row::new(json!({"us": 29, "mb": 100}))])
@@ -280,6 +305,10 @@ mod tests {
                 "result of x",
             ),
             (r#"{"format": 1, "command": "test", "rows": []}"#, "no meas"),
+            (
+                r#"{"format": 1, "command": "test", "meta": {"settings": {"window": 4}}, "rows": []}"#,
+                "with window=4 and this run has window=25",
+            ),
         ] {
             let reason = format!("{:#}", against(text).err().unwrap());
             assert!(reason.contains(cause), "{reason}");
