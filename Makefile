@@ -9,6 +9,16 @@ VENV := $(TARGET)/venv
 LIBFABRIC2 := $(TARGET)/libfabric2
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 
+COMMANDS := contend fabric-bw fabric-dwarfs fabric-info fabric-mix fabric-pingpong \
+	fabric-report fabric-run fabric-traffic
+# `man` looks beside each folder of PATH. The shells look only in the user's and the system's data.
+ifdef PREFIX
+DATADIR ?= $(PREFIX)/share
+else
+PREFIX := $(or $(CARGO_INSTALL_ROOT),$(CARGO_HOME),$(HOME)/.cargo)
+DATADIR ?= $(or $(XDG_DATA_HOME),$(HOME)/.local/share)
+endif
+
 .PHONY: run build install bench lint test test-cluster soak
 .PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages venv libfabric2
 # The tests start several ranks each, so running the steps side by side only slows them.
@@ -22,8 +32,9 @@ build: build-packages
 	cargo build --locked --release
 
 install: build-packages
-	cargo install --locked --path .
-	cargo install --locked --path benches/dwarfs
+	cargo install --locked --root "$(PREFIX)" --path .
+	cargo install --locked --root "$(PREFIX)" --path benches/dwarfs
+	@scripts/install-manuals "$(PREFIX)/share/man" "$(DATADIR)" $(COMMANDS:%="$(PREFIX)/bin/%")
 
 bench: build
 	@scripts/install-packages bench

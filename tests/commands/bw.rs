@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const BW: &str = env!("CARGO_BIN_EXE_fabric-bw");
 const BRIEF: &str = "--quick --sizes 16K --window 4";
 
 fn pairs<'a>(rows: impl IntoIterator<Item = &'a Value>) -> Vec<(usize, usize)> {

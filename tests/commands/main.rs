@@ -3,6 +3,7 @@
 mod bw;
 mod contend;
 mod endings;
+mod manuals;
 mod pingpong;
 mod support;
 mod traffic;

@@ -12,6 +12,8 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+pub const BW: &str = env!("CARGO_BIN_EXE_fabric-bw");
+pub const REPORT: &str = env!("CARGO_BIN_EXE_fabric-report");
 pub const CONTEND: &str = env!("CARGO_BIN_EXE_contend");
 pub const PINGPONG: &str = env!("CARGO_BIN_EXE_fabric-pingpong");
 pub const FABRIC_RUN: &str = env!("CARGO_BIN_EXE_fabric-run");

@@ -1,8 +1,9 @@
 //! The flags of every command that starts ranks.
 
-use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use farside::{
     Error, WaitMode,
     launch::{Bind, Hosts, Launch},
@@ -30,7 +31,8 @@ pub struct LaunchFlags {
     #[arg(short = 'x', value_name = "VAR[=VALUE]")]
     pub variables: Vec<String>,
     /// Give each rank its own cores, pin its threads too, or neither [default: rank]
-    #[arg(long, value_name = "rank|thread|none")]
+    #[arg(long, value_name = "HOW", ignore_case = true,
+          value_parser = one_of::<Bind>(["rank", "thread", "none"]))]
     pub bind: Option<Bind>,
     /// The libfabric provider [default: the best one present]
     #[arg(long, value_name = "NAME")]
@@ -39,7 +41,8 @@ pub struct LaunchFlags {
     #[arg(long, value_name = "NAME")]
     pub iface: Option<String>,
     /// How threads wait [default: adaptive]
-    #[arg(long, value_name = "adaptive|spin|sleep")]
+    #[arg(long, value_name = "HOW", ignore_case = true,
+          value_parser = one_of::<WaitMode>(["adaptive", "spin", "sleep"]))]
     pub wait: Option<WaitMode>,
     /// Endpoints for each rank [default: one for each of its cores]
     #[arg(long, value_name = "N", value_parser = parse_count)]
@@ -119,6 +122,14 @@ impl LaunchFlags {
             .transpose()?;
         Ok(self.parsed_hosts.get_or_init(|| hosts).as_ref())
     }
+}
+
+/// Names the values to clap, so that help and completions list them.
+fn one_of<T>(names: [&'static str; 3]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
 }
 
 fn parse_count(text: &str) -> Result<usize, String> {

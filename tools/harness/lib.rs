@@ -5,6 +5,7 @@ mod common_flags;
 pub mod console;
 pub mod document;
 pub mod launch_flags;
+mod manual;
 pub mod output;
 pub mod pattern;
 pub mod report;

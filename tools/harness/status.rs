@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use crate::table::printable;
+use crate::{manual, table::printable};
 
 /// How a command ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,18 +34,27 @@ pub fn complain(command: &str, reason: impl Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// Reads the flags. `Err` is the status to exit with, after help, the version or a one-line reason.
+/// Reads the flags. `Err` is the status to exit with, after help, the version, what `--generate`
+/// asked for, or a one-line reason.
 pub fn parse_flags<F: clap::Parser>(
     command: &str,
     arguments: impl IntoIterator<Item = std::ffi::OsString>,
 ) -> Result<F, Status> {
-    F::try_parse_from(arguments).map_err(|error| {
+    let printed = |outcome: io::Result<()>| outcome.map_or(Status::Failed, |()| Status::Done);
+    let ending = |error: clap::Error| {
         if error.use_stderr() {
             complain(command, flag_reason(&error.to_string()));
             return Status::BadInput;
         }
-        error.print().map_or(Status::Failed, |()| Status::Done)
-    })
+        printed(error.print())
+    };
+    let (arguments, flags) = (Vec::from_iter(arguments), F::command().arg(manual::flag()));
+    if let Some(product) = manual::requested(&arguments).map_err(ending)? {
+        let text = manual::generate(product, flags);
+        return Err(printed(text.and_then(|text| io::stdout().write_all(&text))));
+    }
+    let matches = flags.try_get_matches_from(arguments).map_err(ending)?;
+    F::from_arg_matches(&matches).map_err(ending)
 }
 
 /// The cause and the tips in clap's message, without the usage text.
