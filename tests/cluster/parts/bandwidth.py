@@ -52,7 +52,8 @@ def throttle_link(src: Host, dst: Host) -> None:
         f"qdisc add dev {INTERFACE} root handle 1: htb",
         f"class add dev {INTERFACE} parent 1: classid 1:1 htb rate {RATE} quantum 60000"
         f" burst {BURST} cburst {BURST}",
-        f"filter add dev {INTERFACE} parent 1: protocol ip u32 match ip dst {dst.address} flowid 1:1",
+        f"filter add dev {INTERFACE} parent 1: protocol ip u32"
+        f" match ip dst {dst.address} flowid 1:1",
     ]
     src.run("tc", "-batch", "-", stdin="\n".join(commands))
 
