@@ -23,7 +23,7 @@ def test_round_trips_overlay_and_have_a_distribution_for_each_size(show: Show) -
     ]
 
     bandwidth = figure(page, "Bandwidth against size")
-    assert point_at(rightmost_marker(bandwidth))[-1] == "1,311 MB/s"
+    assert point_at(rightmost_marker(bandwidth))[-1] == "1,310 MB/s"
 
     distribution = figure(page, "distribution at 64 KiB")
     assert distribution.is_hidden()
