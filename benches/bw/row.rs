@@ -96,6 +96,13 @@ pub struct Alone {
 }
 
 impl Alone {
+    pub fn figure(self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Latency => self.latency_us,
+            Metric::Bandwidth => self.mb_per_s,
+        }
+    }
+
     pub fn keep_best(&mut self, metric: Metric, value: f64) {
         let best = match metric {
             Metric::Latency => &mut self.latency_us,

@@ -45,6 +45,18 @@ def test_a_bad_host_and_a_cut_link_are_told_apart(show: Show) -> None:
     assert bandwidth.point_at(0, 3)[-1] == "2,000 MB/s"
 
 
+def test_a_pair_that_was_slow_only_once_says_so(show: Show) -> None:
+    noisy = slow_link(nodes(3), (0, 2))
+    noisy["rows"][1]["alone"] = {"latency_us": None, "mb_per_s": 1990}
+    page = show(
+        noisy=noisy | {"findings": [], "cleared": [{"src": 0, "dst": 2, "metric": "bandwidth"}]}
+    )
+    assert "1 figure stood out at first" in page.locator(".findings").inner_text()
+    notes = ["25 MB/s", "Slow only once, so no finding", "Measured again, alone: 1,990 MB/s"]
+    assert HeatMap(page, "Bandwidth (MB/s)", 3).point_at(0, 2)[1:] == notes
+    assert notes[1] not in HeatMap(page, "latency (µs)", 3).point_at(0, 2)
+
+
 def test_one_slow_pair_among_many_stays_visible_and_can_be_zoomed_to(show: Show) -> None:
     page = show(large=slow_link(nodes(200), (150, 30), sizes=()))
     bandwidth = HeatMap(page, "Bandwidth (MB/s)", 200)

@@ -157,12 +157,22 @@ impl Meta {
                 self.hosts.len(),
                 some_of(&self.hosts)
             ),
-            settings.collect::<Vec<_>>().join(" "),
         ];
-        lines
-            .map(|line| format!("# {}", printable(&line)))
-            .join("\n")
+        let lines = lines.into_iter().chain(fill_lines(settings));
+        Vec::from_iter(lines.map(|line| format!("# {}", printable(&line)))).join("\n")
     }
+}
+
+/// Words in lines that fit a terminal of 80 columns behind `# `.
+fn fill_lines(words: impl Iterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() < 78 => *line += &format!(" {word}"),
+            _ => lines.push(word),
+        }
+    }
+    lines
 }
 
 fn distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> impl Iterator<Item = &'a String> {

@@ -124,6 +124,10 @@ impl Evidence {
         pair.ranks().iter().any(|rank| self.gone.contains_key(rank))
     }
 
+    pub fn is_cleared(&self, pair: Pair, metric: Metric) -> bool {
+        self.verdicts.get(&(pair, metric)) == Some(&Verdict::Cleared)
+    }
+
     fn is_confirmed(&self, pair: Pair, metric: Metric) -> bool {
         self.verdicts.get(&(pair, metric)) == Some(&Verdict::Confirmed)
     }
@@ -152,10 +156,7 @@ impl Evidence {
             };
             let slowdowns: BTreeMap<Pair, f64> = self
                 .figures(metric, across_hosts)
-                .filter(|&(pair, value)| {
-                    norm.is_outlier(value)
-                        && self.verdicts.get(&(pair, metric)) != Some(&Verdict::Cleared)
-                })
+                .filter(|&(pair, value)| norm.is_outlier(value) && !self.is_cleared(pair, metric))
                 .map(|(pair, value)| (pair, norm.slowdown(value)))
                 .collect();
             // A round trip takes both directions, so a narrow one explains the latency of both.

@@ -1,5 +1,7 @@
 //! A metric's matrix for the terminal: numbers for a few ranks, a character a pair for many.
 
+use std::collections::BTreeSet;
+
 use clap::builder::styling::{Ansi256Color, Style};
 use harness::table::printable;
 
@@ -16,10 +18,12 @@ const HOST_WIDTH: usize = 10;
 const RULER_STEP: usize = 8;
 
 /// How a pair compares with what is typical of its kind, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Grade {
     Unmeasured,
     Typical,
+    /// It stood out once, but not when it was measured again.
+    Cleared,
     Slower,
     Slow,
     VerySlow,
@@ -42,8 +46,9 @@ impl Grade {
         match self {
             Self::Unmeasured => (" ", "not measured", None),
             Self::Typical => (".", "typical", Some(153)),
+            Self::Cleared => ("?", "slow only once", Some(252)),
             Self::Slower => ("+", "1.4× slower", Some(229)),
-            Self::Slow => ("*", "2×", Some(214)),
+            Self::Slow => ("*", "2× slower", Some(214)),
             Self::VerySlow => ("#", "4× or more", Some(166)),
             Self::Failed => ("X", "failed", Some(88)),
         }
@@ -84,41 +89,28 @@ pub fn draw(evidence: &Evidence, metric: Metric, coloured: bool) -> String {
             "Each character is the worst of {block} × {block} pairs."
         ));
     }
-    if layout.ranks() > MOST_NUMBERS
-        || grid
-            .iter()
-            .flatten()
-            .any(|(grade, _)| *grade > Grade::Typical)
-    {
-        let grades = [
-            Grade::Typical,
-            Grade::Slower,
-            Grade::Slow,
-            Grade::VerySlow,
-            Grade::Failed,
-        ];
-        let entry = |grade: Grade| {
-            format!(
-                "{} {}",
-                grade.paint(grade.looks().0, coloured),
-                grade.looks().1
-            )
-        };
-        let shown = &grades[usize::from(layout.ranks() <= MOST_NUMBERS)..];
-        lines.push(
-            shown
-                .iter()
-                .copied()
-                .map(entry)
-                .collect::<Vec<_>>()
-                .join("   "),
-        );
-    }
+    // Among numbers a typical pair has no mark.
+    let least = match layout.ranks() <= MOST_NUMBERS {
+        true => Grade::Cleared,
+        false => Grade::Typical,
+    };
+    lines.extend(legend(&grid, least, coloured));
     lines
         .iter()
         .map(|line| line.trim_end())
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+/// The marks in the grid, from `least` up.
+fn legend(grid: &[Vec<Cell>], least: Grade, coloured: bool) -> Option<String> {
+    let grades: BTreeSet<Grade> = grid.iter().flatten().map(|&(grade, _)| grade).collect();
+    let entry = |grade: &Grade| {
+        let (mark, meaning, _) = grade.looks();
+        format!("{} {meaning}", grade.paint(mark, coloured))
+    };
+    let entries: Vec<String> = grades.range(least..).map(entry).collect();
+    (!entries.is_empty()).then(|| entries.join("  "))
 }
 
 fn grid(evidence: &Evidence, metric: Metric, block: usize) -> Vec<Vec<Cell>> {
@@ -132,6 +124,7 @@ fn grid(evidence: &Evidence, metric: Metric, block: usize) -> Vec<Vec<Cell>> {
         );
         let grade = match figure.zip(norm) {
             _ if row.fault.is_some() => Grade::Failed,
+            _ if evidence.is_cleared(pair, metric) => Grade::Cleared,
             Some((figure, norm)) => Grade::of(norm.slowdown(figure)),
             None => Grade::Unmeasured,
         };
@@ -243,7 +236,10 @@ fn typical(evidence: &Evidence, metric: Metric) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::row::{Fault, Pair, samples};
+    use crate::{
+        diagnosis::Verdict,
+        row::{Fault, Pair, samples},
+    };
 
     /// Rank 1 sends slowly to rank 2, and the last rank does not reach rank 0.
     fn drawn(hosts: usize, per_host: usize, coloured: bool) -> String {
@@ -277,6 +273,24 @@ mod tests {
         ];
         assert_eq!(plain.lines().collect::<Vec<_>>()[1..5], expected);
         assert!(drawn(3, 1, true).contains("\x1b[48;5;166m 25.0#\x1b[0m"));
+    }
+
+    #[test]
+    fn a_pair_that_was_cleared_is_not_shown_as_slow() {
+        let layout = samples::layout(3, 1);
+        let slow = Pair::new(0, 1);
+        let rows = samples::rows(&layout, |pair| (1.0, if pair == slow { 25.0 } else { 2e3 }));
+        let evidence = Evidence {
+            layout,
+            rows,
+            verdicts: [((slow, Metric::Bandwidth), Verdict::Cleared)].into(),
+            ..Evidence::default()
+        };
+        let plain = draw(&evidence, Metric::Bandwidth, false);
+        assert!(
+            plain.contains("25.0?") && plain.ends_with("\n? slow only once"),
+            "{plain}"
+        );
     }
 
     #[test]

@@ -13,13 +13,13 @@ use harness::{
     thresholds::{self, Figure},
 };
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::summary::Summary;
 use crate::{
     diagnosis::Evidence,
     flags::Flags,
-    row::{Alone, Fault, Layout, Row, SizeFigure},
+    row::{Alone, Fault, Layout, Metric, Row, SizeFigure},
     schedule::{Pairs, Schedule},
 };
 
@@ -69,6 +69,18 @@ pub fn figures(row: &Value) -> Vec<Figure> {
         })
     };
     fields.into_iter().filter_map(figure).collect()
+}
+
+/// The figures that stood out at first, but not when measured again.
+fn cleared(evidence: &Evidence) -> Vec<Value> {
+    let figures = evidence
+        .rows
+        .keys()
+        .flat_map(|&pair| Metric::ALL.map(|metric| (pair, metric)));
+    figures
+        .filter(|&(pair, metric)| evidence.is_cleared(pair, metric))
+        .map(|(pair, metric)| json!({"src": pair.src, "dst": pair.dst, "metric": metric.name()}))
+        .collect()
 }
 
 impl Sheet {
@@ -131,6 +143,7 @@ impl Results for Sheet {
         document.set_rows(&self.json_rows());
         document.set("summary", &summary);
         document.set("findings", &findings);
+        document.set("cleared", cleared(evidence));
 
         let mut blocks = Vec::from_iter(summary::size_table(&evidence.rows));
         if flags.schedule(evidence.layout.ranks()).pairs != Pairs::One {

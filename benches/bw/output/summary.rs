@@ -101,10 +101,12 @@ impl Summary {
             };
             let (mean, value) = (metric.show(mean), metric.show(worst.value));
             let [src, dst] = worst.pair.ranks().map(|rank| layout.describe(rank));
+            let alone = rows[&worst.pair].alone.and_then(|it| it.figure(metric));
+            let alone = alone.map_or(String::new(), |it| format!(" ({} alone)", metric.show(it)));
             lines.push(match self.scheduled_pairs {
                 1 => format!("{}: {value}, from {src} to {dst}.", metric.title()),
                 _ => format!(
-                    "{}: mean {mean}; worst {value}, from {src} to {dst}.",
+                    "{}: mean {mean}; worst {value}{alone}, from {src} to {dst}.",
                     metric.title()
                 ),
             });

@@ -32,6 +32,7 @@ class HeatMap {
     this.cells = cells;
     this.scale = JSON.parse(element.dataset.scale);
     this.values = cells.values[this.scale.metric];
+    this.cleared = new Set(cells.cleared[this.scale.metric]);
     // A finding about the other map's metric is left to that map.
     this.marks = cells.marks.filter(({ metric }) => metric === this.scale.metric || !(metric in cells.values));
     this.canvas = element.querySelector("canvas");
@@ -129,7 +130,8 @@ class HeatMap {
       if (value === null && !this.cells.failed[row]) return;
       pen.fillStyle = value !== null && this.goodness(value) > 0.55 ? "black" : "white";
       const [x, y] = [dot % dots, Math.floor(dot / dots)].map((index) => (index + 0.5) * cell);
-      pen.fillText(value === null ? "failed" : figure(value), x, y, cell - 6);
+      const doubt = this.cleared.has(row) ? "?" : "";
+      pen.fillText(value === null ? "failed" : figure(value) + doubt, x, y, cell - 6);
     });
   }
 
@@ -145,16 +147,21 @@ class HeatMap {
       pen.fillText(text, 0, 0);
       pen.restore();
     };
+    // Gives the room that the labels take, which is where the axis has its title.
     const labels = (first, draw) => {
+      let longest = 0;
       for (let rank = Math.ceil(first / step) * step; rank < first + view.span; rank += step) {
-        draw(this.shortName(rank), (rank - first + 0.5) * cell);
+        const name = this.shortName(rank);
+        draw(name, (rank - first + 0.5) * cell);
+        longest = Math.max(longest, pen.measureText(name).width);
       }
+      return longest + 17;
     };
     pen.fillStyle = css(INK);
-    labels(view.src, (name, at) => write(name, -7, at, "right"));
-    labels(view.dst, (name, at) => write(name, at, -7, "left", true));
-    write("Sender (rank, host)", 8 - MARGIN.left, side / 2, "center", true);
-    write("Receiver (rank, host)", side / 2, 8 - MARGIN.top, "center");
+    const left = labels(view.src, (name, at) => write(name, -7, at, "right"));
+    const top = labels(view.dst, (name, at) => write(name, at, -7, "left", true));
+    write("Sender (rank, host)", -left - 4, side / 2, "center", true);
+    write("Receiver (rank, host)", side / 2, -top, "center");
   }
 
   // Host names tend to differ at the end of their first part, so that is what is kept.
@@ -222,6 +229,7 @@ class HeatMap {
       `${name(src)} → ${name(dst)}`,
       value === null ? missing : `${figure(value)} ${this.scale.unit}`,
       dots < view.span && row >= 0 && "The worst pair in this dot",
+      this.cleared.has(row) && "Slow only once, so no finding",
       cells.notes[row],
       ...this.marks.filter((mark) => src !== dst && mark.blocks.some(covers)).map((mark) => mark.text),
     ];

@@ -62,7 +62,7 @@ impl Body for PingPong {
         }
         Ok(html! {
             h2 { "Round trips" }
-            div.grid {
+            div.grid.narrow {
                 @if let Some(plot) = against_size(results)? { (plot) }
                 (chooser(&distributions))
                 @if let Some(plot) = bandwidth(results)? { (plot) }

@@ -35,6 +35,8 @@ struct Cells<'a> {
     dst_steps: Vec<i64>,
     values: BTreeMap<&'static str, Vec<Option<f64>>>,
     failed: Vec<u8>,
+    /// For each metric, the indices of the rows that were slow only once.
+    cleared: BTreeMap<&'static str, Vec<usize>>,
     /// By the index of the row.
     notes: BTreeMap<usize, String>,
     marks: Vec<Value>,
@@ -100,7 +102,11 @@ fn colour_scale(results: &[Shown<'_, Pairs>], metric: &Metric) -> Value {
 }
 
 fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
-    let Pairs { rows, findings } = result.body;
+    let Pairs {
+        rows,
+        findings,
+        cleared,
+    } = result.body;
     let steps = |rank: fn(&Pair) -> u32| {
         let ranks = rows.iter().map(|pair| i64::from(rank(pair)));
         let step = |before: &mut i64, rank| Some(rank - std::mem::replace(before, rank));
@@ -109,6 +115,11 @@ fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
     let column = |metric: &Metric| {
         rows.iter()
             .map(|pair| (metric.of)(pair).map(round))
+            .collect()
+    };
+    let cleared_rows = |metric: &Metric| {
+        let own = cleared.iter().filter(|it| it.metric == metric.key);
+        own.flat_map(|it| rows.binary_search_by_key(&(it.src, it.dst), |row| (row.src, row.dst)))
             .collect()
     };
     let notes = rows
@@ -125,6 +136,7 @@ fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
             .iter()
             .map(|pair| pair.fault.is_some().into())
             .collect(),
+        cleared: METRICS.iter().map(|m| (m.key, cleared_rows(m))).collect(),
         notes: notes.take(MOST_NOTES).collect(),
         marks: findings.iter().take(MOST_FINDINGS).map(mark).collect(),
     };

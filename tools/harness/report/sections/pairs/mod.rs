@@ -125,6 +125,12 @@ fn findings(result: &Shown<'_, Pairs>) -> Markup {
                     ul { @for finding in folded { li { (finding.text) } } }
                 }
             }
+            @if !result.body.cleared.is_empty() {
+                p.note {
+                    (counted(result.body.cleared.len(), "figure"))
+                    " stood out at first, but not when measured again alone (marked ?)."
+                }
+            }
             @if listed.len() < findings.len() {
                 p { "Only the first " (count(listed.len() as u64)) " are shown. The JSON has all." }
             }

@@ -8,6 +8,16 @@ pub struct Pairs {
     pub rows: Vec<Pair>,
     #[serde(default)]
     pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub cleared: Vec<Cleared>,
+}
+
+/// A figure that stood out at first, but not when measured again.
+#[derive(Deserialize)]
+pub struct Cleared {
+    pub src: u32,
+    pub dst: u32,
+    pub metric: String,
 }
 
 #[derive(Deserialize)]
