@@ -5,5 +5,6 @@ mod contend;
 mod endings;
 mod manuals;
 mod pingpong;
+mod samples;
 mod support;
 mod traffic;

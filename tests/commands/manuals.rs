@@ -12,7 +12,7 @@ const COMMANDS: [(&str, &str); 8] = [
     (PINGPONG, "--jitter"),
     (REPORT, "--label"),
     (FABRIC_RUN, "--keep-going"),
-    (env!("CARGO_BIN_EXE_fabric-traffic"), "--endless"),
+    (TRAFFIC, "--endless"),
 ];
 
 fn name(program: &str) -> &str {

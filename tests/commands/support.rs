@@ -16,6 +16,7 @@ pub const BW: &str = env!("CARGO_BIN_EXE_fabric-bw");
 pub const REPORT: &str = env!("CARGO_BIN_EXE_fabric-report");
 pub const CONTEND: &str = env!("CARGO_BIN_EXE_contend");
 pub const PINGPONG: &str = env!("CARGO_BIN_EXE_fabric-pingpong");
+pub const TRAFFIC: &str = env!("CARGO_BIN_EXE_fabric-traffic");
 pub const FABRIC_RUN: &str = env!("CARGO_BIN_EXE_fabric-run");
 
 const DEADLINE: Duration = Duration::from_secs(120);

@@ -5,9 +5,8 @@ use std::{fs, os::unix::fs::symlink};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Running, assert_refused, measure, number, rows, run, signal, start};
+use crate::support::*;
 
-const TRAFFIC: &str = env!("CARGO_BIN_EXE_fabric-traffic");
 const COLUMNS: &str = "Average,Minimum,Maximum,Median,MainRank";
 
 /// Reads the table as Blink's wrappers do, and holds its last line to its rows.
