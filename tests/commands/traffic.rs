@@ -80,15 +80,21 @@ fn every_pattern_has_both_names_and_delivers_its_data() {
 }
 
 #[test]
-fn data_arrives_over_the_network() {
-    for (pattern, flags) in [
-        ("a2a_nb", "-msgsize 70001"),
-        ("inc_b", "-msgsize 131072"),
-        ("inc_get", "-msgsize 1100001"),
-        ("ring_nb", "-msgsize 300001 -rring"),
-        ("ping-pong_b", "-msgsize 1"),
-    ] {
-        assert_verified(pattern, flags);
+fn every_pattern_delivers_its_data_over_the_network() {
+    let dir = tempfile::tempdir().unwrap();
+    let list = run(TRAFFIC, "--list", &[]).with_code(0).stdout;
+    let patterns = list.lines().filter_map(|it| it.split_whitespace().nth(1));
+    for (pattern, size) in patterns.zip([70_004, 300_004, 4].into_iter().cycle()) {
+        let flags = match pattern {
+            "null_dummy" => continue,
+            "barrier" => String::new(),
+            "checker" => format!("--log {}/log", dir.path().display()),
+            "ring_nb" => "-msgsize 300001 -rring".into(),
+            "inc_get" => "-msgsize 1100001".into(),
+            "inc_b" => "-msgsize 131072".into(),
+            _ => format!("-msgsize {size}"),
+        };
+        assert_verified(pattern, &flags);
     }
 }
 

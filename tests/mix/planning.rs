@@ -71,7 +71,7 @@ fn profiles_build_each_launcher_s_command() {
         planned(&lab, line, "command: ").concat()
     };
     assert_eq!(
-        command("launcher = 'Slurm'\npinning = '--cpu-bind=map_cpu:1,9'"),
+        command("launcher = 'Slurm'\npinning\u{a0}= '\u{a0}--cpu-bind=map_cpu:1,9'"),
         "srun --ntasks=4 --nodes=2 --ntasks-per-node=2 --nodelist=n1,n2 --kill-on-bad-exit=1 \
          --cpu-bind=map_cpu:1,9 sh -c 'echo 7'"
     );

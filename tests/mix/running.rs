@@ -71,6 +71,12 @@ fn a_victim_waits_until_its_aggressor_is_ready_however_much_that_prints() {
     ));
     lab.write("slow.toml", "command = 'sh -c'\nready = '^under way$'");
     lab.run("run mix local -n 2 -mx 1", 0);
+
+    lab.write("slow.toml", "command = 'sh -c'\nready = 'never printed'");
+    assert_holds(
+        &lab.run("run mix local -n 2 -t 0.3", 1).stderr,
+        "application 1 (slow) had not said that it was under way",
+    );
 }
 
 #[test]
@@ -112,7 +118,7 @@ fn a_run_that_is_out_of_time_is_left_out_and_earlier_ones_are_kept() {
     );
     assert_holds(
         &lab.run("run mix local -n 1 -t 0.2", 1).stderr,
-        "no run finished",
+        "no run finished within the time-out of 0.2 s: application 0 (sh) had not ended",
     );
     assert_eq!(lab.listed().len(), 1);
 }

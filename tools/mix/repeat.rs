@@ -96,10 +96,11 @@ impl<'a> Runner<'a> {
                     left_early,
                 } => (outputs, left_early),
                 Ending::Interrupted => return Ok(CaseStatus::Interrupted),
-                Ending::TimedOut => {
+                Ending::TimedOut(holdup) => {
+                    ensure!(runs > 0, "{}: {holdup}", no_run(limits.timeout_s));
+                    let run = runs + 1;
                     self.log.line(format!(
-                        "  run {} was out of time, and is left out",
-                        runs + 1
+                        "  run {run} is out of time, and left out: {holdup}"
                     ));
                     break;
                 }
@@ -125,11 +126,7 @@ impl<'a> Runner<'a> {
             stored.add_run(run, &samples)?;
         }
         let has_runs = !stored.record.runs.is_empty();
-        ensure!(
-            has_runs,
-            "no run finished within the time-out of {} s",
-            limits.timeout_s
-        );
+        ensure!(has_runs, no_run(limits.timeout_s));
         Ok(CaseStatus::Timeout)
     }
 
@@ -180,4 +177,8 @@ impl<'a> Runner<'a> {
         });
         means.collect()
     }
+}
+
+fn no_run(timeout_s: f64) -> String {
+    format!("no run finished within the time-out of {timeout_s} s")
 }

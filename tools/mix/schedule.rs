@@ -28,7 +28,8 @@ pub enum Ending {
         /// The aggressors that ended by themselves while a victim was still to finish.
         left_early: Vec<usize>,
     },
-    TimedOut,
+    /// With what it was waiting for.
+    TimedOut(String),
     Interrupted,
 }
 
@@ -106,7 +107,7 @@ impl<'a> Run<'a> {
                 return Ok(self.finish());
             }
             if !is_winding_up && Instant::now() >= deadline {
-                return Ok(Ending::TimedOut);
+                return Ok(Ending::TimedOut(self.holdup()));
             }
             thread::sleep(TICK);
         }
@@ -154,6 +155,18 @@ impl<'a> Run<'a> {
             }
         }
         Ok(())
+    }
+
+    fn holdup(&self) -> String {
+        let first = |wanted: fn(&Entry) -> bool| {
+            let entry = self.entries.iter().find(|entry| wanted(entry))?;
+            Some(name(entry.id, entry.app))
+        };
+        if let Some(name) = first(|entry| entry.is_awaited()) {
+            return format!("{name} had not said that it was under way");
+        }
+        let name = first(|entry| !entry.is_done() && entry.app.line.end != End::WithOthers);
+        format!("{} had not ended", name.as_deref().unwrap_or("the run"))
     }
 
     fn finish(&mut self) -> Ending {

@@ -108,7 +108,17 @@ def check_slurm() -> None:
     Path("pmix.toml").write_text("launcher = 'slurm'\nflags = '--mpi=pmix'")
     allocated = ["salloc", "--nodes=4", "--exclusive", "fabric-mix", "run"]
     with cluster() as site, slurm(site):
-        victim, aggressor = rows_of(*allocated, mix, "auto", "-am", "i", "-p", "2", "-mx", "2")
+        # As Blink's job scripts call run.sh.
+        Path("suite").write_text(mix)
+        script = "fabric-mix suite suite auto -n $SLURM_NNODES -sp 50:50 -am i --ppn 2 -mx 2"
+        job = ["--nodes=4", "--ntasks-per-node=2", "--exclusive", "--output=job.log"]
+        run("sbatch", *job, "--wrap", f"{script} -ro +file --json job.json; touch ended")
+        for _ in until("the batch job", 90):
+            if Path("ended").exists():
+                break
+        assert Path("job.json").exists(), Path("job.log").read_text()
+        victim, aggressor = json.loads(Path("job.json").read_text())["rows"]
+        assert hosts_of(victim, 0) == ["a1", "a3"], victim
         assert (victim["system"], victim["samples"]) == ("slurm", 20), victim
         assert aggressor["runs"] == 2, aggressor
         used = json.loads(Path(victim["path"], "case.json").read_text())["case"]["network"]

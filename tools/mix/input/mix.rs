@@ -92,9 +92,8 @@ fn find_delimiter<'a>(
         return (",", rows);
     };
     let bare = without_comment(first_row).trim();
-    // A spreadsheet pads the line with empty cells, and quotes a comma.
-    let unpadded = bare.trim_end_matches([',', ' ']);
-    if unpadded.is_empty() || unquoted(unpadded) == Some(",") {
+    // A spreadsheet pads the line with empty cells, and may quote those or the comma.
+    if bare.trim_matches([',', ' ', '"']).is_empty() {
         (",", rest)
     } else if splits(rest, first_row) {
         (first_row, rest)
@@ -226,6 +225,7 @@ mod tests {
             ";\na.py;-x 1;1;2.5;\nb.py;;0;0;f",
             " | \na.py|-x 1|1|2.5|\nb.py||0|0|f",
             "\t\na.py\t-x 1\t1\t2.5\t\nb.py\t\t0\t0\tf",
+            "\"\",\"\"\n\"a.py\",\"-x 1\",\"1\",\"2.5\",\"\"\nb.py,,0,0,f",
             "#\na.py#-x 1#1#2.5#\nb.py##0#0#f",
             "\",\",,,,\n\"a.py\",\"-x 1\",1,2.5,\"\"\n,,,,\nb.py,,0,0,f,,",
         ] {

@@ -16,14 +16,14 @@ use serde::{Deserialize, Deserializer, de};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// A file's text, with LF line ends and no byte order mark.
+/// A file's text, with LF line ends, plain spaces and no byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     let text = File::open(path)
         .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
         .with_context(|| format!("cannot read {}", path.display()))?;
     let fits = text.len() as u64 <= MAX_FILE_BYTES;
     ensure!(fits, "{} is over the limit of 16 MiB", path.display());
-    let text = text.trim_start_matches('\u{feff}');
+    let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
