@@ -2,6 +2,7 @@
 
 mod appfile;
 mod endings;
+mod ranks;
 mod streams;
 
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};

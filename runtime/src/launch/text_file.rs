@@ -1,7 +1,7 @@
 //! Reading the files that users type for a launch.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use crate::{Error, Result};
@@ -10,11 +10,16 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// Parses a file's text, and names the file in any refusal.
 pub(super) fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
-    let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
-    match text {
-        Ok(text) if text.len() as u64 > MAX_BYTES => Err("it is over the limit of 16 MiB".into()),
-        Ok(text) => parse(&text),
-        Err(cause) => Err(cause.to_string()),
+    let mut bytes = Vec::new();
+    let size = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    match (size, str::from_utf8(&bytes)) {
+        (Err(cause), _) => Err(cause.to_string()),
+        (Ok(size), _) if size as u64 > MAX_BYTES => Err("it is over the limit of 16 MiB".into()),
+        (_, Ok(text)) => parse(text),
+        (_, Err(cause)) => {
+            let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n');
+            Err(format!("line {}: save it as UTF-8 text", line.count()))
+        }
     }
     .map_err(|cause| Error::Setting(format!("{}: {cause}", path.display())))
 }

@@ -1,9 +1,14 @@
 """Which network a job picks on hosts that have several, and what it says when one is broken."""
 
 import json
+import socket
+import time
+from contextlib import ExitStack
+from random import Random
 
 from hosts import INTERFACE, Cluster, cluster
 from sandbox import run
+from trials import soak
 
 
 def add_decoy(site: Cluster, name: str, address: str) -> None:
@@ -36,6 +41,7 @@ def check_decoys_lose() -> None:
         # Only trying it shows that this one is no good.
         add_decoy(site, "bond0", "10.1.0.{}/24")
         assert chosen(site) == [INTERFACE] * 3
+        run("fabric-run", *site.flags(), "cycle", "--all")
 
 
 def check_asked_for() -> None:
@@ -51,3 +57,34 @@ def check_asked_for() -> None:
         assert "a2 has no interface eth1" in refused.stderr and "10.77.0.2" in refused.stderr
         info = json.loads(run("fabric-info", *site.flags(), "--json", "-").stdout)
         assert "eth1" in json.dumps(info["differences"]), info["differences"]
+
+
+def check_two_ranks_that_cannot_connect_are_named() -> None:
+    with cluster(3) as site, site.hosts[1].cut_off(peer=site.hosts[2]):
+        for provider in ("tcp", "tcp;ofi_rxm"):
+            flags = [*site.flags(), "--peer-timeout=2s", "--provider", provider]
+            said = run("fabric-run", *flags, "cycle", "--all", expect=1, timeout=30).stderr
+            facts = ("unreachable", "rank 1", "rank 2", "10.77.0.2", "10.77.0.3")
+            assert any(all(fact in line for fact in facts) for line in said.splitlines()), said
+
+
+def check_one_host_listens_on_loopback_only() -> None:
+    with cluster(1) as site:
+        command = ["fabric-run", "--ranks=4", "-x", "FARSIDE_SHM=0", "soak", "puts"]
+        with soak(site.hosts[0].command(*command)):
+            ports = site.hosts[0].run("ss", "-Hltun").splitlines()
+    assert len(ports) >= 4 and all(" 127.0.0.1:" in port for port in ports), ports
+
+
+def check_stray_connections_leave_a_job_running() -> None:
+    """As from a monitoring probe, or a client that has the wrong port."""
+    for provider in ("tcp", "tcp;ofi_rxm"):
+        with cluster() as site:
+            flags = [*site.flags(), "--peer-timeout=3s", "--provider", provider]
+            with soak(["fabric-run", *flags, "soak", "calls"]) as job, ExitStack() as strays:
+                port = site.hosts[0].run("ss", "-Hltn").split()[3].rpartition(":")[2]
+                for greeting in (b"", b"GET / HTTP/1.0\r\n\r\n" * 20, Random(1).randbytes(4096)):
+                    stray = socket.create_connection((site.hosts[0].address, int(port)), 10)
+                    strays.enter_context(stray).sendall(greeting)
+                time.sleep(4)
+                assert job.launcher.poll() is None and not job.events("failed")

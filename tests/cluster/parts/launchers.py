@@ -9,12 +9,18 @@ from typing import Any
 from hosts import Cluster, cluster
 from sandbox import SCRATCH_BIN, run
 from services import slurm, sshd
+from trials import HANG_S, soak
+
+
+def path_of(command: str) -> str:
+    """A login through ssh has a PATH of its own."""
+    return shutil.which(command) or command
 
 
 def result_of(launcher: Sequence[str], command: str, *flags: str) -> dict[str, Any]:
     path = Path("result.json")
     path.unlink(missing_ok=True)
-    run(*launcher, shutil.which(command) or command, *flags, "--json", path)
+    run(*launcher, path_of(command), *flags, "--json", path)
     return dict(json.loads(path.read_text()))
 
 
@@ -25,6 +31,23 @@ def exercise(site: Cluster, launcher: Sequence[str], own_flags: Sequence[str] = 
     chosen = [interface["address"] for interface in info["choice"]["interfaces"]]
     assert chosen == [host.address for host in site.hosts], info["choice"]
 
+    contend = result_of(launcher, "contend", *own_flags, "--threads=2", "--iters=10")
+    assert contend["meta"]["hosts"] == site.names and not contend["meta"]["partial"], contend[
+        "meta"
+    ]
+    assert len(contend["rows"]) == 2 * 13 * 6, "two pairs, 13 sections, 6 rows"
+    assert all(row["iter_us"] > 0 for row in contend["rows"])
+
+
+def lose_a_rank(site: Cluster, launcher: Sequence[str]) -> None:
+    """With no word from `fabric-run`, the survivors find a death out for themselves."""
+    program = ["env", "FARSIDE_PEER_TIMEOUT=3s", path_of("soak"), "collectives", "--carry-on"]
+    with soak([*launcher, *program]) as job:
+        with job.fault("kill", 2, site.hosts[2]):
+            assert job.launcher.wait(HANG_S) != 0
+        assert set(job.events("carried_on")) == {0, 1, 3}
+        assert all("rank 2 on a3" in event["error"] for event in job.events("failed").values())
+
 
 def check_namespaces() -> None:
     with cluster() as site:
@@ -34,6 +57,7 @@ def check_namespaces() -> None:
 def check_ssh() -> None:
     with cluster() as site, sshd(site):
         exercise(site, ["fabric-run", "--hosts", "a[1-4]"])
+        lose_a_rank(site, ["fabric-run", "--hosts", "a[1-4]", "--keep-going"])
 
 
 def check_mpich() -> None:
@@ -51,6 +75,7 @@ def check_slurm() -> None:
     with cluster() as site, slurm(site):
         for protocol in ("pmi2", "pmix"):
             exercise(site, ["srun", "--nodes=4", f"--mpi={protocol}"])
+        lose_a_rank(site, ["srun", "--nodes=4", "--mpi=pmi2"])
 
         stranded = run("srun", "--nodes=2", "--mpi=none", "fabric-info", expect=None)
         assert stranded.returncode != 0 and not stranded.stdout, stranded

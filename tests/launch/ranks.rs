@@ -1,0 +1,119 @@
+//! How real ranks treat the process around them, and each other.
+
+use std::{
+    fs,
+    process::{self, Command},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use farside::{Error, Job, Rpc, testing::Ranks};
+
+use crate::{fabric_run, run_script};
+
+const DOUBLE: Rpc<u64, u64> = Rpc::new("double");
+
+fn over_tcp(count: usize) -> Ranks {
+    Ranks::new(count).env("FARSIDE_SHM", "0")
+}
+
+fn start() -> Job {
+    Job::builder().on(DOUBLE, |_, n| 2 * n).start().unwrap()
+}
+
+/// The masks of the signals that are caught and ignored, less the C library's own.
+fn signal_masks() -> Vec<u32> {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let mask = |name| {
+        let hex = status.lines().find_map(|line| line.strip_prefix(name));
+        u64::from_str_radix(hex.unwrap().trim(), 16).unwrap() as u32 & !(1 << 31)
+    };
+    vec![mask("SigCgt:"), mask("SigIgn:")]
+}
+
+#[test]
+fn a_job_leaves_signal_handlers_as_they_were() {
+    over_tcp(2).run(|| {
+        let caught = std::sync::Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(signal_hook::consts::SIGTERM, caught.clone()).unwrap();
+        let before = signal_masks();
+        let job = start();
+        job.barrier().wait().unwrap();
+        assert_eq!(signal_masks(), before);
+        signal_hook::low_level::raise(signal_hook::consts::SIGTERM).unwrap();
+        assert!(caught.load(Relaxed));
+        job.finish().wait().unwrap();
+    });
+}
+
+#[test]
+fn children_spawned_during_traffic_harm_nothing_and_inherit_nothing() {
+    for shm in ["0", "1"] {
+        Ranks::new(2).env("FARSIDE_SHM", shm).run(|| {
+            let job = start();
+            let (peer, words) = (1 - job.rank(), job.alloc::<u64>(1 << 14).wait().unwrap());
+            job.barrier().wait().unwrap();
+            let spawner = thread::spawn(|| {
+                for _ in 0..20 {
+                    let listing = Command::new("ls").args(["-l", "/proc/self/fd"]).output();
+                    let open = String::from_utf8(listing.unwrap().stdout).unwrap();
+                    let kinds = ["socket:", "memfd:"];
+                    assert!(!kinds.iter().any(|kind| open.contains(kind)), "{open}");
+                }
+            });
+            for round in (0..).take_while(|&round| round < 20 || !spawner.is_finished()) {
+                let data = vec![round; words.len()];
+                words.at(peer).put(0, &data).wait().unwrap();
+                assert!(words.at(peer).get(0, data.len()).wait().unwrap() == data);
+                assert_eq!(job.call(peer, DOUBLE, &round).wait(), Ok(2 * round));
+            }
+            spawner.join().unwrap();
+            job.finish().wait().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_computes_past_the_peer_timeout_is_not_lost() {
+    over_tcp(2).env("FARSIDE_PEER_TIMEOUT", "2s").run(|| {
+        let job = start();
+        let began = Instant::now();
+        while job.rank() == 1 && began.elapsed() < Duration::from_secs(4) {
+            std::hint::spin_loop();
+        }
+        job.barrier().wait().unwrap();
+        job.finish().wait().unwrap();
+    });
+}
+
+#[test]
+fn leaving_without_finishing_is_a_death_that_survivors_get_past() {
+    over_tcp(3).keep_going(true).run(|| {
+        let job = start();
+        let entered = job.barrier().wait();
+        if job.rank() == 2 {
+            process::exit(0);
+        }
+        let error = entered.and_then(|()| job.barrier().wait()).unwrap_err();
+        assert!(matches!(error, Error::Lost { rank: 2, .. }), "{error}");
+        assert_eq!(job.call(1 - job.rank(), DOUBLE, &4).wait(), Ok(8));
+        let survivors = job.world().subteam(&[0, 1]).wait().unwrap();
+        survivors.barrier().wait().unwrap();
+        assert_eq!(job.finish().wait().unwrap_err().failed_rank(), Some(2));
+    });
+}
+
+#[test]
+fn a_rank_of_another_wire_version_is_refused() {
+    // Rank 1 introduces itself in version 200, and then only attends the two fences.
+    let script = format!(
+        r#"[ $PMI_RANK = 0 ] && exec '{}'
+        exec bash -c 'for request in "init pmi_version=1" "put key=fs.1.meet.0 value=1:c8000000" \
+            barrier_in barrier_in finalize; do echo cmd=$request >&$PMI_FD; read <&$PMI_FD; done'"#,
+        env!("CARGO_BIN_EXE_fabric-info")
+    );
+    let (code, _, reason) = run_script(&mut fabric_run(&["-n", "2"]), &script);
+    assert_eq!(code, 1);
+    assert!(reason.contains("rank 1 speaks version 200"), "{reason}");
+}
