@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,17 @@ def exercise(site: Cluster, launcher: Sequence[str], own_flags: Sequence[str] = 
     assert chosen == [host.address for host in site.hosts], info["choice"]
 
     contend = result_of(launcher, "contend", *own_flags, "--threads=2", "--iters=10")
-    assert contend["meta"]["hosts"] == site.names and not contend["meta"]["partial"], contend[
-        "meta"
-    ]
     assert len(contend["rows"]) == 2 * 13 * 6, "two pairs, 13 sections, 6 rows"
     assert all(row["iter_us"] > 0 for row in contend["rows"])
+
+    brief = ["--quick", "--sizes=64K", "--window=4", "--verify", "--pair-time=200ms"]
+    bandwidth = result_of(launcher, "fabric-bw", *own_flags, "--pairs=stride", *brief)
+    pairs = sorted((row["src_host"], row["dst_host"]) for row in bandwidth["rows"])
+    assert pairs == list(permutations(site.names, 2)), pairs
+    assert all(row["mb_per_s"] > 0 and row["latency_us"] > 0 for row in bandwidth["rows"])
+
+    for meta in (contend["meta"], bandwidth["meta"]):
+        assert meta["hosts"] == site.names and not meta["partial"], meta
 
 
 def lose_a_rank(site: Cluster, launcher: Sequence[str]) -> None:
