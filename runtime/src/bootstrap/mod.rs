@@ -24,7 +24,9 @@ use crate::{Error, Result};
 pub(crate) const DEATHS_VARIABLE: &str = "FARSIDE_DEATHS_FD";
 /// The host's name as it was given to our launcher.
 pub(crate) const HOST_VARIABLE: &str = "FARSIDE_HOST";
-const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(300);
+pub(crate) const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(300);
+/// Our own launcher knows which rank is late, so a rank lets it give up first.
+const LAUNCHERS_HEAD_START: Duration = Duration::from_secs(10);
 
 /// A launcher serves each process once.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -113,15 +115,17 @@ impl Bootstrap {
 
     fn pmi(fd: RawFd, rank: usize, size: usize, timeout: Duration) -> Result<Self> {
         let socket = inherit::take_socket(fd).ok_or_else(joined_twice)?;
-        socket
-            .set_nonblocking(false)
-            .and_then(|()| socket.set_read_timeout(Some(timeout)))
-            .map_err(Error::system("set up the launcher's socket"))?;
         let deaths = env::var(DEATHS_VARIABLE)
             .ok()
             .and_then(|fd| inherit::take_socket(fd.parse().ok()?))
             .map(|socket| Deaths::new(socket, size))
             .transpose()
+            .map_err(Error::system("set up the launcher's socket"))?;
+        let margin = deaths.as_ref().map(|_| LAUNCHERS_HEAD_START);
+        let timeout = timeout.saturating_add(margin.unwrap_or_default());
+        socket
+            .set_nonblocking(false)
+            .and_then(|()| socket.set_read_timeout(Some(timeout)))
             .map_err(Error::system("set up the launcher's socket"))?;
         Ok(Self {
             deaths,

@@ -17,6 +17,9 @@ pub(crate) struct Client<S> {
     store_name: String,
     max_key: usize,
     max_value: usize,
+    /// Once an answer is missed, later ones would be out of step. Nor may the rank finalise: only
+    /// its exit without that makes a launcher end the ranks that are stuck.
+    breakage: Option<Error>,
 }
 
 impl<S: Read + Write> Client<S> {
@@ -27,6 +30,7 @@ impl<S: Read + Write> Client<S> {
             store_name: String::new(),
             max_key: 0,
             max_value: 0,
+            breakage: None,
         };
         client.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let limits = client.ask("get_maxes", "maxes")?;
@@ -42,11 +46,14 @@ impl<S: Read + Write> Client<S> {
 
     /// One request in one write, then its answer: servers cannot take pipelined requests.
     fn ask(&mut self, request: &str, expected: &str) -> Result<String> {
+        if let Some(error) = &self.breakage {
+            return Err(error.clone());
+        }
         let line = format!("cmd={request}\n");
         let sent = self.stream.get_mut().write_all(line.as_bytes());
         let answer = sent
             .and_then(|()| read_line(&mut self.stream))
-            .map_err(|cause| broken(expected, &cause))?;
+            .map_err(|cause| self.breakage.insert(broken(expected, &cause)).clone())?;
         let line = Line(&answer);
         if line.field("cmd") != Some(expected) {
             return Err(unexpected(&answer));

@@ -10,7 +10,7 @@ use super::layout::Layout;
 use super::link::{Heard, Link};
 use super::outcome::{Ending, Outcome};
 use super::protocol::{Input, Order, Report, Seat, Stream};
-use super::supervisor::Supervisor;
+use super::supervisor::{Patience, Supervisor};
 use super::{Bind, Launch, spawn_thread};
 use crate::os::process;
 use crate::os::signals::{Interrupts, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
@@ -62,6 +62,10 @@ pub(super) fn run(launch: &Launch, layout: &Layout) -> Result<Outcome> {
         .host_of
         .iter()
         .map(|&host| layout.hosts[host].name.clone());
+    let patience = Patience {
+        with_late: layout.start_timeout,
+        with_frozen: layout.plan.patience,
+    };
     let mut driver = Driver {
         launch,
         layout,
@@ -69,7 +73,7 @@ pub(super) fn run(launch: &Launch, layout: &Layout) -> Result<Outcome> {
         closing: Vec::new(),
         ready_hosts: 0,
         open_hosts: layout.hosts.len(),
-        supervisor: Supervisor::new(names.collect(), launch.keep_going),
+        supervisor: Supervisor::new(names.collect(), launch.keep_going, patience),
         now: Duration::ZERO,
         printer: start_printer(launch, layout, events.clone())?,
         events,

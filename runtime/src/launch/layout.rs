@@ -31,6 +31,7 @@ pub(super) struct Layout {
     programs: Vec<(usize, Program)>,
     pub(super) template: Template,
     pub(super) connect_timeout: Duration,
+    pub(super) start_timeout: Duration,
     /// What all hosts' plans have in common.
     pub(super) plan: Plan,
 }
@@ -71,6 +72,8 @@ impl Layout {
             programs.push((first_rank, program(part, any_remote)?));
             first_rank += count;
         }
+        let start_timeout =
+            duration_in(&variables, "FARSIDE_START_TIMEOUT").or(bootstrap::start_timeout()?);
         let plan = Plan {
             programs: Vec::new(),
             host_name: None,
@@ -79,7 +82,7 @@ impl Layout {
             sharing_cores: None,
             input,
             terminal: console::terminal().filter(|_| !launch.tag_output),
-            patience: peer_timeout(&variables)
+            patience: duration_in(&variables, "FARSIDE_PEER_TIMEOUT")
                 .unwrap_or(DEFAULT_PATIENCE)
                 .max(MIN_PATIENCE),
             variables,
@@ -89,7 +92,8 @@ impl Layout {
             host_of,
             programs,
             template: Template::parse(launch.launch_with.as_deref().unwrap_or(DEFAULT_TEMPLATE))?,
-            connect_timeout: bootstrap::start_timeout()?.unwrap_or(DEFAULT_CONNECT_TIMEOUT),
+            connect_timeout: start_timeout.unwrap_or(DEFAULT_CONNECT_TIMEOUT),
+            start_timeout: start_timeout.unwrap_or(bootstrap::DEFAULT_START_TIMEOUT),
             plan,
         })
     }
@@ -229,11 +233,10 @@ fn resolve((name, value): &Variable) -> Result<(OsString, OsString)> {
 }
 
 /// The ranks themselves refuse a bad value.
-fn peer_timeout(variables: &[(OsString, OsString)]) -> Option<Duration> {
-    let (_, value) = variables
-        .iter()
-        .rfind(|(name, _)| name == "FARSIDE_PEER_TIMEOUT")?;
-    humantime::parse_duration(value.to_str()?.trim()).ok()
+fn duration_in(variables: &[(OsString, OsString)], wanted: &str) -> Option<Duration> {
+    let (_, value) = variables.iter().rfind(|(name, _)| name == wanted)?;
+    let duration = humantime::parse_duration(value.to_str()?.trim()).ok();
+    duration.filter(|duration| !duration.is_zero())
 }
 
 fn find_on_path(program: &OsStr) -> Option<OsString> {

@@ -1,6 +1,7 @@
 //! How a job and its ranks ended.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,8 @@ pub(crate) enum Ending {
     Killed(i32),
     /// It was stopped by a signal, and still was when the job ended.
     Frozen,
+    /// It kept the others waiting at the start for this long.
+    Late(Duration),
     /// Contact with its host was lost.
     Lost(String),
 }
@@ -42,6 +45,11 @@ impl fmt::Display for Ending {
                 None => write!(f, "was killed by signal {signal}"),
             },
             Self::Frozen => write!(f, "was stopped by a signal and never continued"),
+            Self::Late(limit) => write!(
+                f,
+                "did not join the job within {} (FARSIDE_START_TIMEOUT)",
+                humantime::format_duration(*limit)
+            ),
             Self::Lost(why) => write!(f, "was lost with its host: {why}"),
         }
     }

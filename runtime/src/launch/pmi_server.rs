@@ -37,6 +37,10 @@ impl PmiServer {
         self.members[rank]
     }
 
+    pub(super) fn is_anyone_waiting(&self) -> bool {
+        self.in_barrier > 0
+    }
+
     /// Serves one line. Returns an exit status if the rank asks to abort the job.
     pub(super) fn request(&mut self, rank: usize, line: &str) -> Option<i32> {
         let line = Line(line);

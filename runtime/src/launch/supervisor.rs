@@ -29,6 +29,13 @@ enum Stage {
     GivenUp,
 }
 
+/// How long one rank may keep the others waiting in the launcher's barrier.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    pub with_late: Duration,
+    pub with_frozen: Duration,
+}
+
 #[derive(Clone, Default)]
 struct Rank {
     paused_at: Option<Duration>,
@@ -42,6 +49,11 @@ pub(super) struct Supervisor {
     running: usize,
     paused: usize,
     keep_going: bool,
+    patience: Patience,
+    /// When the first rank entered the barrier that is under way.
+    waiting_since: Option<Duration>,
+    /// Some rank counts as ended though its process lives on.
+    has_stragglers: bool,
     stage: Stage,
     next_stage_at: Duration,
     last_change_at: Duration,
@@ -52,7 +64,7 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     /// `hosts` names each rank's host.
-    pub(super) fn new(hosts: Vec<String>, keep_going: bool) -> Self {
+    pub(super) fn new(hosts: Vec<String>, keep_going: bool, patience: Patience) -> Self {
         Self {
             server: PmiServer::new(hosts.len()),
             ranks: vec![Rank::default(); hosts.len()],
@@ -60,6 +72,9 @@ impl Supervisor {
             paused: 0,
             hosts,
             keep_going,
+            patience,
+            waiting_since: None,
+            has_stragglers: false,
             stage: Stage::Running,
             next_stage_at: Duration::MAX,
             last_change_at: Duration::ZERO,
@@ -84,6 +99,8 @@ impl Supervisor {
             self.ended(rank, Ending::Aborted(code), now);
             self.terminate(now);
         }
+        let since = self.waiting_since.unwrap_or(now);
+        self.waiting_since = self.server.is_anyone_waiting().then_some(since);
     }
 
     pub(super) fn paused(&mut self, rank: usize, paused: bool, now: Duration) {
@@ -166,14 +183,39 @@ impl Supervisor {
         }
     }
 
+    /// Ranks that wait in a barrier cannot tell for whom, and may have no connections yet.
+    fn give_up_on_stragglers(&mut self, now: Duration) {
+        let is_waiting = self.stage == Stage::Running && self.server.is_anyone_waiting();
+        let Some(since) = self.waiting_since.filter(|_| is_waiting) else {
+            return;
+        };
+        let (patience, waited) = (self.patience, now - since);
+        let verdict = |rank: usize| match self.ranks[rank].paused_at {
+            _ if self.server.membership(rank) == Membership::InBarrier => None,
+            Some(at) if waited.min(now - at) >= patience.with_frozen => Some(Ending::Frozen),
+            _ => (waited >= patience.with_late).then_some(Ending::Late(patience.with_late)),
+        };
+        // A job that is paused as a whole has nobody waiting.
+        let suspects = (0..self.ranks.len()).filter(|_| self.paused < self.running);
+        let stragglers: Vec<_> = suspects
+            .filter_map(|rank| Some((rank, verdict(rank)?)))
+            .collect();
+        for (rank, ending) in stragglers {
+            self.has_stragglers = true;
+            self.ended(rank, ending, now);
+        }
+    }
+
     pub(super) fn tick(&mut self, now: Duration) {
+        self.give_up_on_stragglers(now);
         // With `keep_going`, nothing else would end a job whose survivors have left a frozen rank.
         let only_frozen_left = self.paused > 0
             && self.paused == self.running
             && self.running < self.ranks.len()
             && now >= self.last_change_at + FAILURE_GRACE;
+        let only_stuck_left = only_frozen_left || (self.has_stragglers && self.running == 0);
         match self.stage {
-            Stage::Running | Stage::Warned | Stage::Signalled if only_frozen_left => self.kill(now),
+            Stage::Running | Stage::Warned | Stage::Signalled if only_stuck_left => self.kill(now),
             _ if now < self.next_stage_at => {}
             Stage::Running | Stage::GivenUp => {}
             Stage::Warned => self.terminate(now),

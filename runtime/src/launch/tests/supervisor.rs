@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::launch::Ending::{self, Exited, Killed};
 use crate::launch::protocol::Order;
-use crate::launch::supervisor::Supervisor;
+use crate::launch::supervisor::{Patience, Supervisor};
 use crate::os::signals::{SIGINT, SIGKILL, SIGTERM};
 
 fn at(ms: u64) -> Duration {
@@ -10,7 +10,12 @@ fn at(ms: u64) -> Duration {
 }
 
 fn three_ranks(keep_going: bool) -> Supervisor {
-    let mut job = Supervisor::new(["a", "b", "c"].map(String::from).into(), keep_going);
+    let patience = Patience {
+        with_late: at(300_000),
+        with_frozen: at(30_000),
+    };
+    let hosts = ["a", "b", "c"].map(String::from);
+    let mut job = Supervisor::new(hosts.into(), keep_going, patience);
     (0..3).for_each(|rank| job.request(rank, "cmd=init pmi_version=1", at(0)));
     job
 }
@@ -108,4 +113,32 @@ fn an_interrupt_is_passed_on_and_a_second_one_kills() {
     assert_eq!(signals_at(&mut job, 1000), [SIGKILL]);
     (0..3).for_each(|rank| job.ended(rank, Killed(SIGKILL), at(1001)));
     assert_eq!(verdict(job), (130, String::new()));
+}
+
+#[test]
+fn a_rank_that_holds_up_a_barrier_is_named_and_killed() {
+    for (is_frozen, limit, how) in [
+        (true, 30_000, "was stopped by a signal and never continued"),
+        (
+            false,
+            300_000,
+            "did not join the job within 5m (FARSIDE_START_TIMEOUT)",
+        ),
+    ] {
+        let mut job = three_ranks(true);
+        // The time taken by an earlier barrier does not count.
+        (0..3).for_each(|rank| job.request(rank, "cmd=barrier_in", at(rank as u64)));
+        job.paused(1, is_frozen, at(500));
+        job.request(0, "cmd=barrier_in", at(1000));
+        job.request(2, "cmd=barrier_in", at(2000));
+        job.take_answers();
+        job.tick(at(limit + 999));
+        assert_eq!(job.take_answers(), []);
+        assert_eq!(signals_at(&mut job, limit + 1000), []);
+        assert_eq!(job.take_answers().len(), 2);
+        finish(&mut job, 0, 1, limit + 1001);
+        finish(&mut job, 2, 1, limit + 1001);
+        assert_eq!(signals_at(&mut job, limit + 1002), [SIGKILL]);
+        assert_eq!(verdict(job), (1, format!("rank 1 on b {how}")));
+    }
 }
