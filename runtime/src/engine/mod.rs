@@ -24,6 +24,8 @@ mod rma;
 mod seat;
 mod send;
 mod signals;
+#[cfg(test)]
+mod strangers;
 mod sync;
 mod table;
 mod task;
