@@ -62,12 +62,15 @@ def main() -> int:
     target = Path(os.environ.get("CARGO_TARGET_DIR", "target")).resolve()
     binaries = target / ("release" if flags.release else "debug")
     inside = [sys.executable, "-B", "-u", __file__, "--inside"]
+    selections = flags.parts or PARTS
     failed = [
         selection
-        for selection in flags.parts or PARTS
+        for selection in selections
         if not sandbox.enter([*inside, selection], binaries, PART_DEADLINE_S)
     ]
-    print(f"cluster tests FAILED: {' '.join(failed)}" if failed else "cluster tests passed")
+    if failed:
+        print(f"FAILED: {' '.join(failed)}")
+    print(f"cluster: {len(selections) - len(failed)} passed, {len(failed)} failed")
     return 1 if failed else 0
 
 

@@ -72,6 +72,11 @@ def check_mpich() -> None:
         ssh = ["-launcher", "ssh", "-launcher-exec", f"{SCRATCH_BIN}/ssh"]
         exercise(site, ["mpiexec.hydra", *ssh, "-hosts", ",".join(site.names)])
 
+        # Only if the waiting rank gives up in the right way does mpiexec end the other.
+        stuck = "[ $PMI_RANK = 1 ] && exec sleep 600; FARSIDE_START_TIMEOUT=500ms exec cycle"
+        ended = run("mpiexec.hydra", "-n", "2", "sh", "-c", stuck, expect=None, timeout=HANG_S)
+        assert ended.returncode != 0 and "not every rank arrived" in ended.stderr, ended
+
 
 def check_open_mpi() -> None:
     with cluster() as site, sshd(site):

@@ -1,7 +1,7 @@
 //! Starts a job, passes a word round a ring, and finishes. Rank 0 prints what the start cost:
-//! times on the slowest rank, and memory on the median one.
+//! times on the slowest rank, and memory and TCP connections on the median one.
 
-use std::{env, fs, time::Instant};
+use std::{collections::HashSet, env, fs, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use farside::{Group, Job};
@@ -31,6 +31,7 @@ fn main() -> Result<()> {
         first_barrier_s,
         megabytes("VmRSS:")?,
         megabytes("RssAnon:")?,
+        connections()? as f64,
     ];
     if let Some(figures) = job.world().gather(0, &[mine]).wait()? {
         let nth = |column: usize, place: usize| {
@@ -45,6 +46,7 @@ fn main() -> Result<()> {
             "first_barrier_s": nth(1, size - 1),
             "resident_mb": nth(2, size / 2),
             "private_mb": nth(3, size / 2),
+            "connections": nth(4, size / 2),
         });
         println!("{costs}");
     }
@@ -56,4 +58,25 @@ fn megabytes(field: &str) -> Result<f64> {
     let value = status.lines().find_map(|line| line.strip_prefix(field));
     let value = value.with_context(|| format!("the kernel reports no {field}"))?;
     Ok(value.trim_end_matches("kB").trim().parse::<f64>()? * 1024e-6)
+}
+
+fn connections() -> Result<usize> {
+    const ESTABLISHED: &str = "01";
+    let open: HashSet<_> = fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| {
+            Some(
+                fs::read_link(entry.ok()?.path())
+                    .ok()?
+                    .display()
+                    .to_string(),
+            )
+        })
+        .collect();
+    let is_ours = |line: &&str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        matches!(fields[..], [_, _, _, ESTABLISHED, _, _, _, _, _, inode, ..]
+            if open.contains(&format!("socket:[{inode}]")))
+    };
+    let table = fs::read_to_string("/proc/self/net/tcp")?;
+    Ok(table.lines().filter(is_ours).count())
 }
