@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures Farside beside the bare floors, UCX and fi_pingpong, and prints a Markdown table.
+"""Measures Farside beside the bare floors, fi_pingpong, UCX and Open MPI, as a Markdown table.
 
 Each figure is the median of several runs, with their range. Every run of Farside is next to a run
 of its peer, on loopback and the same two cores. Exits 1 if a program failed, and 3 if a target

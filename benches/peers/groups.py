@@ -1,18 +1,13 @@
-"""What is compared. Each group is one run of Farside and its peers, back to back, and the lines
-that follow from several such runs."""
+"""Every group of figures. Those written here hold Farside to its own promises."""
 
 from __future__ import annotations
 
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from lines import Figure, Line, Target
-from programs import Programs, Result
-
-Readings = dict[str, float]
-Figures = Mapping[str, Figure]
+import rivals
+from lines import Figure, Figures, Group, Line, Readings, Target
+from programs import Programs, contend_rows
 
 FLOOR_OF_SECTION = (
     dict.fromkeys("ABK", "roundtrip")
@@ -23,36 +18,10 @@ QUIET_SECTIONS = "ABCDEFKLM"
 RIVAL_SECTIONS = "GHIJ"
 MANNERS = ("spin", "wait")
 AWAITED_OPS = ("am", "put", "get", "atomic")
-# UCX has two kinds of message, and gets the better of them.
-UCX_STREAMS = ("ucp_am_bw", "tag_bw")
-UCX_ROUND_TRIPS = ("ucp_am_lat", "tag_lat")
-
-
-def contend_rows(result: Result, field: str) -> Readings:
-    """Rows by names like `A 16x16`. The three sweeps each have a 1 × 1 row: their median."""
-    values = defaultdict(list)
-    for row in result.rows:
-        if row[field] is not None:
-            values["{section} {active_threads}x{passive_threads}".format(**row)].append(row[field])
-    return {name: statistics.median(found) for name, found in values.items()}
 
 
 def round_trip(run: Programs, flags: str, statistic: str = "median") -> float:
     return float(run.farside(f"fabric-pingpong --sizes 8 {flags}").rows[0]["rtt_us"][statistic])
-
-
-def stream(run: Programs, flags: str, field: str) -> float:
-    result = run.farside(f"fabric-bw --pairs one --metric bandwidth {flags}")
-    row = next(row for row in result.rows if (row["src"], row["dst"]) == (0, 1))
-    return float(row["by_size"][0][field])
-
-
-def small_rate(run: Programs, op: str, flags: str = "") -> float:
-    return stream(run, f"--op {op} --sizes 8 --window 4096 {flags}", "msgs_per_s")
-
-
-def best_ucx_rate(run: Programs, transports: str, iterations: int) -> float:
-    return max(run.ucx(test, transports, iterations)["rate"] for test in UCX_STREAMS)
 
 
 def measure_single(run: Programs) -> Readings:
@@ -77,7 +46,7 @@ def threads_lines(found: Figures) -> Iterator[Line]:
     ratios: Readings = {}
     for section in QUIET_SECTIONS:
         alone, all_16 = found[f"{section} 1x1"], found[f"{section} 16x16"]
-        yield Line(f"contend {section}, 16 × 16", "µs", all_16, Target(most=1.5), ("1 × 1", alone))
+        yield Line(f"contend {section}, 16 × 16", "µs", all_16, Target(most=1.2), ("1 × 1", alone))
         rows = (name for name in found if name.startswith(f"{section} "))
         ratios |= {name: found[name].median / alone.median for name in rows}
     near = 100 * statistics.mean(ratio <= 2 for ratio in ratios.values())
@@ -110,15 +79,6 @@ def requests_lines(found: Figures) -> Iterator[Line]:
         yield Line(f"{name}: the slowest", "of its share", least, Target(least=0.25))
 
 
-def measure_bandwidth(run: Programs) -> Readings:
-    return {"put": stream(run, "--sizes 1M", "mb_per_s")} | run.floor("ofi")
-
-
-def bandwidth_lines(found: Figures) -> Iterator[Line]:
-    peer = ("bare libfabric", found["bandwidth_1MiB"])
-    yield Line("1 MiB puts", "MB/s", found["put"], Target(least=0.9), peer)
-
-
 def measure_stride(run: Programs) -> Readings:
     return {"wall": run.farside("fabric-bw --pairs stride").wall_s}
 
@@ -139,31 +99,11 @@ def footprint_lines(found: Figures) -> Iterator[Line]:
     yield Line("A rank's peak memory beside its segment", "MB", larger, Target(most=40))
 
 
-def measure_rate(run: Programs) -> Readings:
-    return {
-        "am": small_rate(run, "am"),
-        "ucx am": best_ucx_rate(run, "tcp", 100_000),
-        "put": small_rate(run, "put"),
-        "ucx put": run.ucx("ucp_put_bw", "tcp", 100_000)["rate"],
-    }
-
-
-def rate_lines(found: Figures) -> Iterator[Line]:
-    for op, name in (("am", "messages"), ("put", "puts")):
-        peer = ("UCX", found[f"ucx {op}"])
-        yield Line(f"8-byte {name}, window 4096", "/s", found[op], Target(least=20), peer)
-
-
 def measure_coalescing(run: Programs) -> Readings:
-    return {
-        "on": round_trip(run, ""),
-        "off": round_trip(run, "--no-coalesce"),
-    } | run.probe("stragglers")
+    return run.probe("stragglers")
 
 
 def coalescing_lines(found: Figures) -> Iterator[Line]:
-    peer = ("`--no-coalesce`", found["off"])
-    yield Line("A lone message's round trip", "µs", found["on"], Target(most=1.05), peer)
     name = "The later of two messages whose sender then computes for 100 ms"
     yield Line(name, "ms", found["transit"], Target(most=5))
 
@@ -180,30 +120,6 @@ def async_lines(found: Figures) -> Iterator[Line]:
     for op in AWAITED_OPS:
         peer = ("blocking", found[f"{op} blocking"])
         yield Line(f"Awaited {op}, tokio", "µs", found[f"{op} async"], Target(most=1.2), peer)
-
-
-def measure_shm(run: Programs) -> Readings:
-    # At this scale reading the clock for every round trip would show, so contend times it.
-    trips = run.farside("contend --shm --threads 1 --iters 200000 --sections A")
-    return {
-        "trip": contend_rows(trips, "iter_us")["A 1x1"],
-        "line": run.floor("cacheline")["roundtrip"],
-        "ucx trip": min(run.ucx(test, "sm", 300_000)["roundtrip"] for test in UCX_ROUND_TRIPS),
-        "rate": small_rate(run, "am", "--shm"),
-        "ucx rate": best_ucx_rate(run, "sm", 3_000_000),
-        "put": stream(run, "--shm --sizes 1M", "mb_per_s"),
-        "memcpy": run.floor("memcpy")["bandwidth_1MiB"],
-    }
-
-
-def shm_lines(found: Figures) -> Iterator[Line]:
-    for name, unit, ours, target, peer, theirs in (
-        ("message round trip", "µs", "trip", Target(most=1.5), "bare cache line", "line"),
-        ("message round trip", "µs", "trip", None, "UCX", "ucx trip"),
-        ("8-byte messages", "/s", "rate", Target(least=1), "UCX", "ucx rate"),
-        ("1 MiB puts", "MB/s", "put", Target(least=0.9), "memcpy", "memcpy"),
-    ):
-        yield Line(f"Shared memory: {name}", unit, found[ours], target, (peer, found[theirs]))
 
 
 def measure_jitter(run: Programs) -> Readings:
@@ -225,13 +141,6 @@ def pingpong_lines(found: Figures) -> Iterator[Line]:
     yield Line("Mean half round trip, 8 bytes", "µs", found["ours"], Target(0.85, 1.15), peer)
 
 
-@dataclass(frozen=True)
-class Group:
-    measure: Callable[[Programs], Readings]
-    lines: Callable[[Figures], Iterator[Line]]
-    repeats: bool = True
-
-
 def must_finish(*commands: str) -> Group:
     """Commands that only have to end well. They run once."""
     deadline_s = 1800
@@ -247,16 +156,14 @@ def must_finish(*commands: str) -> Group:
 
 
 GROUPS = {
+    **rivals.GROUPS,
     "single": Group(measure_single, single_lines),
     "threads": Group(measure_threads, threads_lines),
     "requests": Group(measure_requests, requests_lines),
-    "bandwidth": Group(measure_bandwidth, bandwidth_lines),
     "stride": Group(measure_stride, stride_lines),
     "footprint": Group(measure_footprint, footprint_lines),
-    "rate": Group(measure_rate, rate_lines),
     "coalescing": Group(measure_coalescing, coalescing_lines),
     "async": Group(measure_async, async_lines),
-    "shm": Group(measure_shm, shm_lines),
     "jitter": Group(measure_jitter, jitter_lines),
     "pingpong": Group(measure_pingpong, pingpong_lines),
     "many-ranks": must_finish("contend -n 16", "fabric-bw -n 16 --pairs stride --quick"),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+from programs import Programs
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,19 @@ class Line:
             self.target.show("×" if self.peer else self.unit) if self.target else "",
             ("**missed**" if self.missed else "met") if self.target else "",
         ]
+
+
+Readings = dict[str, float]
+Figures = Mapping[str, Figure]
+
+
+@dataclass(frozen=True)
+class Group:
+    """One run of Farside and its peers, back to back, and the lines that several runs give."""
+
+    measure: Callable[[Programs], Readings]
+    lines: Callable[[Figures], Iterator[Line]]
+    repeats: bool = True
 
 
 def table_row(cells: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum, value_parser};
 use crossbeam_utils::CachePadded;
-use farside::{Group, Job, ReplyId, RequestId};
+use farside::{Group, Job, Reduction, ReplyId, RequestId};
 use harness::stats::median;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -43,6 +43,8 @@ enum Probe {
     Stragglers,
     /// The processor time of an idle rank after traffic, and its memory
     Footprint,
+    /// A barrier, and all-reduces of one and of many numbers, on any number of ranks
+    Collectives,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -54,7 +56,6 @@ enum Manner {
 fn main() -> Result<()> {
     let probe = Probe::parse();
     let job = Job::builder()
-        .shm(false)
         .on_request(PING, |_, message, reply| {
             // A reply fails only if its peer has, and the barrier reports that.
             let _ = reply.short(PONG, message.args());
@@ -67,7 +68,7 @@ fn main() -> Result<()> {
             LONGEST_TRANSIT_NS.fetch_max(transit, Relaxed);
         })
         .start()?;
-    ensure!(job.size() == 2, "start it with `fabric-run -n 2`");
+    ensure!(job.size() >= 2, "start it with `fabric-run -n 2`");
     job.barrier().wait()?;
     match probe {
         Probe::Requests { threads, manner } if job.rank() == 0 => {
@@ -76,6 +77,7 @@ fn main() -> Result<()> {
         Probe::Requests { .. } => {}
         Probe::Stragglers => stragglers(&job)?,
         Probe::Footprint => footprint(&job)?,
+        Probe::Collectives => collectives(&job)?,
     }
     job.barrier().wait()?;
     Ok(job.finish().wait()?)
@@ -182,6 +184,28 @@ fn footprint(job: &Job) -> Result<()> {
     let beside_segment = peak_resident_bytes()? - SEGMENT as f64;
     println!("{name}_memory {:.1} MB", beside_segment / 1e6);
     Ok(())
+}
+
+/// The same batches as in `mpi.c`.
+fn collectives(job: &Job) -> Result<()> {
+    const BATCHES: usize = 21;
+    let (world, many) = (job.world(), vec![1.0; (1 << 20) / size_of::<f64>()]);
+    let sum = |data: &[f64]| world.all_reduce(data, Reduction::sum()).wait().map(drop);
+    let time = |name: &str, steps: u32, step: &dyn Fn() -> farside::Result<()>| {
+        let batch = |_| {
+            let began = Instant::now();
+            (0..steps).try_for_each(|_| step())?;
+            Ok(began.elapsed().as_secs_f64() * 1e6 / f64::from(steps))
+        };
+        let batches_us = (0..=BATCHES).map(batch).collect::<Result<Vec<_>>>()?;
+        if let (0, Some(us)) = (job.rank(), median(&batches_us[1..])) {
+            println!("{name} {us:.3} us");
+        }
+        anyhow::Ok(())
+    };
+    time("barrier", 100, &|| world.barrier().wait())?;
+    time("all_reduce_8B", 100, &|| sum(&many[..1]))?;
+    time("all_reduce_1MiB", 2, &|| sum(&many))
 }
 
 fn peak_resident_bytes() -> Result<f64> {

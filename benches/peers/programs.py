@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import os
 import shlex
+import shutil
 import socket
+import statistics
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +44,10 @@ def started(command: Sequence[str], env: dict[str, str]) -> Iterator[subprocess.
         try:
             yield process
         finally:
+            # A launcher needs the chance to end its ranks.
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
             process.kill()
 
 
@@ -81,8 +88,13 @@ def is_listening(port: int) -> bool:
     return any(fields[1].endswith(f":{port:04X}") and fields[3] == "0A" for fields in sockets)
 
 
+def open_mpi(tool: str) -> str:
+    """Debian lets several MPIs share the plain names, and Fedora keeps each off PATH."""
+    return shutil.which(f"{tool}.openmpi") or f"/usr/lib64/openmpi/bin/{tool}"
+
+
 def build(compile_farside: bool) -> Path:
-    """Builds the commands, the probe and the floors. Returns the directory that holds them."""
+    """Builds the commands and the peers' programs. Returns the directory that holds them."""
     manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
     if compile_farside:
         targets = ["--bins", "--example", "peers-probe"]
@@ -93,6 +105,8 @@ def build(compile_farside: bool) -> Path:
     libfabric = shlex.split(output_of(["pkg-config", "--cflags", "--libs", "libfabric"]))
     source = Path(__file__).with_name("floors.c")
     output_of(["cc", "-O2", str(source), "-o", str(directory / "floors"), *libfabric])
+    source = Path(__file__).with_name("mpi.c")
+    output_of([open_mpi("mpicc"), "-O2", "-pthread", str(source), "-o", str(directory / "mpi")])
     return directory
 
 
@@ -103,6 +117,15 @@ class Result:
     meta: dict[str, Any]
     rows: list[dict[str, Any]]
     wall_s: float
+
+
+def contend_rows(result: Result, field: str) -> dict[str, float]:
+    """Rows by names like `A 16x16`. The three sweeps each have a 1 × 1 row: their median."""
+    values = defaultdict(list)
+    for row in result.rows:
+        if row[field] is not None:
+            values["{section} {active_threads}x{passive_threads}".format(**row)].append(row[field])
+    return {name: statistics.median(found) for name, found in values.items()}
 
 
 class Programs:
@@ -130,21 +153,46 @@ class Programs:
             raise ProgramError(f"{command} gave a partial result")
         return Result(result["meta"], result["rows"], time.monotonic() - began)
 
-    def probe(self, arguments: str) -> dict[str, float]:
-        launcher = [str(self.directory / "fabric-run"), "-n", "2", *self.network]
+    def probe(self, arguments: str, shm: bool = False, ranks: int = 2) -> dict[str, float]:
+        launcher = [str(self.directory / "fabric-run"), "-n", str(ranks), *self.network]
         probe = str(self.directory / "examples" / "peers-probe")
-        return named_values(output_of([*launcher, probe, *arguments.split()]))
+        env = {"FARSIDE_SHM": str(int(shm))}
+        return named_values(output_of([*launcher, probe, *arguments.split()], env))
+
+    def mpi(self, work: str, shm: bool, ranks: int = 2, bind: str = "core") -> dict[str, float]:
+        """Open MPI spins where it has a core for each thread, and yields where it has not."""
+        settings = {
+            "pml": "ob1",
+            "btl": "self,vader" if shm else "self,tcp",
+            "btl_tcp_if_include": "lo",
+            "oob_tcp_if_include": "lo",
+            "mpi_yield_when_idle": str(int(ranks > 2 or work == "threads")),
+        }
+        env = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+        program = [str(self.directory / "mpi"), work]
+        launcher = [
+            open_mpi("mpirun"),
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "--bind-to",
+            "none",
+        ]
+        pinned = [str(core) for core in self.cores]
+        for rank in range(ranks):
+            cores = pinned[rank % 2] if bind == "core" else ",".join(pinned)
+            launcher += [":"] * (rank > 0) + ["-n", "1", "taskset", "-c", cores, *program]
+        return named_values(output_of(launcher, env))
 
     def floor(self, kind: str) -> dict[str, float]:
         command = [str(self.directory / "floors"), kind, *([self.provider] * (kind == "ofi"))]
         return named_values(output_of(command, self.libfabric_env))
 
-    def ucx(self, test: str, transports: str, iterations: int) -> dict[str, float]:
-        """The round trip in microseconds, and the messages a second, at 8 bytes."""
+    def ucx(self, test: str, shm: bool, iterations: int, size: int = 8) -> dict[str, float]:
+        """The round trip in microseconds, and the messages a second."""
         port = free_port()
         server = ["ucx_perftest", "-p", str(port)]
-        flags = f"-t {test} -s 8 -n {iterations} -w {iterations // 10} -f -v"
-        env = {"UCX_TLS": transports, "UCX_NET_DEVICES": "lo"}
+        flags = f"-t {test} -s {size} -n {iterations} -w {iterations // 10} -f -v"
+        env = {"UCX_TLS": "sm" if shm else "tcp", "UCX_NET_DEVICES": "lo"}
         output = self.pair(server, [*server, LOOPBACK, *flags.split()], port, env)
         fields = [float(field) for field in output.splitlines()[-1].split(",")]
         return {"roundtrip": 2 * fields[3], "rate": fields[-1]}
