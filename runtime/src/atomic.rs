@@ -146,6 +146,7 @@ impl<T: AtomicValue> Atomic<'_, T> {
         );
         let started = segment
             .locate(self.index, 1)
+            .map_err(Box::new)
             .and_then(|offset| segment.memory.atomic(rank, offset, order, &mut bits));
         Op::new(self.remote.core(), started, convert, || at_once(bits))
     }

@@ -53,6 +53,7 @@ mod group;
 mod handlers;
 mod job;
 pub mod launch;
+mod lock;
 mod memory;
 mod message;
 mod op;

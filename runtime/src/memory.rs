@@ -96,6 +96,17 @@ impl<'a> From<&'a mut [u8]> for Span<'a> {
     }
 }
 
+impl<'a> From<&'a [AtomicU64]> for Span<'a> {
+    #[inline]
+    fn from(words: &'a [AtomicU64]) -> Self {
+        Self {
+            start: words.as_ptr().cast_mut().cast(),
+            len: size_of_val(words),
+            memory: PhantomData,
+        }
+    }
+}
+
 impl<'a> From<Span<'a>> for Source<'a> {
     #[inline]
     fn from(span: Span<'a>) -> Self {

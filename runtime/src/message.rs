@@ -210,11 +210,10 @@ impl Job {
         args: &[u64],
         payload: &[u8],
     ) -> Op<()> {
-        let code = prepare(self.core, &id.0, args, payload);
-        Op::unit(
-            self.core,
-            code.and_then(|code| self.core.request(rank, code, args, payload)),
-        )
+        match prepare(self.core, &id.0, args, payload) {
+            Ok(code) => Op::unit(self.core, self.core.request(rank, code, args, payload)),
+            Err(error) => Op::failed(self.core, error),
+        }
     }
 
     /// A request whose `data` is in `rank`'s part of `segment`, from `offset`, before the handler runs.

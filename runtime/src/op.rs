@@ -73,7 +73,7 @@ impl<T> Op<T> {
     }
 
     /// `at_once` gives the result of an operation that needed no waiting.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         core: &'static Core,
         started: Started,
@@ -83,7 +83,7 @@ impl<T> Op<T> {
         match started {
             Ok(None) => Self::done(at_once()),
             Ok(Some(ticket)) => Self::running(ticket, convert),
-            Err(error) => Self::failed(core, error),
+            Err(error) => Self(Stage::Failed(core, error)),
         }
     }
 
@@ -102,8 +102,21 @@ impl<T> Op<T> {
     }
 
     /// Blocks until the operation has ended. In async code, await the handle instead.
-    #[inline]
+    #[inline(always)]
     pub fn wait(mut self) -> Result<T> {
+        match &self.0 {
+            Stage::Running(ticket, convert) if ticket.take_if_empty() => {
+                let convert = *convert;
+                std::mem::forget(self);
+                convert(Outcome::Nothing)
+            }
+            Stage::Done(_) => self.take_stored(),
+            _ => self.block(),
+        }
+    }
+
+    #[inline(never)]
+    fn block(&mut self) -> Result<T> {
         self.collect(|ticket| ticket.wait(None))
             .expect("a wait without a timeout has a result")
     }
@@ -133,18 +146,24 @@ impl<T> Op<T> {
                 Err(refusal) => Some(Err(refusal)),
             };
         }
-        Some(match std::mem::replace(&mut self.0, Stage::Collected) {
+        Some(self.take_stored())
+    }
+
+    /// The result of an operation that the engine does not hold.
+    #[inline(always)]
+    fn take_stored(&mut self) -> Result<T> {
+        match std::mem::replace(&mut self.0, Stage::Collected) {
             Stage::Done(value) => Ok(value),
             Stage::Failed(_, error) => Err(*error),
             _ => Err(Error::Invalid(
                 "this operation's result has been taken already".into(),
             )),
-        })
+        }
     }
 }
 
 impl Op<()> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unit(core: &'static Core, started: Started) -> Self {
         Self::new(core, started, |_| Ok(()), || ())
     }
@@ -163,14 +182,19 @@ impl<T> Future for Op<T> {
 }
 
 impl<T> Drop for Op<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         match &self.0 {
             Stage::Running(ticket, _) => ticket.detach(),
-            Stage::Failed(core, error) => core.report_later((**error).clone()),
+            Stage::Failed(core, error) => abandon(core, error),
             Stage::Done(_) | Stage::Collected => {}
         }
     }
+}
+
+#[cold]
+fn abandon(core: &Core, error: &Error) {
+    core.report_later(error.clone());
 }
 
 impl<T> fmt::Debug for Op<T> {

@@ -35,13 +35,19 @@ impl<T: Pod> Remote<'_, T> {
     /// Writes `data` from `offset` on.
     #[inline]
     pub fn put(self, offset: usize, data: &[T]) -> Op<()> {
-        self.put_pieces(self.run(offset, data.len()), data)
+        let start = || {
+            let offset = self.segment.locate(offset, data.len())?;
+            self.segment
+                .memory
+                .put_run(self.rank, offset, bytemuck::cast_slice(data))
+        };
+        Op::unit(self.core(), start())
     }
 
     /// Writes `data` from `offset` on, and gives it back. After a failure it is lost.
     pub fn put_owned(self, offset: usize, data: Vec<T>) -> Op<Vec<T>> {
         let (run, loan) = (self.run(offset, data.len()), Loan::lend(data));
-        let started = run.and_then(|run| {
+        let started = run.map_err(Box::new).and_then(|run| {
             self.segment
                 .memory
                 .put(self.rank, run, Supply::Held(Held::Loan(&loan)))
@@ -124,7 +130,7 @@ impl<T: Pod> Remote<'_, T> {
         }
         let mut value = T::zeroed();
         let located = self.segment.locate(offset, 1);
-        let started = located.and_then(|offset| {
+        let started = located.map_err(Box::new).and_then(|offset| {
             memory.get_word(self.rank, offset, bytemuck::bytes_of_mut(&mut value))
         });
         let convert = |outcome: Outcome| {
@@ -229,7 +235,7 @@ impl<T: Pod> Remote<'_, T> {
                 Supply::Borrowed(bytemuck::cast_slice(data)),
             )
         };
-        Op::unit(self.core(), pieces.and_then(start))
+        Op::unit(self.core(), pieces.map_err(Box::new).and_then(start))
     }
 
     fn get_pieces<R>(

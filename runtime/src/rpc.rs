@@ -144,6 +144,7 @@ impl Job {
     {
         let started = self
             .code_of(rpc)
+            .map_err(Box::new)
             .and_then(|code| self.core.call(rank, code, &encode(argument)?));
         let convert = |outcome| match outcome {
             Outcome::Bytes(bytes) => decode(&bytes),
@@ -185,6 +186,7 @@ impl Job {
         Op::unit(
             self.core,
             self.code_of(rpc)
+                .map_err(Box::new)
                 .and_then(|code| self.core.tell(rank, code, &encode(argument)?)),
         )
     }

@@ -19,7 +19,7 @@ pub(super) trait Network: Clone + Send + Sync + 'static {
     /// Up to this many bytes, fewer steps matter more than fewer bytes.
     const SMALL: usize = 32 << 10;
     /// Large transfers travel in pieces that fit a cache, each used as soon as it is there.
-    const PIECE: usize = 256 << 10;
+    const PIECE: usize = 64 << 10;
 
     /// While it is held, that rank's silence is noticed.
     type Watch: Send;
@@ -43,6 +43,7 @@ pub(super) struct Link<N> {
 
 impl<N: Network> Link<N> {
     /// Takes the next place in the team's order.
+    #[inline(always)]
     pub fn new(network: N, roster: &Arc<Roster>, signature: Signature) -> Self {
         Self {
             network,

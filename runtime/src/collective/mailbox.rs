@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use super::wire::{Abort, Header, Key, Tag};
+use crate::lock::Lock;
 use crate::{Error, Result};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -51,24 +52,20 @@ struct State {
 
 pub(super) struct Mailbox {
     job_size: usize,
-    state: Mutex<State>,
+    state: Lock<State>,
 }
 
 impl Mailbox {
     pub fn new(job_size: usize) -> Self {
         Self {
             job_size,
-            state: Mutex::default(),
+            state: Lock::default(),
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// From here on the failure of a member reaches the collective.
     pub fn enter(&self, key: Key, members: &Arc<[usize]>) -> Result<()> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.closed {
             return Err(Error::Finished);
         }
@@ -78,7 +75,7 @@ impl Mailbox {
     }
 
     pub fn leave(&self, key: Key, succeeded: bool) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.slots.remove(&key);
         if !succeeded {
             state.failed.insert(key);
@@ -89,7 +86,7 @@ impl Mailbox {
     pub fn advance(&self, key: Key, mut task: Task) {
         let mut context = Context::from_waker(Waker::noop());
         while task.as_mut().poll(&mut context).is_pending() {
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             let slot = state.slots.entry(key).or_default();
             if !slot.news {
                 slot.task = Some(task);
@@ -101,7 +98,7 @@ impl Mailbox {
     /// The first letter that `wanted` accepts. A failure counts only if there is none, so that a
     /// member which dies after doing its part spoils as little as possible.
     pub fn take(&self, key: Key, wanted: impl FnMut(&Letter) -> bool) -> Poll<Result<Letter>> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let slot = state.slots.entry(key).or_default();
         slot.news = false;
         let position = slot.letters.iter().position(wanted);
@@ -113,10 +110,10 @@ impl Mailbox {
     }
 
     /// Returns false if the message is malformed.
-    pub fn deliver(&self, from: usize, header: [u64; 4], data: &[u8]) -> bool {
+    pub fn deliver(&self, from: usize, header: [u64; 4], data: Vec<u8>) -> bool {
         let header = Header::decode(header);
         let news = if header.tag == Tag::ABORT {
-            match Abort::decode(data, self.job_size) {
+            match Abort::decode(&data, self.job_size) {
                 Some(error) => Err(error),
                 None => return false,
             }
@@ -125,10 +122,10 @@ impl Mailbox {
                 from,
                 tag: header.tag,
                 fingerprint: header.fingerprint,
-                data: data.to_vec(),
+                data,
             })
         };
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.closed || state.failed.contains(&header.key) {
             return true;
         }
@@ -150,14 +147,17 @@ impl Mailbox {
     }
 
     pub fn close(&self) {
-        self.lock().closed = true;
+        self.state.lock().closed = true;
         self.fail_where(&Error::Finished, |_| true);
-        self.lock().slots.retain(|_, slot| slot.members.is_some());
+        self.state
+            .lock()
+            .slots
+            .retain(|_, slot| slot.members.is_some());
     }
 
     fn fail_where(&self, error: &Error, affected: impl Fn(&[usize]) -> bool) {
         let mut woken = Vec::new();
-        for (&key, slot) in &mut self.lock().slots {
+        for (&key, slot) in &mut self.state.lock().slots {
             if slot.members.as_deref().is_some_and(&affected) {
                 slot.failure.get_or_insert_with(|| error.clone());
                 woken.extend(slot.wake().map(|task| (key, task)));
@@ -170,6 +170,6 @@ impl Mailbox {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.lock().slots.is_empty()
+        self.state.lock().slots.is_empty()
     }
 }

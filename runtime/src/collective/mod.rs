@@ -42,7 +42,7 @@ impl Collectives {
     }
 
     /// Takes in a peer's message. Returns false if it is malformed.
-    pub(crate) fn deliver(&self, from: usize, header: [u64; 4], data: &[u8]) -> bool {
+    pub(crate) fn deliver(&self, from: usize, header: [u64; 4], data: Vec<u8>) -> bool {
         self.mailbox.deliver(from, header, data)
     }
 

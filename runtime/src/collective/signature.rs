@@ -53,6 +53,7 @@ impl Signature {
     }
 
     /// Stands for the signature in every message; the text travels only after a mismatch.
+    #[inline(always)]
     pub fn fingerprint(&self) -> u64 {
         let text = |text: &str| {
             let word = |bytes: &[u8]| bytes.iter().fold(0, |word, &b| word << 8 | u64::from(b));

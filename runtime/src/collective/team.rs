@@ -289,6 +289,7 @@ impl Team {
         }
     }
 
+    #[inline(always)]
     fn enter<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         &self,
         signature: Signature,

@@ -95,6 +95,7 @@ impl Abort {
 }
 
 /// Condenses words into one. Unlike the standard hashers, it is the same in every build.
+#[inline(always)]
 pub(super) fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     words.into_iter().fold(ODD, |state, word| {

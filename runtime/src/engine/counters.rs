@@ -38,6 +38,14 @@ pub struct Counters {
     pub handler_panics: u64,
 }
 
+impl Counters {
+    #[inline]
+    pub(super) fn count_put(&mut self, bytes: usize) {
+        self.puts += 1;
+        self.bytes_put += bytes as u64;
+    }
+}
+
 /// A lane's counts of what happens without its lock.
 #[derive(Default)]
 pub(super) struct Tally {
@@ -68,10 +76,10 @@ impl Core {
             let (locked, tally) = (lane.lock().counters, &lane.tally);
             sum.messages_sent += locked.messages_sent;
             sum.messages_handled += locked.messages_handled + tally.messages_handled.load(Acquire);
-            sum.puts += tally.puts.count.load(Relaxed);
+            sum.puts += locked.puts + tally.puts.count.load(Relaxed);
             sum.gets += tally.gets.count.load(Relaxed);
             sum.atomics += tally.atomics.load(Relaxed);
-            sum.bytes_put += tally.puts.bytes.load(Relaxed);
+            sum.bytes_put += locked.bytes_put + tally.puts.bytes.load(Relaxed);
             sum.bytes_got += tally.gets.bytes.load(Relaxed);
             sum.packets_sent += locked.packets_sent;
             sum.packets_received += locked.packets_received;

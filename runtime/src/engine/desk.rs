@@ -27,6 +27,8 @@ pub(super) struct Desk {
     returning: AtomicU32,
     /// The poller is holding back a packet for them.
     gathering: AtomicBool,
+    /// The last operation went to the network. Elsewhere a packet costs less than a change of thread.
+    is_packet_dear: AtomicBool,
     parked_count: AtomicU32,
     parked: Mutex<VecDeque<Arc<Seat>>>,
 }
@@ -39,6 +41,7 @@ impl Desk {
             seen_at: AtomicU64::new(0),
             returning: AtomicU32::new(0),
             gathering: AtomicBool::new(false),
+            is_packet_dear: AtomicBool::new(true),
             parked_count: AtomicU32::new(0),
             parked: Mutex::new(VecDeque::new()),
         }
@@ -186,9 +189,17 @@ impl Desk {
         }
     }
 
+    /// Whether threads are about to send, and a packet is worth holding for them.
     #[inline]
     pub fn expects_threads(&self) -> bool {
-        self.returning.load(Relaxed) > 0
+        self.returning.load(Relaxed) > 0 && self.is_packet_dear.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_packet_dear(&self, is_dear: bool) {
+        if self.is_packet_dear.load(Relaxed) != is_dear {
+            self.is_packet_dear.store(is_dear, Relaxed);
+        }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Running handlers, with no lock held, and sending what they answer.
 
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::Release;
 
 use super::Core;
@@ -125,14 +126,15 @@ impl Origin {
 }
 
 impl Core {
-    #[inline]
+    /// Returns how many messages the caller must count as handled.
+    #[inline(always)]
     pub(super) fn dispatch(
         &'static self,
         me: &Me,
         lane: &'static Lane,
         delivery: Delivery,
         tray: &mut Tray,
-    ) {
+    ) -> u64 {
         let Delivery {
             label,
             link,
@@ -165,19 +167,21 @@ impl Core {
                 }
                 ran
             }
-            _ => return self.dispatch_other(origin, label, tray),
+            _ => {
+                self.dispatch_other(origin, label, tray);
+                return 0;
+            }
         };
         if let Err(cause) = ran {
             origin.note_unheard_failure(label.code, cause);
         }
-        lane.tally.messages_handled.fetch_add(1, Release);
+        1
     }
 
+    #[inline(never)]
     fn dispatch_other(&'static self, origin: Origin, label: Label, tray: &mut Tray) {
         let whole = tray.whole.take();
-        let data = whole
-            .as_deref()
-            .unwrap_or(&tray.payload[..tray.payload_len]);
+        let data = whole.map_or(Cow::from(&tray.payload[..tray.payload_len]), Cow::from);
         let [first, second, third, fourth, ..] = tray.words;
         match (label.kind, self.handlers.get(label.code)) {
             (Kind::Call | Kind::Tell, Some(Handler::Typed(handler, _))) => {
@@ -190,10 +194,10 @@ impl Core {
                     is_async: false,
                 };
                 // The user's panics are caught inside. Only an executor's could come out here.
-                let _ = as_handler(|| handler(Context::new(self, origin.rank), data, caller));
+                let _ = as_handler(|| handler(Context::new(self, origin.rank), &data, caller));
             }
             (Kind::Collective, _) => {
-                let header = [first, second, third, fourth];
+                let (header, data) = ([first, second, third, fourth], data.into_owned());
                 // A user's reduction may run in here.
                 if as_handler(|| self.collectives.deliver(origin.rank, header, data)) != Ok(true) {
                     origin.lane.lock().count_malformed();

@@ -65,33 +65,43 @@ impl Core {
         self.failures.any.load(SeqCst)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn failure(&self, rank: usize) -> Option<Error> {
-        self.has_failures()
-            .then(|| locked(&self.failures.by_rank).get(&rank).cloned())?
+        self.has_failures().then(|| self.look_up_failure(rank))?
+    }
+
+    #[cold]
+    fn look_up_failure(&self, rank: usize) -> Option<Error> {
+        locked(&self.failures.by_rank).get(&rank).cloned()
     }
 
     /// Whether something that depends on `rank` can still succeed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_peer(&self, rank: usize) -> Result<()> {
-        match self.failure(rank) {
-            Some(error) => Err(error),
-            None if self.is_finished() => Err(Error::Finished),
-            None => Ok(()),
+        if self.is_sound() {
+            return Ok(());
         }
+        self.failure(rank)
+            .or(self.is_finished().then_some(Error::Finished))
+            .map_or(Ok(()), Err)
+    }
+
+    #[inline(always)]
+    fn is_sound(&self) -> bool {
+        !self.has_failures() && !self.is_finished()
     }
 
     /// Whether something that may depend on any rank can still succeed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_job(&self) -> Result<()> {
-        let first = self
-            .has_failures()
-            .then(|| self.failures.first.get())
-            .flatten();
+        if self.is_sound() {
+            return Ok(());
+        }
+        let first = self.failures.first.get();
         self.check_peer(first.copied().unwrap_or(self.directory.rank))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_polled(&self) -> Result<()> {
         if !self.failures.was_polled.load(Relaxed) {
             self.failures.was_polled.store(true, Relaxed);

@@ -7,7 +7,6 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -16,13 +15,13 @@ use farside_fabric::Traits;
 use super::counters::{Counters, Tally};
 use super::desk::Desk;
 use super::link::Links;
-use super::locked;
 use super::reactor::Reactor;
 use super::receive::Arrival;
 use super::region::Registrations;
 use super::table::{Table, Waiter};
 use super::task::Tasks;
 use super::transfer::Transfers;
+use crate::lock::{Held, Lock};
 use crate::os::sleep::now;
 use crate::protocol::channel::Pool;
 use crate::setup::Directory;
@@ -38,7 +37,7 @@ pub(super) struct Lane {
     pub desk: Desk,
     /// What the endpoint can do, if there is one.
     pub traits: Option<Traits>,
-    state: CachePadded<Mutex<State>>,
+    state: CachePadded<Lock<State>>,
     /// Threads that are waiting for the lock.
     queued: CachePadded<AtomicU32>,
     /// The program's threads that are asleep on the descriptors.
@@ -83,7 +82,7 @@ impl Lane {
                 .as_ref()
                 .map(|endpoint| endpoint.traits()),
             descriptors: transport.descriptors()?,
-            state: CachePadded::new(Mutex::new(State {
+            state: CachePadded::new(Lock::new(State {
                 lane: index,
                 transport,
                 pool: Pool::default(),
@@ -108,33 +107,34 @@ impl Lane {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_> {
-        self.try_lock().unwrap_or_else(|| self.queue_for_lock())
+        self.guard(
+            self.state
+                .try_lock()
+                .unwrap_or_else(|| self.queue_for_lock()),
+        )
     }
 
     #[cold]
-    fn queue_for_lock(&self) -> Guard<'_> {
+    fn queue_for_lock(&self) -> Held<'_, State> {
         self.queued.fetch_add(1, Relaxed);
-        let state = locked(&self.state);
+        let state = self.state.lock();
         self.queued.fetch_sub(1, Relaxed);
+        state
+    }
+
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_>> {
+        self.state.try_lock().map(|state| self.guard(state))
+    }
+
+    #[inline(always)]
+    fn guard<'a>(&'a self, state: Held<'a, State>) -> Guard<'a> {
         Guard {
             desk: &self.desk,
             state: Some(state),
         }
-    }
-
-    #[inline]
-    pub fn try_lock(&self) -> Option<Guard<'_>> {
-        let state = match self.state.try_lock() {
-            Ok(state) => state,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
-        Some(Guard {
-            desk: &self.desk,
-            state: Some(state),
-        })
     }
 
     #[inline]
@@ -176,7 +176,7 @@ impl State {
 /// The lock. Letting go of it wakes those whose operations have ended.
 pub(super) struct Guard<'a> {
     desk: &'a Desk,
-    state: Option<MutexGuard<'a, State>>,
+    state: Option<Held<'a, State>>,
 }
 
 impl Deref for Guard<'_> {
@@ -196,32 +196,33 @@ impl DerefMut for Guard<'_> {
 }
 
 impl Drop for Guard<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.table.due.is_empty() {
-            self.wake_due();
+        if let Some(state) = self.state.take()
+            && !state.table.due.is_empty()
+        {
+            wake_due(self.desk, state);
         }
     }
 }
 
-impl Guard<'_> {
-    fn wake_due(&mut self) {
-        thread_local!(static SPARE: Cell<Vec<Waiter>> = const { Cell::new(Vec::new()) });
-        let spare = SPARE.try_with(Cell::take).unwrap_or_default();
-        let mut due = std::mem::replace(&mut self.table.due, spare);
-        self.state = None;
-        // All are counted before any is woken, as the first may take this thread's core.
-        for waiter in &due {
-            if let Waiter::Thread(seat) = waiter {
-                self.desk.expect_back(seat);
-            }
+#[inline(never)]
+fn wake_due(desk: &Desk, mut state: Held<'_, State>) {
+    thread_local!(static SPARE: Cell<Vec<Waiter>> = const { Cell::new(Vec::new()) });
+    let spare = SPARE.try_with(Cell::take).unwrap_or_default();
+    let mut due = std::mem::replace(&mut state.table.due, spare);
+    drop(state);
+    // All are counted before any is woken, as the first may take this thread's core.
+    for waiter in &due {
+        if let Waiter::Thread(seat) = waiter {
+            desk.expect_back(seat);
         }
-        for waiter in due.drain(..) {
-            match waiter {
-                Waiter::Thread(seat) => seat.signal(),
-                Waiter::Task(waker) => waker.wake(),
-            }
-        }
-        let _ = SPARE.try_with(|spare| spare.set(due));
     }
+    for waiter in due.drain(..) {
+        match waiter {
+            Waiter::Thread(seat) => seat.signal(),
+            Waiter::Task(waker) => waker.wake(),
+        }
+    }
+    let _ = SPARE.try_with(|spare| spare.set(due));
 }

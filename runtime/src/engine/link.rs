@@ -44,7 +44,7 @@ impl Link {
         self.channel.request_bytes() + self.bytes_held
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
         self.failure
             .as_deref()
@@ -88,7 +88,7 @@ impl DerefMut for Links {
 
 impl State {
     /// The link for operations on `rank`, which must be in the job, unless that rank has failed.
-    #[inline]
+    #[inline(always)]
     pub fn link_to(&mut self, core: &Core, rank: usize) -> Result<usize> {
         let link = match self.links.outward[rank] {
             0 => self.choose_link(core, rank)?,

@@ -162,7 +162,7 @@ impl Core {
     }
 
     /// Whether this thread may start operations and wait.
-    #[inline]
+    #[inline(always)]
     pub fn check_caller(&self) -> Result<()> {
         match () {
             () if in_handler() => Err(Error::InHandler),
@@ -171,7 +171,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_rank(&self, rank: usize) -> Result<()> {
         let size = self.directory.size;
         if rank < size {

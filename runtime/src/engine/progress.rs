@@ -1,5 +1,6 @@
 //! One pass over a lane, and how a thread that keeps polling shares its attention.
 
+use std::sync::atomic::Ordering::Release;
 use std::thread::yield_now;
 
 use super::Core;
@@ -26,43 +27,52 @@ pub(super) const YIELD_AFTER: u64 = 30_000;
 
 impl Core {
     /// Sends what is waiting, takes what has come and runs its handlers. Says if anything happened.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pass(
         &'static self,
         me: &Me,
         lane: &'static Lane,
-        mut state: Guard<'static>,
+        mut guard: Guard<'static>,
         spinning: bool,
     ) -> bool {
+        let state = &mut *guard;
         state.round += 1;
-        state.flush(self);
+        if !state.busy.is_empty() {
+            state.flush(self);
+        }
         let collected = state.arrivals.is_empty() && state.collect(self, spinning);
         if !collected && state.arrivals.is_empty() {
             return false;
         }
+        self.deliver(me, lane, guard);
+        true
+    }
+
+    #[inline(never)]
+    fn deliver(&'static self, me: &Me, lane: &'static Lane, mut guard: Guard<'static>) {
         let mut tray = me.tray.take().unwrap_or_else(Tray::new);
-        for handled in 0.. {
-            let next = if handled < PASS_LIMIT {
-                state.next_delivery(self, &mut tray)
-            } else {
-                None
-            };
-            let Some(delivery) = next else {
+        for count in 0.. {
+            let state = &mut *guard;
+            let next = (count < PASS_LIMIT).then(|| state.next_delivery(self, &mut tray));
+            let Some(delivery) = next.flatten() else {
                 state.flush(self);
-                drop(state);
+                drop(guard);
                 break;
             };
             let has_more = state.has_work();
-            drop(state);
-            self.dispatch(me, lane, delivery, &mut tray);
+            drop(guard);
+            let handled = self.dispatch(me, lane, delivery, &mut tray);
             if !has_more {
+                if handled > 0 {
+                    lane.tally.messages_handled.fetch_add(handled, Release);
+                }
                 break;
             }
-            state = lane.lock();
+            guard = lane.lock();
+            guard.counters.messages_handled += handled;
         }
         me.tray.set(Some(tray));
         self.conditions.review();
-        true
     }
 
     /// A pass by one of the program's threads, unless another thread has the lock or wants it.
@@ -83,7 +93,7 @@ impl Core {
     }
 
     /// One turn of a thread that keeps polling `lane`. Now and then it serves the unattended others.
-    #[inline]
+    #[inline(always)]
     pub(super) fn serve(&'static self, me: &Me, lane: &'static Lane, now: u64) -> bool {
         self.background.postpone(now);
         self.try_pass(me, lane, true) | (self.lanes.len() > 1 && self.visit(me, lane, now))
@@ -123,21 +133,25 @@ impl Core {
     }
 
     /// Lets threads that were just woken run first, so that what they send shares the next packet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn gather(&self, me: &Me, desk: &Desk) {
         if desk.expects_threads() && self.directory.info.coalesce {
-            desk.set_gathering(true);
-            let end = now() + GATHERING;
-            while desk.expects_threads() && now() < end {
-                yield_now();
-            }
-            desk.set_gathering(false);
-            desk.seen(me.clock.read());
+            Self::await_senders(me, desk);
         }
     }
 
+    fn await_senders(me: &Me, desk: &Desk) {
+        desk.set_gathering(true);
+        let end = now() + GATHERING;
+        while desk.expects_threads() && now() < end {
+            yield_now();
+        }
+        desk.set_gathering(false);
+        desk.seen(me.clock.read());
+    }
+
     /// After a poll that found nothing: offers the core to whoever might have something to send.
-    #[inline]
+    #[inline(always)]
     pub(super) fn give_way(&self, me: &Me, has_reason: bool) {
         if self.directory.crowded || has_reason {
             yield_now();

@@ -51,13 +51,16 @@ impl Tray {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, words: &[[u8; 8]], payload: &[u8], landed: Option<Range<usize>>) {
         for (place, word) in self.words.iter_mut().zip(words) {
             *place = u64::from_le_bytes(*word);
         }
-        if !payload.is_empty() {
-            self.payload[..payload.len()].copy_from_slice(payload);
+        match payload.len() {
+            0 => {}
+            // A known length needs no call.
+            8 => self.payload[..8].copy_from_slice(payload),
+            len => self.payload[..len].copy_from_slice(payload),
         }
         (self.word_count, self.payload_len, self.landed) = (words.len(), payload.len(), landed);
     }
@@ -152,9 +155,21 @@ impl State {
     }
 
     /// Carries out records until one needs to run unlocked, and puts that one on the tray.
-    #[inline]
+    #[inline(always)]
     pub fn next_delivery(&mut self, core: &Core, tray: &mut Tray) -> Option<Delivery> {
         while let Some(arrival) = self.arrivals.front_mut() {
+            // The commonest record changes nothing in the lane, so its packet can stay where it is.
+            if let Some((record, rest @ [_, ..])) = Record::split(&arrival.bytes[arrival.at..])
+                && matches!(record.label.kind, Kind::Request | Kind::Reply)
+            {
+                tray.load(record.words, record.payload, None);
+                arrival.at = arrival.bytes.len() - rest.len();
+                return Some(Delivery {
+                    label: record.label,
+                    link: arrival.link,
+                    sender: arrival.header.rank as usize,
+                });
+            }
             let (bytes, link) = (std::mem::take(&mut arrival.bytes), arrival.link);
             let (mut rest, mut label) = (&bytes[arrival.at..], None);
             while label.is_none()

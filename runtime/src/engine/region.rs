@@ -106,7 +106,7 @@ impl Symmetric {
     }
 
     /// The part of `rank`, if this process can copy to and from it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn near(&self, rank: usize) -> Result<Option<Span<'_>>> {
         let directory = &self.core.directory;
         self.own.check()?;

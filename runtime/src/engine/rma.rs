@@ -89,7 +89,7 @@ impl Core {
 
 impl Symmetric {
     /// Checks that this thread may act on `rank`, and gives its memory if that can be done in place.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reach(&self, rank: usize) -> Result<Option<Span<'_>>> {
         match self.core.check_caller() {
             Err(Error::InHandler) if rank == self.core.directory.rank => {}
@@ -104,7 +104,7 @@ impl Symmetric {
     /// A release refuses new operations and then counts those in flight under the lanes' locks. So
     /// only a look under the lock keeps a transfer from starting after the count, and from still
     /// running when its memory goes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn issue(
         &self,
         rank: usize,
@@ -119,7 +119,8 @@ impl Symmetric {
             });
             allowed.is_ok().then(|| write(state, link, thread))?
         });
-        allowed.and(started)
+        allowed?;
+        started
     }
 
     #[inline]
@@ -144,13 +145,13 @@ impl Symmetric {
             Supply::Borrowed(bytes) => Source::from(bytes),
             Supply::Held(held) => held.span(count * len).into(),
         };
-        self.tally().puts.add(source.len());
         let places = offsets.enumerate().map(|(nth, there)| (nth * len, there));
         if let Some(target) = near {
             places.for_each(|(here, there)| {
                 target.part(there, len).copy_from(source.part(here, len))
             });
             fence(SeqCst);
+            self.tally().puts.add(source.len());
             return Ok(None);
         }
         let is_packed = len == 0 || self.core.packs(count, len, MAX_MEDIUM);
@@ -164,6 +165,7 @@ impl Symmetric {
             }
         };
         self.issue(rank, held, |state, link, _| {
+            state.counters.count_put(source.len());
             let outcome = match supply {
                 Supply::Held(Held::Loan(loan)) => Outcome::Buffer(loan.clone()),
                 _ => Outcome::Nothing,
@@ -194,6 +196,29 @@ impl Symmetric {
                 state.queue_transfer(link, transfer);
             }
             state.table.advance(op, Some(link));
+            Some(op)
+        })
+    }
+
+    /// As [`Self::put`] of one borrowed run, with a short way for one that fits a packet.
+    #[inline(always)]
+    pub fn put_run(&self, rank: usize, offset: usize, bytes: &[u8]) -> Started {
+        let near = self.reach(rank)?;
+        if let Some(target) = near {
+            target.part(offset, bytes.len()).copy_from(bytes);
+            fence(SeqCst);
+            self.tally().puts.add(bytes.len());
+            return Ok(None);
+        }
+        if !self.core.packs(1, bytes.len(), MAX_MEDIUM) {
+            let whole = Pieces::one(offset, bytes.len());
+            return self.put(rank, whole, Supply::Borrowed(bytes));
+        }
+        self.core.issue(rank, |state, link, _| {
+            state.counters.count_put(bytes.len());
+            let op = state.table.start(Some(link), 1, Outcome::Nothing);
+            let words = [op.0, self.id_at(rank), offset as u64];
+            state.push(link, &Draft::new(Kind::Put, &words, bytes));
             Some(op)
         })
     }

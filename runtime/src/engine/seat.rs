@@ -159,7 +159,7 @@ impl Me {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(mut work: impl FnMut(&Self) -> R) -> R {
         // A thread-local's destructor may call us after ours has run.
         ME.try_with(&mut work)

@@ -7,6 +7,7 @@ use super::{Core, Started, Ticket};
 use crate::os::sleep::now;
 use crate::protocol::fragments;
 use crate::protocol::wire::{Draft, Kind, Label, MAX_MEDIUM};
+use crate::transport::Route;
 use crate::{Error, Result};
 
 /// Bytes that may be queued on one link before new operations are refused.
@@ -17,7 +18,7 @@ const BURST_GAP: u64 = 20_000;
 impl Core {
     /// Starts an operation on `rank`. `write` is given the link and this thread's name. It queues
     /// the records, and returns the operation if there is anything to wait for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn issue(
         &'static self,
         rank: usize,
@@ -32,7 +33,7 @@ impl Core {
         let mut state = lane.lock();
         let link = state.link_to(self, rank)?;
         if state.links[link].queued_bytes() >= QUEUE_BUDGET {
-            return Err(Error::Full { rank });
+            return Err(Error::Full { rank }.into());
         }
         let was_empty = state.links[link].channel.is_empty();
         let id = write(&mut state, link, thread);
@@ -46,7 +47,7 @@ impl Core {
     }
 
     /// Sends a request. It ends when it has its credit.
-    #[inline]
+    #[inline(always)]
     pub fn request(&'static self, rank: usize, code: u16, args: &[u64], payload: &[u8]) -> Started {
         self.issue(rank, |state, link, thread| {
             let label = Label {
@@ -134,7 +135,7 @@ impl Core {
     }
 
     /// Unlocks a lane. The background thread finishes what is left, unless the program does first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave_lane(&self, state: Guard<'_>) {
         let leftover = state.has_work() || !state.transfers.is_empty();
         drop(state);
@@ -145,7 +146,7 @@ impl Core {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, link: usize, draft: &Draft<'_>) {
         self.links[link]
             .channel
@@ -178,7 +179,7 @@ impl State {
     }
 
     /// If the latest request lacks its credit, makes `op`, or a new operation, wait for that.
-    #[inline]
+    #[inline(always)]
     pub fn await_credit(&mut self, link: usize, op: Option<OpId>) -> Option<OpId> {
         let Some(packet) = self.links[link].channel.unfunded() else {
             return op;
@@ -192,25 +193,36 @@ impl State {
 
     /// A lone record leaves at once. In a burst, or while other threads are about to send, records
     /// stay until their packet is full or the lane is polled.
-    #[inline]
+    #[inline(always)]
     fn pace(&mut self, core: &Core, lane: &Lane, link: usize, was_empty: bool) {
         if !core.directory.info.coalesce || !self.links[link].unposted.is_empty() {
             return self.flush_only(core, link, true);
         }
         if was_empty {
-            let follows_another =
-                std::mem::replace(&mut self.links[link].sent_in, self.round) == self.round;
-            let in_burst = follows_another && now() - self.sent_at < BURST_GAP;
-            let in_company =
-                lane.has_queue() || lane.desk.expects_threads() || lane.desk.is_gathering();
-            if !in_burst && !in_company {
-                self.flush_only(core, link, true);
-            }
-            self.sent_at = now();
+            self.pace_first(core, lane, link);
         }
         if self.links[link].channel.has_full_packet() {
             self.flush_only(core, link, false);
         }
+    }
+
+    #[inline(never)]
+    fn pace_first(&mut self, core: &Core, lane: &Lane, link: usize) {
+        // A send to oneself says nothing about where the rest go.
+        match self.links[link].route {
+            Some(Route::Network(_)) => lane.desk.set_packet_dear(true),
+            Some(Route::Shared(_)) => lane.desk.set_packet_dear(false),
+            Some(Route::Own) | None => {}
+        }
+        let follows_another =
+            std::mem::replace(&mut self.links[link].sent_in, self.round) == self.round;
+        let in_burst = follows_another && now() - self.sent_at < BURST_GAP;
+        let in_company =
+            lane.has_queue() || lane.desk.expects_threads() || lane.desk.is_gathering();
+        if !in_burst && !in_company {
+            self.flush_only(core, link, true);
+        }
+        self.sent_at = now();
     }
 
     /// Sends all that can leave.

@@ -84,7 +84,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, link: Option<usize>, steps: usize, outcome: Outcome) -> OpId {
         if let Some(link) = link {
             if self.pending.len() <= link {
@@ -93,23 +93,31 @@ impl Table {
             self.pending[link] += 1;
             self.started += 1;
         }
-        let reused = self.free.pop().map(|index| self.slots[index as usize].id);
-        let id = reused.unwrap_or(OpId(self.slots.len() as u64));
-        let slot = Slot {
-            id,
-            link,
-            steps,
-            outcome,
+        let index = self.free.pop().unwrap_or_else(|| self.add_slot());
+        // A free slot holds no outcome, error or waiter.
+        let slot = &mut self.slots[index as usize];
+        (slot.link, slot.steps) = (link, steps);
+        (slot.has_handle, slot.is_optional) = (true, false);
+        if !matches!(outcome, Outcome::Nothing) {
+            slot.outcome = outcome;
+        }
+        slot.id
+    }
+
+    #[cold]
+    fn add_slot(&mut self) -> u32 {
+        let index = self.slots.len() as u32;
+        self.slots.push(Slot {
+            id: OpId(index.into()),
+            link: None,
+            steps: 0,
+            outcome: Outcome::Nothing,
             error: None,
             waiter: None,
-            has_handle: true,
+            has_handle: false,
             is_optional: false,
-        };
-        match reused {
-            Some(_) => self.slots[id.index()] = slot,
-            None => self.slots.push(slot),
-        }
-        id
+        });
+        index
     }
 
     #[inline]
@@ -125,7 +133,7 @@ impl Table {
     }
 
     /// One step of an operation on `link` is done.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, id: OpId, link: Option<usize>) {
         if self.in_flight(id, link).is_some() {
             let slot = &mut self.slots[id.index()];
@@ -159,12 +167,14 @@ impl Table {
             self.pending[link] -= 1;
             self.ended += 1;
         }
-        if let Some(Waiter::Thread(seat)) = &slot.waiter {
-            seat.has_result.store(true, Release);
-        }
-        match slot.waiter.take() {
-            Some(Waiter::Thread(seat)) if seat.is_current() => {}
-            waiter => self.due.extend(waiter),
+        if slot.waiter.is_some() {
+            if let Some(Waiter::Thread(seat)) = &slot.waiter {
+                seat.has_result.store(true, Release);
+            }
+            match slot.waiter.take() {
+                Some(Waiter::Thread(seat)) if seat.is_current() => {}
+                waiter => self.due.extend(waiter),
+            }
         }
         if !slot.has_handle {
             self.discard(index);
@@ -183,11 +193,17 @@ impl Table {
         self.slots[id.index()].is_optional = true;
     }
 
-    #[inline]
-    fn release(&mut self, index: usize) -> Result<Outcome> {
+    #[inline(always)]
+    fn free_slot(&mut self, index: usize) -> &mut Slot {
         let slot = &mut self.slots[index];
         slot.id.0 = slot.id.0.wrapping_add(1 << 32);
         self.free.push(index as u32);
+        slot
+    }
+
+    #[inline]
+    fn release(&mut self, index: usize) -> Result<Outcome> {
+        let slot = self.free_slot(index);
         let outcome = std::mem::replace(&mut slot.outcome, Outcome::Nothing);
         slot.error.take().map_or(Ok(outcome), |error| Err(*error))
     }
@@ -196,6 +212,18 @@ impl Table {
     #[inline]
     pub fn take(&mut self, id: OpId) -> Option<Result<Outcome>> {
         (self.slots[id.index()].steps == 0).then(|| self.release(id.index()))
+    }
+
+    /// As [`Self::take`], but only for a success that yields nothing, which needs no value moved.
+    #[inline(always)]
+    pub fn take_if_empty(&mut self, id: OpId) -> bool {
+        let slot = &self.slots[id.index()];
+        let is_empty =
+            slot.steps == 0 && slot.error.is_none() && matches!(slot.outcome, Outcome::Nothing);
+        if is_empty {
+            self.free_slot(id.index());
+        }
+        is_empty
     }
 
     /// For the handle of an unfinished operation. Drop the earlier waiter outside the lock.

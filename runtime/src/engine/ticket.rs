@@ -12,7 +12,7 @@ use super::waiting::Goal;
 use crate::{Error, Op, Result};
 
 /// An operation that was refused, is done already, or is in flight.
-pub(crate) type Started = Result<Option<Ticket>>;
+pub(crate) type Started = Result<Option<Ticket>, Box<Error>>;
 
 /// The right to an operation's result. It must be collected or detached, once.
 #[derive(Clone, Copy)]
@@ -30,6 +30,17 @@ impl Ticket {
             .table
             .take(self.id)
             .inspect(|_| state.task_gone(self.id))
+    }
+
+    /// Collects the operation if it has ended well and yields nothing, as most in a window have.
+    #[inline]
+    pub fn take_if_empty(&self) -> bool {
+        let mut state = self.lane.lock();
+        let is_taken = state.table.take_if_empty(self.id);
+        if is_taken {
+            state.task_gone(self.id);
+        }
+        is_taken
     }
 
     /// Polls at most once.

@@ -83,7 +83,7 @@ impl Channel {
     }
 
     /// Queues a record. `needs_credit` is that of its kind, or of its whole's for a fragment.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, draft: &Draft<'_>, needs_credit: bool, pool: &mut Pool) {
         let size = draft.size();
         let queue = if needs_credit {
@@ -100,20 +100,28 @@ impl Channel {
                 draft.append_to(&mut open.bytes);
                 open.records += 1;
             }
-            _ => {
-                let mut bytes = pool.take();
-                bytes.extend_from_slice(&[0; HEADER_SIZE]);
-                draft.append_to(&mut bytes);
-                queue.push_back(Packet {
-                    bytes,
-                    records: 1,
-                    flags: 0,
-                });
-                self.fund();
-            }
+            _ => self.open_packet(draft, needs_credit, pool),
         }
         if needs_credit {
             self.request_bytes += size;
+        }
+    }
+
+    #[inline]
+    fn open_packet(&mut self, first: &Draft<'_>, needs_credit: bool, pool: &mut Pool) {
+        let mut bytes = pool.take();
+        bytes.extend_from_slice(&[0; HEADER_SIZE]);
+        first.append_to(&mut bytes);
+        let packet = Packet {
+            bytes,
+            records: 1,
+            flags: 0,
+        };
+        if needs_credit {
+            self.requests.push_back(packet);
+            self.fund();
+        } else {
+            self.responses.push_back(packet);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Calls and collective data too big for one record. The parts may arrive in any order.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::wire::{Draft, HEADER_SIZE, Kind, Label, MAX_CALL, Record, record_size};
 
@@ -55,10 +55,17 @@ pub(crate) fn whole_label(record: &Record<'_>) -> Option<Label> {
 #[derive(Debug)]
 pub(crate) struct Contradiction;
 
+struct Partial {
+    /// It grows as parts come, so those in order are written only once.
+    data: Vec<u8>,
+    total: usize,
+    missing: usize,
+}
+
 /// The wholes that are partly here, from one sender.
 #[derive(Default)]
 pub(crate) struct Reassembly {
-    partial: HashMap<u64, (Vec<u8>, usize)>,
+    partial: BTreeMap<u64, Partial>,
 }
 
 impl Reassembly {
@@ -69,18 +76,26 @@ impl Reassembly {
     ) -> Result<Option<(Record<'a>, Vec<u8>)>, Contradiction> {
         let label = whole_label(fragment).ok_or(Contradiction)?;
         let (number, total, offset) = (fragment.word(0), fragment.size(1), fragment.size(2));
-        let (data, missing) = self
-            .partial
-            .entry(number)
-            .or_insert_with(|| (vec![0; total], total));
-        if data.len() != total {
+        let partial = self.partial.entry(number).or_insert_with(|| Partial {
+            data: Vec::with_capacity(total),
+            total,
+            missing: total,
+        });
+        let (data, part) = (&mut partial.data, fragment.payload);
+        if partial.total != total {
             return Err(Contradiction);
         }
-        *missing = missing
-            .checked_sub(fragment.payload.len())
+        partial.missing = partial
+            .missing
+            .checked_sub(part.len())
             .ok_or(Contradiction)?;
-        data[offset..][..fragment.payload.len()].copy_from_slice(fragment.payload);
-        if *missing > 0 {
+        if offset == data.len() {
+            data.extend_from_slice(part);
+        } else {
+            data.resize(total, 0);
+            data[offset..][..part.len()].copy_from_slice(part);
+        }
+        if partial.missing > 0 {
             return Ok(None);
         }
         let whole = Record {
@@ -88,6 +103,6 @@ impl Reassembly {
             words: &fragment.words[OWN_WORDS..],
             payload: &[],
         };
-        Ok(self.partial.remove(&number).map(|(data, _)| (whole, data)))
+        Ok(self.partial.remove(&number).map(|done| (whole, done.data)))
     }
 }

@@ -101,11 +101,13 @@ const KINDS: [Kind; 18] = {
 };
 
 impl Kind {
+    #[inline]
     pub fn from_number(number: u64) -> Option<Self> {
         KINDS.get(usize::try_from(number).ok()?).copied()
     }
 
     /// Whether records of this kind need a credit. The others answer one that had it.
+    #[inline]
     pub fn needs_credit(self) -> bool {
         use Kind::*;
         !matches!(
@@ -119,7 +121,7 @@ impl Kind {
         matches!(self, Call | Tell | Answer | Failure | Collective)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allows(self, words: usize, payload: usize) -> bool {
         use Kind::*;
         let (fewest, most, bytes) = match self {
@@ -187,9 +189,8 @@ impl<'a> Draft<'a> {
         record_size(self.words.len(), self.payload.len())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append_to(&self, packet: &mut Vec<u8>) {
-        let end = packet.len() + self.size();
         let first = self.label.kind as u64
             | (self.words.len() as u64) << 8
             | u64::from(self.label.code) << 16
@@ -201,7 +202,10 @@ impl<'a> Draft<'a> {
         }
         if self.payload.len() > 0 {
             self.payload.append_to(packet);
-            packet.resize(end, 0);
+            let padding = self.payload.len().wrapping_neg() % 8;
+            if padding > 0 {
+                packet.resize(packet.len() + padding, 0);
+            }
         }
     }
 }
@@ -221,7 +225,7 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The first record of `bytes` and what follows it, if it is well formed.
-    #[inline]
+    #[inline(always)]
     pub fn split(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (first, rest) = bytes.split_first_chunk()?;
         let first = u64::from_le_bytes(*first);

@@ -128,8 +128,12 @@ impl Transport {
     #[inline]
     pub fn poll(&mut self, spinning: bool, pool: &mut Pool) -> Result<bool, String> {
         let packets = &mut self.packets;
-        let near = (self.inbox.as_mut())
-            .is_some_and(|inbox| inbox.poll(pool, |packet| packets.push_back(packet)));
+        let near = self.inbox.as_mut().is_some_and(|inbox| {
+            if spinning && self.endpoint.is_none() {
+                inbox.linger();
+            }
+            inbox.poll(pool, |packet| packets.push_back(packet))
+        });
         let Some(endpoint) = &mut self.endpoint else {
             return Ok(near);
         };

@@ -5,20 +5,38 @@
 
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 
+use crate::memory::{Source, Span};
+
 const LINE: usize = 8;
 /// Words ahead of the packets. The first says how far the reader has come.
 pub(super) const PREAMBLE: usize = 2 * LINE;
 
 /// An atomic word: the real one, or the model checker's.
-pub(super) trait Word {
+pub(super) trait Word: Sized {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
     fn swap(&self, value: u64, order: Ordering) -> u64;
     fn fence();
+
+    /// Relaxed stores of `words`, as many as there are `slots`.
+    #[inline]
+    fn store_all(slots: &[Self], words: &[[u8; 8]]) {
+        for (word, slot) in words.iter().zip(slots) {
+            slot.store(u64::from_ne_bytes(*word), Relaxed);
+        }
+    }
+
+    /// Relaxed loads of all `slots`, onto the end of `bytes`.
+    #[inline]
+    fn load_all(slots: &[Self], bytes: &mut Vec<u8>) {
+        for slot in slots {
+            bytes.extend_from_slice(&slot.load(Relaxed).to_ne_bytes());
+        }
+    }
 }
 
 macro_rules! word {
-    ($library:ident) => {
+    ($library:ident $(, $faster:item)*) => {
         impl Word for $library::sync::atomic::AtomicU64 {
             #[inline]
             fn load(&self, order: Ordering) -> u64 {
@@ -36,10 +54,19 @@ macro_rules! word {
             fn fence() {
                 $library::sync::atomic::fence(SeqCst);
             }
+            $(#[inline] $faster)*
         }
     };
 }
-word!(std);
+word!(
+    std,
+    fn store_all(slots: &[Self], words: &[[u8; 8]]) {
+        Span::from(slots).copy_from(words.as_flattened());
+    },
+    fn load_all(slots: &[Self], bytes: &mut Vec<u8>) {
+        Source::from(Span::from(slots)).append_to(bytes);
+    }
+);
 #[cfg(all(test, farside_loom))]
 word!(loom);
 
@@ -89,10 +116,9 @@ impl Writer {
         }
         let words = packet.as_chunks().0;
         let (early, late) = words.split_at(words.len().min(data.len() - at - 1));
-        for (words, slots) in [(early, &data[at + 1..]), (late, data)] {
-            for (word, slot) in words.iter().zip(slots) {
-                slot.store(u64::from_ne_bytes(*word), Relaxed);
-            }
+        W::store_all(&data[at + 1..][..early.len()], early);
+        if !late.is_empty() {
+            W::store_all(&data[..late.len()], late);
         }
         data[at].store(mark(self.position) << 32 | packet.len() as u64, Release);
         self.position = end;
@@ -120,13 +146,10 @@ impl Reader {
     #[inline]
     pub fn pop<W: Word>(&mut self, ring: &[W], len: usize, packet: &mut Vec<u8>) {
         let (data, at) = locate(ring, self.position);
-        packet.resize(len, 0);
-        let words = packet.as_chunks_mut().0;
-        let (early, late) = words.split_at_mut(words.len().min(data.len() - at - 1));
-        for (words, slots) in [(early, &data[at + 1..]), (late, data)] {
-            for (word, slot) in words.iter_mut().zip(slots) {
-                *word = slot.load(Relaxed).to_ne_bytes();
-            }
+        let (words, before_end) = (len / 8, data.len() - at - 1);
+        W::load_all(&data[at + 1..][..words.min(before_end)], packet);
+        if words > before_end {
+            W::load_all(&data[..words - before_end], packet);
         }
         self.position += words_for(len);
         if self.position - self.announced >= data.len() as u64 / 4 {

@@ -18,6 +18,7 @@ use crate::setup::MAX_LANES;
 
 pub(super) const PACKET_SIZE: usize = 16 << 10;
 const RING_WORDS: usize = ring::PREAMBLE + (128 << 10) / 8;
+const LINGERING: u32 = 8;
 
 // An inbox begins with these words. The first two are written rarely and read all the time.
 const ARMED: usize = 0;
@@ -102,6 +103,22 @@ impl Inbox {
             if flag.load(Relaxed) != 0 && self.readers.iter().all(|(known, _)| *known != sender) {
                 self.readers.push((sender, Reader::default()));
             }
+        }
+    }
+
+    /// Watches a lone sender's ring for a moment. A packet is seen sooner from here than by polling afresh, and
+    /// the pauses leave more of the core to its other hardware thread.
+    #[inline]
+    pub(super) fn linger(&self) {
+        let [(sender, reader)] = &self.readers[..] else {
+            return;
+        };
+        let ring = self.pages.ring(*sender);
+        for _ in 0..LINGERING {
+            if reader.peek(ring).is_some() {
+                return;
+            }
+            std::hint::spin_loop();
         }
     }
 

@@ -65,7 +65,7 @@ impl<'a, N: Network> Blocks<'a, N> {
         if let Some(parent) = tree.parent() {
             self.link.fill(self.rank_at(parent), BULK, held).await?;
         }
-        tree.children().rev().try_for_each(|child| {
+        tree.children_from_last().try_for_each(|child| {
             let theirs = &held[self.held_by(child)];
             self.link.stream(self.rank_at(child), BULK, theirs)
         })

@@ -1,11 +1,16 @@
-//! The binomial tree, and the wave that goes up it and down again.
+//! The tree, and the wave that goes up it and down again.
 
+use std::iter::successors;
 use std::ops::Range;
 
 use crate::Result;
 use crate::collective::link::{Link, Network};
 
-/// A place in the binomial tree under rank 0. Every subtree is a run of consecutive ranks.
+/// A hop costs more than a few sends in a row do, so each level joins this many subtrees.
+const RADIX: usize = 4;
+
+/// A place in the tree under rank 0: two 4-nomial halves, the upper one hanging from rank 0.
+/// Every subtree is a run of consecutive ranks.
 #[derive(Clone, Copy)]
 pub(in crate::collective) struct Tree {
     rank: usize,
@@ -17,23 +22,52 @@ impl Tree {
         Self { rank, size }
     }
 
+    /// The first rank of the upper half.
+    fn twin(self) -> usize {
+        self.size.next_power_of_two() / 2
+    }
+
+    /// How many ranks a full subtree here would hold, within its half.
+    fn width(self) -> usize {
+        match self.rank & !self.twin() {
+            0 => self.twin(),
+            place => RADIX.pow(place.trailing_zeros() / RADIX.ilog2()),
+        }
+    }
+
     pub fn parent(self) -> Option<usize> {
-        self.rank.checked_sub(1).map(|below| self.rank & below)
+        let (half, place) = (self.rank & self.twin(), self.rank & !self.twin());
+        match place {
+            0 => (half > 0).then_some(0),
+            _ => Some(half + (place & !(RADIX * self.width() - 1))),
+        }
     }
 
     /// This rank and all below it.
     pub fn span(self) -> Range<usize> {
-        let width = match self.parent() {
-            Some(parent) => self.rank - parent,
-            None => self.size,
-        };
-        self.rank..self.size.min(self.rank + width)
+        match self.rank {
+            0 => 0..self.size,
+            rank => rank..self.size.min(rank + self.width()),
+        }
     }
 
     /// In rank order.
-    pub fn children(self) -> impl DoubleEndedIterator<Item = usize> {
-        let levels = self.span().len().next_power_of_two().ilog2();
-        (0..levels).map(move |level| self.rank + (1 << level))
+    pub fn children(self) -> impl Iterator<Item = usize> {
+        let end = self.span().end;
+        let next = move |&child: &usize| Some(child + Self::new(child, self.size).width().max(1));
+        successors(Some(self.rank + 1), next).take_while(move |&child| child < end)
+    }
+
+    /// Largest subtree first, as it has the longest way to go.
+    pub fn children_from_last(self) -> impl Iterator<Item = usize> {
+        let above = move |rank: &usize| Self::new(*rank, self.size).parent();
+        let child_before = move |end: usize| {
+            let below = successors(Some(end - 1), above).take_while(|&rank| rank != self.rank);
+            below.last()
+        };
+        successors(child_before(self.span().end), move |&child| {
+            child_before(child)
+        })
     }
 
     pub fn neighbours(self) -> impl Iterator<Item = usize> {
@@ -62,7 +96,7 @@ pub(super) async fn wave<N: Network>(
     merge: impl Fn(Vec<u8>, Vec<u8>) -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
     let tree = link.tree();
-    let twin = (top == Top::Both).then(|| link.size().next_power_of_two() / 2);
+    let twin = (top == Top::Both).then(|| tree.twin());
     for child in tree.children() {
         if Some(child) == twin {
             link.send(child, step, &value)?;
@@ -78,7 +112,10 @@ pub(super) async fn wave<N: Network>(
             from_above
         };
     }
-    for child in tree.children().rev().filter(|&child| Some(child) != twin) {
+    for child in tree
+        .children_from_last()
+        .filter(|&child| Some(child) != twin)
+    {
         link.send(child, step, &value)?;
     }
     Ok(value)
@@ -91,4 +128,28 @@ pub(super) async fn concatenate<N: Network>(link: &Link<N>, mine: Vec<u8>) -> Re
         Ok(left)
     };
     wave(link, super::OPENING, Top::Both, mine, append).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn children_divide_their_parents_span_in_order() {
+        for size in 1..=300 {
+            for rank in 0..size {
+                let tree = Tree::new(rank, size);
+                let mut next = rank + 1;
+                for child in tree.children().map(|child| Tree::new(child, size)) {
+                    assert_eq!((child.parent(), child.span().start), (Some(rank), next));
+                    next = child.span().end;
+                }
+                assert_eq!(next, tree.span().end, "rank {rank} of {size}");
+                let mut backwards: Vec<_> = tree.children_from_last().collect();
+                backwards.reverse();
+                assert!(tree.children().eq(backwards), "rank {rank} of {size}");
+            }
+        }
+        assert!(Tree::new(0, 8).children().eq(1..=4));
+    }
 }

@@ -182,7 +182,8 @@ impl Simulation {
         if !self.cuts.contains(&(from, to)) && !self.cuts.contains(&(to, from)) {
             drop(wires);
             tamper(&mut packet);
-            self.mailbox(to).deliver(from, packet.header, &packet.data);
+            self.mailbox(to)
+                .deliver(from, packet.header, packet.data.clone());
         }
         true
     }
@@ -194,7 +195,7 @@ impl Simulation {
         let deliver = |packets: Vec<Packet>| {
             for packet in packets {
                 self.mailbox(packet.to)
-                    .deliver(packet.from, packet.header, &packet.data);
+                    .deliver(packet.from, packet.header, packet.data.clone());
             }
         };
         generations.map(deliver).count()
