@@ -95,8 +95,9 @@ impl Job {
     /// last poll. Polling only makes answers quicker.
     ///
     /// A thread that calls this in a tight loop, with under 0.4 µs between calls, naps while another
-    /// thread is polling: for 0.2 ms at first and for at most 16 ms. The reply to its own request
-    /// ends the nap. It never naps on a thread of a tokio runtime, or with [`WaitMode::Spin`](crate::WaitMode).
+    /// thread is polling: at first for 0.5 ms per napping thread, then longer, and never over 16 ms.
+    /// The reply to its own request ends the nap. It never naps on a thread of a tokio runtime, or
+    /// with [`WaitMode::Spin`](crate::WaitMode).
     #[inline]
     pub fn poll(&self) -> Result<()> {
         self.core.poll()

@@ -9,6 +9,7 @@ use std::sync::atomic::fence;
 use super::atomics::Order;
 use super::counters::Tally;
 use super::lane::State;
+use super::link::Link;
 use super::seat::Me;
 use super::table::{OpId, Outcome};
 use super::transfer::{Notice, Transfer};
@@ -19,6 +20,8 @@ use crate::{Error, Result};
 
 /// The largest get that is answered in a packet. It bounds the answers that one credit calls for.
 const MAX_PACKED_GET: usize = 1024;
+/// Beside a larger write, an answer of its own costs too little to save.
+const MAX_SHARED_ANSWER: usize = 512 << 10;
 
 /// Equally long runs in the target's segment. Here they lie end to end.
 pub(crate) struct Pieces<I> {
@@ -84,6 +87,16 @@ impl Core {
     #[inline]
     pub fn packs(&self, count: usize, len: usize, limit: usize) -> bool {
         len <= limit && (count > 1 || self.lanes[0].traits.is_none_or(|traits| traits.software))
+    }
+
+    /// Whether a record must follow a write to learn that it has landed. Some providers cannot say.
+    /// TCP can, but spends a send on each answer, where the records of a burst share a packet.
+    fn confirms_by_record(&self, len: usize, link: &Link) -> bool {
+        self.lanes[0].traits.is_some_and(|traits| {
+            let can_share = traits.software && traits.sends_follow_writes;
+            let in_burst = self.directory.info.coalesce && link.bytes_in_flight > 0;
+            !traits.writes_report_delivery || can_share && in_burst && len <= MAX_SHARED_ANSWER
+        })
     }
 }
 
@@ -183,10 +196,7 @@ impl Symmetric {
                 };
                 let mut transfer = self.transfer(state, link, op, held, (here, there, len));
                 transfer.is_copy = matches!(supply, Supply::Borrowed(_));
-                if self.core.lanes[0]
-                    .traits
-                    .is_some_and(|traits| !traits.writes_report_delivery)
-                {
+                if self.core.confirms_by_record(len, &state.links[link]) {
                     state.table.add_step(op);
                     transfer.notice = Some(Notice {
                         label: Kind::Sync.into(),

@@ -195,8 +195,13 @@ impl State {
     /// stay until their packet is full or the lane is polled.
     #[inline(always)]
     fn pace(&mut self, core: &Core, lane: &Lane, link: usize, was_empty: bool) {
-        if !core.directory.info.coalesce || !self.links[link].unposted.is_empty() {
+        if !core.directory.info.coalesce {
             return self.flush_only(core, link, true);
+        }
+        if !self.links[link].unposted.is_empty() {
+            // A transfer starts at once in any case. Only the records behind it may wait.
+            let is_alone = self.links[link].bytes_in_flight == 0;
+            return self.flush_only(core, link, is_alone);
         }
         if was_empty {
             self.pace_first(core, lane, link);

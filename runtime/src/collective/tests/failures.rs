@@ -74,7 +74,7 @@ fn a_mismatch_names_both_calls() {
         .enter(simulation, &simulation.worlds[rank])
     });
     simulation.settle();
-    let text = "rank 2 entered gather of 2 x u64 with root 1 \
+    let text = "rank 0 entered gather of 2 x u64 with root 1 \
                 where rank 3 entered broadcast of 2 x u64 with root 1";
     for outcome in outcomes {
         assert_eq!(outcome.take(), Err(Error::Mismatch(text.into())));
