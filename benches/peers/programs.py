@@ -159,14 +159,15 @@ class Programs:
         env = {"FARSIDE_SHM": str(int(shm))}
         return named_values(output_of([*launcher, probe, *arguments.split()], env))
 
-    def mpi(self, work: str, shm: bool, ranks: int = 2, bind: str = "core") -> dict[str, float]:
-        """Open MPI spins where it has a core for each thread, and yields where it has not."""
+    def mpi(
+        self, work: str, shm: bool, ranks: int = 2, pinned: bool = True, yields: bool = False
+    ) -> dict[str, float]:
         settings = {
             "pml": "ob1",
             "btl": "self,vader" if shm else "self,tcp",
             "btl_tcp_if_include": "lo",
             "oob_tcp_if_include": "lo",
-            "mpi_yield_when_idle": str(int(ranks > 2 or work == "threads")),
+            "mpi_yield_when_idle": str(int(yields)),
         }
         env = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
         program = [str(self.directory / "mpi"), work]
@@ -177,9 +178,9 @@ class Programs:
             "--bind-to",
             "none",
         ]
-        pinned = [str(core) for core in self.cores]
+        ours = [str(core) for core in self.cores]
         for rank in range(ranks):
-            cores = pinned[rank % 2] if bind == "core" else ",".join(pinned)
+            cores = ours[rank % 2] if pinned else ",".join(ours)
             launcher += [":"] * (rank > 0) + ["-n", "1", "taskset", "-c", cores, *program]
         return named_values(output_of(launcher, env))
 

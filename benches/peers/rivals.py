@@ -117,9 +117,11 @@ def measure_collectives(shm: bool, run: Programs) -> Readings:
     readings: Readings = {}
     for ranks in TEAM_SIZES:
         readings |= named(f"ours {ranks}", run.probe("collectives", shm, ranks))
-        # With more ranks than cores, Open MPI gets the better of pinned and free.
-        binds = ("core", "none") if ranks > 2 else ("core",)
-        tries = [run.mpi("collectives", shm, ranks, bind) for bind in binds]
+        # With more ranks than cores Open MPI must yield, and gets the better of pinned and free.
+        crowded = ranks > 2
+        tries = [
+            run.mpi("collectives", shm, ranks, pinned, crowded) for pinned in {True, not crowded}
+        ]
         readings |= {f"mpi {ranks} {key}": min(one[key] for one in tries) for key in COLLECTIVES}
     return readings
 
@@ -132,16 +134,19 @@ def collectives_lines(shm: bool, found: Figures) -> Iterator[Line]:
 
 
 def measure_crowds(shm: bool, run: Programs) -> Readings:
+    settings = ((True, True), (True, False), (False, True))
+    tries = [run.mpi("threads", shm, 2, pinned, yields) for pinned, yields in settings]
     return {
         "trip": contend(run, "--threads 16 --iters 500", shm)["A 16x16"],
-        **named("mpi", run.mpi("threads", shm)),
+        "mpi trip": min(one["beside_pollers"] for one in tries),
+        "mpi rate": max(one["rate"] for one in tries),
         "rate": run.probe("requests 16 wait", shm)["rate"],
     }
 
 
 def crowds_lines(shm: bool, found: Figures) -> Iterator[Line]:
     name = f"{medium(shm)}: round trip while 16 × 16 threads poll"
-    yield Line(name, "µs", found["trip"], SOONER, ("Open MPI", found["mpi beside_pollers"]))
+    yield Line(name, "µs", found["trip"], SOONER, ("Open MPI", found["mpi trip"]))
     name = f"{medium(shm)}: round trips of 16 threads together"
     yield Line(name, "/s", found["rate"], MORE, ("Open MPI", found["mpi rate"]))
 
