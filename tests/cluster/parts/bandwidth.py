@@ -1,6 +1,8 @@
 """What fabric-bw finds on a network with a known fault, and on one with none."""
 
 import json
+import os
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from typing import Any
 
 from hosts import INTERFACE, Cluster, Host, cluster
 from sandbox import run, until
+from services import slurm
 
 Result = dict[str, Any]
 
@@ -110,11 +113,11 @@ def check_split_network() -> None:
     assert measured(result) == {(0, 1), (1, 0)}
 
 
-def start(site: Cluster) -> subprocess.Popen[bytes]:
+def start(launch: Sequence[str]) -> subprocess.Popen[bytes]:
     """Returns in the course of a run that writes its result to `result.json`."""
     table, flags = Path("table"), ["--peer-timeout", "3s", "--pair-time", "300ms"]
     with Path("result.json").open("w") as stdout, table.open("w") as stderr:
-        process = subprocess.Popen(command(site, flags), stdout=stdout, stderr=stderr)
+        process = subprocess.Popen([*launch, *flags], stdout=stdout, stderr=stderr)
     for _ in until("the ranks to join"):
         if "4 ranks on" in table.read_text():
             break
@@ -122,32 +125,41 @@ def start(site: Cluster) -> subprocess.Popen[bytes]:
     return process
 
 
-def end(process: subprocess.Popen[bytes]) -> Result:
-    assert process.wait(60) == 3, Path("table").read_text()
+def end(process: subprocess.Popen[bytes], expect: int = 3) -> Result:
+    assert process.wait(60) == expect, Path("table").read_text()
     result: Result = json.loads(Path("result.json").read_text())
     return result
 
 
 def check_link_cut_in_the_run() -> None:
     with cluster() as site:
-        process = start(site)
+        process = start(command(site, []))
         with site.hosts[1].cut_off(site.hosts[3]):
             result = end(process)
     assert_findings(result, "unreachable a2>a4 reach", "unreachable a4>a2 reach")
     assert len(measured(result)) == 10
 
 
-def check_killed_rank() -> None:
-    with cluster() as site:
-        process = start(site)
-        pids = run("ip", "netns", "pids", "a3").stdout.split()
-        (rank,) = (
-            pid for pid in pids if b"PMI_RANK=2" in Path(f"/proc/{pid}/environ").read_bytes()
-        )
-        run("sh", "-c", f"kill -KILL {rank}")
-        result = end(process)
+def lose_a_rank(launch: Sequence[str], expect: int) -> None:
+    process = start(launch)
+    pids = map(int, run("ip", "netns", "pids", "a3").stdout.split())
+    (rank,) = (pid for pid in pids if b"PMI_RANK=2" in Path(f"/proc/{pid}/environ").read_bytes())
+    os.kill(rank, signal.SIGKILL)
+    result = end(process, expect)
     assert_findings(result, "node a3 both reach")
     assert measured(result) >= set(permutations([0, 1, 3], 2))
+
+
+def check_killed_rank() -> None:
+    with cluster() as site:
+        lose_a_rank(command(site, []), expect=3)
+
+
+def check_killed_rank_under_slurm() -> None:
+    srun = ["srun", "--nodes=4", "--mpi=pmi2", "--kill-on-bad-exit=0", "--no-kill"]
+    with cluster() as site, slurm(site):
+        # srun reports the killed task's status in place of the survivors'.
+        lose_a_rank([*srun, "fabric-bw", "--json", "-"], expect=128 + signal.SIGKILL)
 
 
 def check_wrong_data() -> None:
@@ -157,6 +169,8 @@ def check_wrong_data() -> None:
     with cluster(2) as site:
         site.hosts[1].run("nft", "-f", "-", stdin=table)
         result = measure(site, ["--quick", "--verify", "--window", "2"], expect=1)
+        trips = run("fabric-pingpong", *site.flags(), "--sizes", "64K", "--verify", expect=1)
+    assert "wrong data at byte" in trips.stderr, trips.stderr
     assert_findings(result, "link a1>a2 data")
 
 
