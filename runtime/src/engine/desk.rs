@@ -258,10 +258,9 @@ mod tests {
 
     #[test]
     fn loom_a_completion_wakes_its_waiter_and_the_count_of_returning_threads_settles() {
-        loom::model(|| {
-            let (desk, seat) = (Arc::new(Desk::new(1)), Arc::new(Seat::new(1)));
-            let done = Arc::new(AtomicBool::new(false));
-            desk.claim(&Seat::new(2), 0);
+        // The waiter joins no thread, as loom would take a late signal for the end of the join.
+        let waiter = |desk: Arc<Desk>| {
+            let (seat, done) = (Arc::new(Seat::new(1)), Arc::new(AtomicBool::new(false)));
             let poller = loom::thread::spawn({
                 let (desk, seat, done) = (desk.clone(), seat.clone(), done.clone());
                 move || {
@@ -273,6 +272,13 @@ mod tests {
             wait(&desk, &seat, &done, || {
                 unreachable!("the other thread has the turn")
             });
+            poller
+        };
+        loom::model(move || {
+            let desk = Arc::new(Desk::new(1));
+            desk.claim(&Seat::new(2), 0);
+            let shared = desk.clone();
+            let poller = loom::thread::spawn(move || waiter(shared)).join().unwrap();
             poller.join().unwrap();
             assert!(!desk.expects_threads());
         });

@@ -116,7 +116,8 @@ fn judge(job: &Job, readings: &[[usize; GAUGES.len()]]) {
     for (index, Gauge { name, slack, .. }) in GAUGES.into_iter().enumerate() {
         let early = early.iter().map(|all| all[index]).max().unwrap();
         let late = late.iter().map(|all| all[index]).min().unwrap();
-        println!("    {name}: {early} early, {late} late");
+        let last = readings[cycles - 1][index];
+        println!("    {name}: {early} early, {late} late, {last} at the end");
         assert!(late <= early + slack, "{name} keep rising: {readings:?}");
     }
     assert_eq!(done.packets_dropped, 0);
