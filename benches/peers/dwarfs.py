@@ -19,7 +19,7 @@ from programs import ProgramError, Programs, output_of, started
 
 N = 4096
 MATRIX = f"--left_rows {N} --common_rows_columns {N} --right_columns {N}"
-OTHELLO = "-c montecarlo_tree_search --montecarlo_trials 1000000"
+OTHELLO = "-c montecarlo_tree_search --montecarlo_trials 2000000"
 SIEVE = "-c quadratic_sieve"
 RHO = "-c factorization_montecarlo --left_digits 15 --right_digits 45"
 # Products of two random 100-bit primes. They differ in hardness, so each run takes the next.
@@ -30,7 +30,8 @@ SEMIPRIMES = [
     1143945783324242828230328337305094948526251513887489650435091,
     1193755353215331326711162308268138608987811507338077637696451,
 ]
-EQUAL_SPLIT = "--split equal --no-rebalance"
+EQUALLY = "equally"
+EQUAL_SPLIT = "--split equal --no-rebalance -n 1"
 # Aart Bik's counts, in which a pass is a ply and a finished game a leaf.
 PERFT = [4, 12, 56, 244, 1396, 8200, 55092, 390216, 3005288, 24571284, 212258800]
 
@@ -164,25 +165,44 @@ def perft_lines(found: Figures) -> Iterator[Line]:
     yield Line("Othello's perft matches the published counts to", "plies", found["depth"], None)
 
 
-def measure_slowed(run: Programs, flags: str, rate: Rate, has_split: bool = True) -> Readings:
-    """The rate of two ranks, one at a third of its speed, and the sum of their own rates."""
+def measure_slowed(run: Programs, flags: str, rate: Rate, ways: dict[str, str]) -> Readings:
+    """The rate of two ranks, one at a third of its speed, in each way, and the sum of their own."""
     with slowed(run.cores[1]):
         fast, slow = side_by_side(run, f"{flags} -w 3 -n 3", f"{flags} -w 1 -n 1")
-        rates = {"sum": rate(fast) + rate(slow), "ours": rate(solve(run, flags, run.cores))}
-        if has_split:
-            rates["equal"] = rate(solve(run, f"{flags} {EQUAL_SPLIT} -n 1", run.cores))
-    return rates | {"slowness": rate(slow) / rate(fast)}
+        rates = {way: rate(solve(run, f"{flags} {more}", run.cores)) for way, more in ways.items()}
+    return rates | {"sum": rate(fast) + rate(slow), "slowness": rate(slow) / rate(fast)}
 
 
-def slowed_group(name: str, unit: str, measure: Callable[[Programs], Readings]) -> Group:
+def slowed_group(unit: str, measure: Callable[[Programs], Readings]) -> Group:
     def lines(found: Figures) -> Iterator[Line]:
-        peer, slowness = ("two runs at once", found["sum"]), found["slowness"]
-        yield Line(f"{name}, one rank slowed", unit, found["ours"], Target(0.9), peer)
-        if "equal" in found:
-            yield Line("The same, split equally", unit, found["equal"], None, peer)
+        ways = dict(found)
+        peer, slowness = ("two runs at once", ways.pop("sum")), ways.pop("slowness")
+        for way, figure in ways.items():
+            if way == EQUALLY:
+                yield Line("The same, split equally", unit, figure, None, peer)
+            else:
+                yield Line(f"{way}, one rank slowed", unit, figure, Target(0.9), peer)
         yield Line("The slowed rank's speed", "× the other's", slowness, Target(0.25, 0.42))
 
     return Group(measure, lines)
+
+
+def slowed_matrix(run: Programs) -> Readings:
+    ways = {"`matrix`": "", "`matrix_online`": "-c matrix_online", EQUALLY: EQUAL_SPLIT}
+    return measure_slowed(run, MATRIX, billions, ways)
+
+
+def slowed_sieve(run: Programs, _number: int, flags: str) -> Readings:
+    return measure_slowed(run, flags, per_minute, {"Sieve": "", EQUALLY: EQUAL_SPLIT})
+
+
+def slowed_rho(run: Programs) -> Readings:
+    """A race has no work to split."""
+    return measure_slowed(run, RHO, millions, {"Rho": ""})
+
+
+def slowed_othello(run: Programs) -> Readings:
+    return measure_slowed(run, OTHELLO, millions, {"Othello": "", EQUALLY: EQUAL_SPLIT})
 
 
 GROUPS = {
@@ -190,23 +210,8 @@ GROUPS = {
     "sieve": Group(on_semiprimes(measure_sieve), sieve_lines),
     "perft": Group(measure_perft, perft_lines, repeats=False),
     "othello": Group(measure_othello, othello_lines),
-    "matrix-slowed": slowed_group(
-        "`matrix`", "GFLOPS", lambda run: measure_slowed(run, MATRIX, billions)
-    ),
-    "online-slowed": slowed_group(
-        "`matrix_online`",
-        "GFLOPS",
-        lambda run: measure_slowed(run, f"-c matrix_online {MATRIX}", billions, has_split=False),
-    ),
-    "sieve-slowed": slowed_group(
-        "Sieve",
-        "a minute",
-        on_semiprimes(lambda run, _, flags: measure_slowed(run, flags, per_minute)),
-    ),
-    "rho-slowed": slowed_group(
-        "Rho", "M steps/s", lambda run: measure_slowed(run, RHO, millions, has_split=False)
-    ),
-    "othello-slowed": slowed_group(
-        "Othello", "M playouts/s", lambda run: measure_slowed(run, OTHELLO, millions)
-    ),
+    "matrix-slowed": slowed_group("GFLOPS", slowed_matrix),
+    "sieve-slowed": slowed_group("a minute", on_semiprimes(slowed_sieve)),
+    "rho-slowed": slowed_group("M steps/s", slowed_rho),
+    "othello-slowed": slowed_group("M playouts/s", slowed_othello),
 }

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use farside::Job;
-use harness::{Run, lock};
+use harness::{Run, console::Console, lock};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -89,6 +89,10 @@ impl Crew {
 
     pub fn job(&self) -> &Job {
         self.run.job()
+    }
+
+    pub fn console(&self) -> &Console {
+        self.run.console()
     }
 
     /// Those of the whole job.
@@ -199,8 +203,9 @@ impl<'a> Hand<'a> {
     }
 
     /// Whether another thread or rank has failed, so that there is no point in going on.
-    pub fn abandoned(&self) -> bool {
-        self.crew.failed.load(Relaxed) || self.crew.job().try_poll().is_err()
+    pub fn abandoned(&mut self) -> bool {
+        let crew = self.crew;
+        crew.failed.load(Relaxed) || self.communicate(|| crew.job().try_poll().is_err())
     }
 }
 

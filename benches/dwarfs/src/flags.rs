@@ -8,13 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NAME, category::Category};
 
-const SUBCOMMANDS: &str = "Subcommands:
+const AFTER_HELP: &str = "Subcommands:
   fabric-dwarfs matrixtool --help   Make, convert and check matrix files
-  fabric-dwarfs perft DEPTH         Count Othello's game tree";
+  fabric-dwarfs perft DEPTH         Count Othello's game tree
+
+Examples:
+  fabric-dwarfs --left_rows 2048 --common_rows_columns 2048 --right_columns 2048 --ranks 2 --shm
+  fabric-dwarfs -c quadratic_sieve -i number -o factors -w 0 -n 1
+  fabric-dwarfs -c montecarlo_tree_search --montecarlo_trials 1000000 --html run.html";
 
 /// Rates every CPU and GPU, shares one problem among them by speed, and times the whole.
 #[derive(Debug, clap::Parser)]
-#[command(name = NAME, version = VERSION, after_help = SUBCOMMANDS)]
+#[command(name = NAME, version = VERSION, after_help = AFTER_HELP)]
 #[command(mut_arg("ranks", |ranks| ranks.short(None)))]
 pub struct Flags {
     #[command(flatten)]

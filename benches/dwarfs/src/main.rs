@@ -14,6 +14,7 @@ mod problem;
 mod results;
 mod session;
 mod tools;
+mod vectors;
 mod weights;
 mod workers;
 

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::Result;
 use farside::{Builder, Context, Group, Job, Op};
-use harness::lock;
+use harness::{console::Console, lock};
 use num_bigint::BigUint;
 
 use super::method::{Finds, Method, Tally, Verdict};
@@ -27,6 +27,8 @@ use crate::{
 
 /// How long a thread works between looks at the network.
 const SHIFT: Duration = Duration::from_millis(1);
+/// How often a long search says how far it is.
+const NEWS_INTERVAL: Duration = Duration::from_secs(10);
 /// Units of work for each thread in the first round that has quotas.
 const FIRST_QUOTA: f64 = 16.0;
 
@@ -45,6 +47,9 @@ pub struct Hunt<M: Method> {
 /// What the threads of a rank share during a round.
 struct Round<'a, M: Method, T> {
     job: &'a Job,
+    console: &'a Console,
+    /// When to say next how far the search is.
+    news_due: &'a Mutex<Instant>,
     inbox: &'a Inbox<M>,
     method: &'a M,
     number: u64,
@@ -92,9 +97,12 @@ impl<M: Method> Hunt<M> {
         let first = self.rounds.load(Relaxed) + 1;
         let has_quotas = M::DIVISIBLE && !crew.rebalances();
         let (mut quota, mut dealt) = (FIRST_QUOTA * crew.threads() as f64, 0.0);
+        let news_due = Mutex::new(Instant::now() + NEWS_INTERVAL);
         loop {
             let round = Round {
                 job,
+                console: crew.console(),
+                news_due: &news_due,
                 inbox: &self.inbox,
                 method: &method,
                 number: self.rounds.fetch_add(1, Relaxed) + 1,
@@ -208,6 +216,11 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
             .filter(|batch| batch.round >= self.first)
         {
             batch.finds.into_iter().for_each(|find| tally.add(find));
+        }
+        let (mut due, now) = (lock(self.news_due), Instant::now());
+        if now >= *due {
+            *due = now + NEWS_INTERVAL;
+            self.console.note(tally.news());
         }
         tally.has_enough()
     }

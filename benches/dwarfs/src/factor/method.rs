@@ -50,6 +50,9 @@ pub trait Tally<F>: Send {
     /// Whether the workers should stop for a verdict.
     fn has_enough(&self) -> bool;
 
+    /// A line on how far the search is.
+    fn news(&self) -> String;
+
     fn verdict(&mut self) -> Result<Verdict>;
 }
 

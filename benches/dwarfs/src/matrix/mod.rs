@@ -4,6 +4,7 @@
 mod file;
 mod operands;
 mod panel;
+mod room;
 mod sgemm;
 mod tiling;
 pub mod tool;
@@ -53,7 +54,9 @@ impl<const ON_DEMAND: bool> Problem for Product<ON_DEMAND> {
     type Answer = ();
 
     fn read(file: &InputFile) -> Result<Operands> {
-        Operands::read(file)
+        let operands = Operands::read(file)?;
+        room::require(operands.shape().map(|side| side as u64))?;
+        Ok(operands)
     }
 
     fn generate(sizes: &Sizes) -> Result<Operands> {
@@ -62,6 +65,7 @@ impl<const ON_DEMAND: bool> Problem for Product<ON_DEMAND> {
             sizes.common_rows_columns,
             sizes.right_columns,
         ];
+        room::require(shape)?;
         Operands::random(
             shape,
             &mut fastrand::Rng::with_seed(sizes.seed.unwrap_or(1)),
@@ -70,8 +74,7 @@ impl<const ON_DEMAND: bool> Problem for Product<ON_DEMAND> {
 
     fn set_up(crew: &Crew, operands: Option<Operands>) -> Result<Self> {
         let job = crew.job();
-        let shape =
-            (operands.as_ref()).map(|pair| [pair.left.rows, pair.left.columns, pair.right.columns]);
+        let shape = operands.as_ref().map(Operands::shape);
         let shape @ [rows, depth, columns] = broadcast(job, shape)?;
         let left = job.alloc(rows * depth).wait()?;
         let right = job.alloc(depth * columns).wait()?;

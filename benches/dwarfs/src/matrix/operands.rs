@@ -30,7 +30,6 @@ impl Operands {
             left.shape(),
             right.shape()
         );
-        elements(left.rows as u64, right.columns as u64)?;
         for (name, matrix) in [("first", &left), ("second", &right)] {
             if let Some(at) = matrix.values.iter().position(|value| !value.is_finite()) {
                 let (row, column) = (at / matrix.columns, at % matrix.columns);
@@ -43,7 +42,6 @@ impl Operands {
 
     pub fn random([rows, depth, columns]: [u64; 3], random: &mut fastrand::Rng) -> Result<Self> {
         elements(depth, columns)?;
-        elements(rows, columns)?;
         Ok(Self {
             left: Matrix::random(rows, depth, random)?,
             right: Matrix::random(depth, columns, random)?,
@@ -51,10 +49,15 @@ impl Operands {
         })
     }
 
+    /// Rows, depth and columns.
+    pub fn shape(&self) -> [usize; 3] {
+        [self.left.rows, self.left.columns, self.right.columns]
+    }
+
     /// Freivalds' check, in f64 and quadratic time: `product · x` against `left · (right · x)` for
     /// a random `x`. A row that looks wrong is computed in full, so a right one is never refused.
     pub fn check(&self, product: &Matrix) -> Result<()> {
-        let (rows, depth, columns) = (self.left.rows, self.left.columns, self.right.columns);
+        let [rows, depth, columns] = self.shape();
         ensure!(
             (product.rows, product.columns) == (rows, columns),
             "the product is {}, not {rows} × {columns}",

@@ -2,13 +2,13 @@
 
 /// Without the first and last columns, no run of discs can wrap from one row to the next.
 const INNER_COLUMNS: u64 = 0x7e7e_7e7e_7e7e_7e7e;
-/// For each of the four lines through a square: the step along it, and where a run may lie.
-const LINES: [(u32, u64); 4] = [
-    (1, INNER_COLUMNS),
-    (7, INNER_COLUMNS),
-    (8, !0),
-    (9, INNER_COLUMNS),
-];
+
+/// Unites what is found on the four lines through a square, each given by the step along it and
+/// where a run may lie. It is no loop, so that a loop over boards is the one to get the vectors.
+#[inline(always)]
+fn on_all_lines(find: impl Fn(u32, u64) -> u64) -> u64 {
+    find(1, INNER_COLUMNS) | find(7, INNER_COLUMNS) | find(8, !0) | find(9, INNER_COLUMNS)
+}
 
 /// A position, as the side to move sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -27,10 +27,12 @@ fn runs(from: u64, discs: u64, step: u32, shift: impl Fn(u64, u32) -> u64) -> u6
     run | pairs & shift(run, 2 * step)
 }
 
+#[inline(always)]
 fn up(bits: u64, step: u32) -> u64 {
     bits << step
 }
 
+#[inline(always)]
 fn down(bits: u64, step: u32) -> u64 {
     bits >> step
 }
@@ -42,28 +44,31 @@ impl Board {
     };
 
     /// The squares on which the mover may play.
+    #[inline(always)]
     pub fn moves(self) -> u64 {
-        let mut ends = 0;
-        for (step, allowed) in LINES {
-            let discs = self.other & allowed;
-            ends |= runs(self.mover, discs, step, up) << step;
-            ends |= runs(self.mover, discs, step, down) >> step;
-        }
+        let ends = on_all_lines(
+            #[inline(always)]
+            |step, allowed| {
+                let discs = self.other & allowed;
+                runs(self.mover, discs, step, up) << step
+                    | runs(self.mover, discs, step, down) >> step
+            },
+        );
         ends & !(self.mover | self.other)
     }
 
     /// The position after a move on `square`, a single bit. No bit at all is a pass.
+    #[inline(always)]
     pub fn play(self, square: u64) -> Self {
         let if_closed = |run, end: u64| if end & self.mover == 0 { 0 } else { run };
-        let mut flipped = 0;
-        for (step, allowed) in LINES {
-            let discs = self.other & allowed;
-            let (above, below) = (
-                runs(square, discs, step, up),
-                runs(square, discs, step, down),
-            );
-            flipped |= if_closed(above, above << step) | if_closed(below, below >> step);
-        }
+        let flipped = on_all_lines(
+            #[inline(always)]
+            |step, allowed| {
+                let above = runs(square, self.other & allowed, step, up);
+                let below = runs(square, self.other & allowed, step, down);
+                if_closed(above, above << step) | if_closed(below, below >> step)
+            },
+        );
         Self {
             mover: self.other ^ flipped,
             other: self.mover | flipped | square,
@@ -104,12 +109,14 @@ pub fn squares(mut bits: u64) -> impl Iterator<Item = u64> {
 mod tests {
     use super::*;
 
-    /// Aart Bik's counts. Passes first appear at depth 9.
+    /// Aart Bik's counts. Passes first appear at depth 9, and finished games count at 10.
     #[test]
     fn perft_matches_the_published_counts() {
-        let counts = [4, 12, 56, 244, 1396, 8200, 55_092, 390_216, 3_005_288];
+        let counts = [
+            4, 12, 56, 244, 1396, 8200, 55_092, 390_216, 3_005_288, 24_571_284,
+        ];
         assert_eq!(
-            (1..=9)
+            (1..=10)
                 .map(|depth| Board::OPENING.perft(depth))
                 .collect::<Vec<_>>(),
             counts

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use self::{
     board::Board,
     game::Game,
-    playout::{Playouts, Tally},
+    playout::{LANES, Playouts, Tally},
 };
 use crate::{
     crew::{Crew, Hand},
@@ -29,7 +29,7 @@ use crate::{
 /// Dwarf Mine's.
 const DEFAULT_SEED: u64 = 7337;
 /// About a millisecond on a core, which dwarfs the cost of claiming it.
-const BATCH: u64 = 1024;
+const BATCH: u64 = 2048;
 
 pub struct Search {
     playouts: Playouts,
@@ -69,6 +69,7 @@ impl Problem for Search {
         let game = broadcast(crew.job(), game)?;
         let batch = (game.playouts / (32 * crew.threads() as u64)).clamp(1, BATCH);
         let batch = batch.max(game.playouts.div_ceil(MAX_UNITS as u64));
+        let batch = batch.next_multiple_of(LANES as u64);
         Ok(Self {
             dealer: Dealer::new(
                 crew,
@@ -86,9 +87,8 @@ impl Problem for Search {
             .map_or(BATCH, Playouts::gpu_batch)
             .min(self.playouts.game.playouts);
         let mut tally = self.playouts.empty_tally();
-        // New games each time, or the processor would learn their branches.
-        for round in 0.. {
-            self.play(hand, round * count..(round + 1) * count, &mut tally)?;
+        loop {
+            self.play(hand, 0..count, &mut tally)?;
             if Instant::now() >= until {
                 break;
             }

@@ -46,7 +46,7 @@ fn exported_weights_follow_the_rating_and_import_again() {
     let desk = Desk::new();
     let rated = desk.result(&format!(
         "{} --export_configuration w --skip_benchmark",
-        pair(6400)
+        pair(8192)
     ));
     let weights: Vec<f64> = desk
         .text("w")
@@ -59,7 +59,7 @@ fn exported_weights_follow_the_rating_and_import_again() {
 
     let imported = desk.result(&format!(
         "{} --import_configuration w --no-rebalance",
-        pair(6400)
+        pair(8192)
     ));
     assert_eq!(column::<Option<f64>>(&imported, "rating"), [None, None]);
     assert!((column::<f64>(&imported, "share")[1] - weights[1]).abs() < 0.01);
@@ -72,7 +72,7 @@ fn wrong_weights_are_made_up_for_unless_that_is_forbidden() {
         desk.write("w", weights);
         desk.result(&format!(
             "{} --import_configuration w -n 1 {flags}",
-            pair(102_400)
+            pair(204_800)
         ))
     };
     assert_eq!(

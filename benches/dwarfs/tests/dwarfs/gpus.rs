@@ -75,7 +75,7 @@ fn an_appfile_mixes_modes_in_one_job() {
     let Some(desk) = Desk::with_gpus(1) else {
         return;
     };
-    let flags = format!("{OTHELLO} --montecarlo_trials 9000");
+    let flags = format!("{OTHELLO} --montecarlo_trials 8192");
     let line = |mode| {
         let folder = desk.folder.path();
         format!(

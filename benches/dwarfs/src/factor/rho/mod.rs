@@ -68,6 +68,11 @@ impl Tally<BigUint> for Race<'_> {
         self.winner.is_some() || Instant::now() >= self.deadline
     }
 
+    fn news(&self) -> String {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        format!("no divisor yet; rho gives up in {} s", left.as_secs())
+    }
+
     fn verdict(&mut self) -> Result<Verdict> {
         match self.winner.take() {
             Some(divisor) => Ok(Verdict::Divisor(divisor)),

@@ -7,6 +7,7 @@ use super::family::Family;
 use super::machine::{self, Run, SPILL};
 use super::parameters::{BLOCK, LANES};
 use super::relation::Relation;
+use crate::vectors::vectorised;
 
 /// Sieves one polynomial after another, drawing a new family when one is used up.
 pub struct Siever<'a> {
@@ -55,7 +56,7 @@ impl<'a> Siever<'a> {
             self.done = 0;
         }
         let member = self.done ^ (self.done >> 1);
-        machine::vectorised(
+        vectorised(
             #[inline(always)]
             || {
                 if self.done > 0 {

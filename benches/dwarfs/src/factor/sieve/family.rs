@@ -7,9 +7,8 @@
 use num_bigint::{BigInt, BigUint};
 
 use super::base::{Base, difference, real};
-use super::machine;
 use super::parameters::SLACK;
-use crate::factor::primes;
+use crate::{factor::primes, vectors::vectorised};
 
 /// Smaller primes in a leading coefficient make more members, but are then lost to the sieve.
 const FACTOR_BITS: f64 = 10.5;
@@ -53,7 +52,7 @@ impl Family {
         if adds_leading {
             middle += &leading;
         }
-        let (roots, mut shifts) = machine::vectorised(
+        let (roots, mut shifts) = vectorised(
             #[inline(always)]
             || roots_and_shifts(base, &weights, adds_leading),
         );

@@ -1,26 +1,9 @@
-//! The sieve's only unsafe code: its innermost loop, and the choice of vector instructions.
+//! The sieve's innermost loop, and its only unsafe code.
 #![allow(unsafe_code)]
 
 /// Bytes after a stretch that take the additions which miss it. Spreading those over many bytes
 /// keeps each from waiting for the one before.
 pub const SPILL: usize = 64;
-
-/// Runs `work`, which must be inlined, compiled for the widest vectors that this processor has.
-#[inline(always)]
-pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has AVX2, as just detected.
-            return unsafe { with_avx2(work) };
-        }
-    }
-    work()
-}
 
 /// Consecutive primes, with the next two positions that each divides.
 pub struct Run<'a> {

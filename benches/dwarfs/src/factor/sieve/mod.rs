@@ -75,6 +75,13 @@ impl Tally<Relation> for Pool<'_> {
         self.progress() >= 1.0
     }
 
+    fn news(&self) -> String {
+        format!(
+            "sieving: {:.1}% of the relations needed",
+            100.0 * self.progress()
+        )
+    }
+
     fn verdict(&mut self) -> Result<Verdict> {
         Ok(match self.has_enough().then(|| self.divisor()).flatten() {
             Some(divisor) => Verdict::Divisor(divisor),

@@ -4,7 +4,10 @@
 //! every large prime occurs twice, so a cycle is as good as a relation that has none. Cycles are
 //! found as relations arrive, which leaves little to do once the sieving has stopped.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use num_bigint::BigUint;
 use num_integer::Integer;
@@ -18,9 +21,18 @@ use crate::factor::primes;
 /// Cycles wanted beyond the number of factors. Each gives a dependency, and half of those split n.
 const SURPLUS: usize = 40;
 
+/// A relation whose root and factors lie in the pool's words.
+struct Kept {
+    root: Range<usize>,
+    factors: Range<usize>,
+    large: [u32; 2],
+}
+
 pub struct Pool<'a> {
     base: &'a Base,
-    relations: Vec<Relation>,
+    relations: Vec<Kept>,
+    /// One block for all relations: freeing them one by one would keep every rank waiting.
+    words: Vec<u32>,
     /// The low words of their roots, since two polynomials can meet at one value.
     seen: HashSet<u64>,
     /// A spanning forest: each large prime's parent, and the relation that joins them.
@@ -37,6 +49,7 @@ impl<'a> Pool<'a> {
         Self {
             base,
             relations: Vec::new(),
+            words: Vec::new(),
             seen: HashSet::new(),
             parents: HashMap::new(),
             cycles: Vec::new(),
@@ -57,7 +70,7 @@ impl<'a> Pool<'a> {
         }
         let edge = self.relations.len();
         let mut paths = relation.large.map(|prime| self.path_to_root(prime));
-        self.relations.push(relation);
+        self.keep(&relation);
         paths.sort_by_key(|path| (path.len(), path[0] == 1));
         let [short, long] = paths;
         if short.last() == long.last() {
@@ -87,6 +100,22 @@ impl<'a> Pool<'a> {
         }
     }
 
+    fn keep(&mut self, relation: &Relation) {
+        let start = self.words.len();
+        self.words.extend(relation.root.iter_u32_digits());
+        let middle = self.words.len();
+        self.words.extend(&relation.factors);
+        self.relations.push(Kept {
+            root: start..middle,
+            factors: middle..self.words.len(),
+            large: relation.large,
+        });
+    }
+
+    fn factors_of(&self, relation: usize) -> &[u32] {
+        &self.words[self.relations[relation].factors.clone()]
+    }
+
     fn path_to_root(&self, prime: u32) -> Vec<u32> {
         std::iter::successors(Some(prime), |prime| Some(self.parents.get(prime)?.0)).collect()
     }
@@ -94,7 +123,7 @@ impl<'a> Pool<'a> {
     fn add_cycle(&mut self, cycle: Vec<usize>) {
         let mut factors: Vec<u32> = cycle
             .iter()
-            .flat_map(|&i| &self.relations[i].factors)
+            .flat_map(|&i| self.factors_of(i))
             .copied()
             .collect();
         factors.sort_unstable();
@@ -125,9 +154,8 @@ impl<'a> Pool<'a> {
         let mut large = Vec::new();
         for &i in cycles.iter().flat_map(|&cycle| &self.cycles[cycle]) {
             let relation = &self.relations[i];
-            x = x * &relation.root % &base.n;
-            relation
-                .factors
+            x = x * BigUint::from_slice(&self.words[relation.root.clone()]) % &base.n;
+            self.factors_of(i)
                 .iter()
                 .for_each(|&factor| exponents[factor as usize] += 1);
             large.extend(relation.large);
