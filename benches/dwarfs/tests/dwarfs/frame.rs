@@ -130,3 +130,10 @@ fn bad_flags_and_weights_are_refused() {
     desk.assert_refused("-i w -o ./w", "--output would overwrite the input");
     desk.assert_refused("-o - --json -", "both write to standard output");
 }
+
+#[test]
+fn it_makes_its_manual_page_and_completions() {
+    let desk = Desk::new();
+    assert!(desk.stdout("--generate man").contains(".SH EXAMPLES"));
+    assert!(desk.stdout("--generate bash").contains("--numiter"));
+}
