@@ -1,8 +1,21 @@
 //! The launcher's reports of dead ranks: one line each, the rank and then how it died.
+//! The other way goes one line at most: the first rank that this one knew to be unreachable.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+
+use crate::os::process::send_now;
+
+/// A rank's one chance to name an unreachable peer. A cut link does not show to the launcher, which
+/// could otherwise only blame whoever gives up first.
+pub(crate) struct Complaint(UnixStream);
+
+impl Complaint {
+    pub(crate) fn make(self, rank: usize) {
+        send_now(&self.0, format!("{rank}\n").as_bytes());
+    }
+}
 
 /// Readable whenever a rank has died, or the launcher has.
 #[derive(Debug)]
@@ -20,6 +33,10 @@ impl Deaths {
             unread: Vec::new(),
             size,
         })
+    }
+
+    pub(crate) fn complaint(&self) -> Option<Complaint> {
+        self.socket.try_clone().ok().map(Complaint)
     }
 
     /// The deaths since the last call, or `None` once the launcher is gone. Never blocks.

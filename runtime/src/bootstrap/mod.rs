@@ -14,7 +14,7 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub(crate) use deaths::Deaths;
+pub(crate) use deaths::{Complaint, Deaths};
 use origin::Origin;
 
 use crate::os::inherit;

@@ -29,6 +29,8 @@ pub(super) trait Network: Clone + Send + Sync + 'static {
     fn send(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()>;
     fn watch(&self, rank: usize) -> Self::Watch;
     fn first_failure(&self, ranks: &[usize]) -> Option<Error>;
+    /// A collective is about to end with this error, perhaps on another member's word.
+    fn note_failure(&self, _error: &Error) {}
 }
 
 /// One member's end of one collective. Its ranks are the team's.
@@ -87,6 +89,7 @@ impl<N: Network> Link<N> {
     fn leave(&self, error: Option<&Error>) {
         self.network.mailbox().leave(self.key, error.is_none());
         if let Some(error) = error.filter(|&error| *error != Error::Finished) {
+            self.network.note_failure(error);
             let abort = Abort::encode(error, self.job_rank(self.rank()));
             for neighbour in self.tree().neighbours() {
                 // One that cannot be told is watching this rank, and finds out.

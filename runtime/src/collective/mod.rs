@@ -127,6 +127,10 @@ impl Network for Engine {
         self.0.watch(rank)
     }
 
+    fn note_failure(&self, error: &Error) {
+        self.0.tell_launcher(error);
+    }
+
     fn first_failure(&self, ranks: &[usize]) -> Option<Error> {
         if !self.0.has_failures() {
             return None;

@@ -8,12 +8,14 @@ use std::sync::{Mutex, OnceLock};
 use crossbeam_utils::CachePadded;
 
 use super::{Core, locked};
+use crate::bootstrap::Complaint;
 use crate::{Error, Result};
 
 pub(super) struct Failures {
     any: AtomicBool,
     first: OnceLock<usize>,
     by_rank: Mutex<HashMap<usize, Error>>,
+    pub complaint: Mutex<Option<Complaint>>,
     /// By rank: how many waits depend on it.
     pub watchers: Vec<AtomicU32>,
     /// How many waits name no rank.
@@ -28,6 +30,7 @@ impl Failures {
             any: AtomicBool::new(false),
             first: OnceLock::new(),
             by_rank: Mutex::default(),
+            complaint: Mutex::default(),
             watchers: (0..ranks).map(|_| AtomicU32::new(0)).collect(),
             watchers_of_any: CachePadded::default(),
             was_polled: CachePadded::default(),
@@ -117,8 +120,19 @@ impl Core {
         }
     }
 
+    /// Call before the program can see `error`, on which it may exit.
+    pub fn tell_launcher(&self, error: &Error) {
+        if let Error::Unreachable { rank, .. } = error {
+            let mut complaint = locked(&self.failures.complaint);
+            if let Some(complaint) = complaint.take() {
+                complaint.make(*rank);
+            }
+        }
+    }
+
     /// Fails everything that depends on `rank`. The first error stands, unless a death explains it.
     pub(super) fn fail_rank(&self, rank: usize, error: Error) {
+        self.tell_launcher(&error);
         {
             let mut by_rank = locked(&self.failures.by_rank);
             match (by_rank.get(&rank), &error) {

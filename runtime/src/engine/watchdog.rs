@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Core;
 use super::lane::State;
+use super::{Core, locked};
 use crate::Error;
 use crate::bootstrap::Deaths;
 use crate::os::sleep;
@@ -22,6 +22,7 @@ const LONGEST_BACKLOG: usize = 4096;
 
 impl Core {
     pub(super) fn run_watchdog(&'static self, mut deaths: Option<Deaths>) {
+        *locked(&self.failures.complaint) = deaths.as_ref().and_then(Deaths::complaint);
         let tick = self.directory.info.peer_timeout / TICKS_PER_TIMEOUT;
         let (mut next_tick, mut faults_due) = (Instant::now() + tick, None::<Instant>);
         while !self.is_finished() {

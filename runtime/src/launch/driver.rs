@@ -188,6 +188,7 @@ impl Driver<'_> {
         if let Report::Request { rank, .. }
         | Report::Output { rank, .. }
         | Report::Paused { rank, .. }
+        | Report::Unreachable { rank, .. }
         | Report::Ended { rank, .. } = report
             && self.layout.host_of.get(rank) != Some(&host)
         {
@@ -224,6 +225,7 @@ impl Driver<'_> {
             }
             Report::InputTaken => drop(self.input_taken.as_ref().map(|taken| taken.send(()))),
             Report::Paused { rank, paused } => self.supervisor.paused(rank, paused, self.now),
+            Report::Unreachable { rank, peer } => self.supervisor.unreachable(rank, peer),
             Report::Ended { rank, ending } => self.supervisor.ended(rank, ending, self.now),
             Report::Done => {
                 let mut link = self.close(host, "it never started");

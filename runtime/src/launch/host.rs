@@ -227,6 +227,9 @@ impl Host {
         };
         running.ended.store(true, Ordering::Release);
         let _ = running.pmi.shutdown(Shutdown::Both);
+        if let Some(peer) = unreachable_peer(&running.deaths) {
+            (self.report)(Report::Unreachable { rank, peer });
+        }
         (self.report)(Report::Ended { rank, ending });
     }
 
@@ -243,6 +246,15 @@ impl Host {
             }
         }
     }
+}
+
+fn unreachable_peer(deaths: &UnixStream) -> Option<usize> {
+    deaths.set_nonblocking(true).ok()?;
+    read_line(&mut BufReader::new(deaths))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 impl Drop for Host {

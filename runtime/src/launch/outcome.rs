@@ -61,6 +61,7 @@ pub struct Failure {
     pub(super) rank: usize,
     pub(super) host: String,
     pub(super) ending: Ending,
+    pub(super) how: String,
 }
 
 impl Failure {
@@ -77,7 +78,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {} on {} {}", self.rank, self.host, self.ending)
+        write!(f, "rank {} on {} {}", self.rank, self.host, self.how)
     }
 }
 

@@ -65,6 +65,11 @@ pub(super) enum Report {
         rank: usize,
         paused: bool,
     },
+    /// The first peer that a rank knew to be unreachable. It comes just before the rank's end.
+    Unreachable {
+        rank: usize,
+        peer: usize,
+    },
     Ended {
         rank: usize,
         ending: Ending,

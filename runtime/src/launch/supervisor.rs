@@ -39,6 +39,7 @@ pub(super) struct Patience {
 #[derive(Clone, Default)]
 struct Rank {
     paused_at: Option<Duration>,
+    unreachable_peer: Option<usize>,
     ending: Option<Ending>,
 }
 
@@ -116,6 +117,10 @@ impl Supervisor {
         }
     }
 
+    pub(super) fn unreachable(&mut self, rank: usize, peer: usize) {
+        self.ranks[rank].unreachable_peer = (peer < self.ranks.len()).then_some(peer);
+    }
+
     pub(super) fn ended(&mut self, rank: usize, ending: Ending, now: Duration) {
         if self.ranks[rank].ending.is_some() {
             return;
@@ -143,15 +148,29 @@ impl Supervisor {
         };
 
         let dead = membership != Membership::Finalised && ending != Ending::Exited(0);
+        let mut how = ending.to_string();
+        if let (Ending::Exited(_) | Ending::Unfinished, Some(peer)) =
+            (&ending, self.ranks[rank].unreachable_peer)
+        {
+            how += &format!(
+                " after rank {peer} on {} became unreachable",
+                self.hosts[peer]
+            );
+        }
         if dead {
-            let how = format!("it {ending}").replace('\n', " ");
+            let how = format!("it {how}").replace('\n', " ");
             self.broadcasts.push(Order::Death { rank, how });
         }
         if dead && !self.keep_going && self.stage == Stage::Running {
             self.enter(Stage::Warned, now + FAILURE_GRACE);
         }
         let host = self.hosts[rank].clone();
-        let failure = Failure { rank, host, ending };
+        let failure = Failure {
+            rank,
+            host,
+            ending,
+            how,
+        };
         self.server
             .break_barriers(format!("{failure} while the others waited for it"));
         if let Some(at) = failed_at

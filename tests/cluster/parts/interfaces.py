@@ -66,6 +66,8 @@ def check_two_ranks_that_cannot_connect_are_named() -> None:
             said = run("fabric-run", *flags, "cycle", "--all", expect=1, timeout=30).stderr
             facts = ("unreachable", "rank 1", "rank 2", "10.77.0.2", "10.77.0.3")
             assert any(all(fact in line for fact in facts) for line in said.splitlines()), said
+            verdict = said.splitlines()[-1]
+            assert all(fact in verdict for fact in ("after rank", "became unreachable")), said
 
 
 def check_one_host_listens_on_loopback_only() -> None:

@@ -142,3 +142,14 @@ fn a_rank_that_holds_up_a_barrier_is_named_and_killed() {
         assert_eq!(verdict(job), (1, format!("rank 1 on b {how}")));
     }
 }
+
+#[test]
+fn a_rank_that_gives_up_on_a_peer_is_named_with_it() {
+    let mut job = three_ranks(false);
+    job.unreachable(0, 2);
+    job.ended(0, Exited(1), at(1000));
+    let how = "exited with status 1 after rank 2 on c became unreachable";
+    let told = job.take_broadcasts();
+    assert!(matches!(&told[..], [Order::Death { rank: 0, how: told }] if told.ends_with(how)));
+    assert_eq!(verdict(job), (1, format!("rank 0 on a {how}")));
+}
