@@ -91,6 +91,22 @@ fn a_rank_that_computes_past_the_peer_timeout_is_not_lost() {
 }
 
 #[test]
+fn a_rank_whose_every_thread_is_in_a_handler_is_not_lost() {
+    over_tcp(2).env("FARSIDE_PEER_TIMEOUT", "2s").run(|| {
+        let slow = |_: &_, n| {
+            thread::sleep(Duration::from_secs(3));
+            2 * n
+        };
+        let job = Job::builder().on(DOUBLE, slow).start().unwrap();
+        if job.rank() == 0 {
+            let calls = [1, 2].map(|n| job.call(1, DOUBLE, &n));
+            assert_eq!(calls.map(|call| call.wait()), [Ok(2), Ok(4)]);
+        }
+        job.finish().wait().unwrap();
+    });
+}
+
+#[test]
 fn leaving_without_finishing_is_a_death_that_survivors_get_past() {
     over_tcp(3).keep_going(true).run(|| {
         let job = start();

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from hosts import cluster
@@ -45,3 +46,16 @@ def check_a_measurement_that_is_cut_off_saves_its_rows() -> None:
     assert job.returncode == 1 and all(fact in errors for fact in facts), errors
     saved = json.loads(result.read_text())
     assert saved["meta"]["partial"] and 6 <= len(saved["rows"]) < 13 * 6, saved
+
+
+def check_a_job_suspended_as_a_whole_resumes() -> None:
+    """As when a scheduler lets another job go first."""
+    with cluster(2) as site:
+        command = ["fabric-run", *site.flags(2), "--peer-timeout=2s", "soak", "collectives"]
+        with soak(command) as job:
+            members = processes()
+            for how, pause_s in ((signal.SIGSTOP, 4.5), (signal.SIGCONT, 1)):
+                for pid in members:
+                    os.kill(pid, how)
+                time.sleep(pause_s)
+            assert job.launcher.poll() is None and not job.events("failed")

@@ -10,10 +10,12 @@ import time
 from dataclasses import dataclass
 
 from hosts import Cluster
+from sandbox import run
 from trials import HANG_S, RANKS, Soak, on_clusters, soak
 
 FAULTS = ("kill", "freeze", "cut")
 WORKS = ("puts", "calls", "collectives")
+VERDICTS = {"kill": "was killed by signal 9", "freeze": "was stopped by a signal"}
 PEER_TIMEOUT_S = 3
 # Trials overload the machine, so this guards against waiting for the wrong thing, not for speed.
 LATE_S = 10
@@ -82,8 +84,8 @@ def judge(job: Soak, trial: Trial, victim: str) -> float:
     else:
         # The first to notice exits, and the others may hear of that before they notice themselves.
         assert any(victim in failures[rank]["error"] for rank in survivors), f"unnamed in {trial}"
-    # To the launcher, a cut is ranks on both sides of it that exit with an error.
-    how = {"kill": "was killed by signal 9", "freeze": "was stopped by a signal"}.get(trial.fault)
+        assert trial.fault != "cut" or "became unreachable" in job.errors, trial
+    how = VERDICTS.get(trial.fault)
     assert not how or f"fabric-run: {victim} {how}" in job.errors, f"blamed another in {trial}"
     return max(float(failures[rank]["at"]) for rank in survivors)
 
@@ -98,3 +100,25 @@ def check_a_hundred_faults() -> None:
         ]:
             median, worst = statistics.median(own), max(own)
             print(f"       {len(own)} x {fault}: noticed in {median:.3f} s, at worst {worst:.3f} s")
+
+
+def strike_at_an_edge(site: Cluster, seed: int) -> int:
+    dice = random.Random(seed)
+    phase, longest_s = [("start", 0.5), ("setup", 0.01), ("finish", 0.01)][seed % 3]
+    fault, victim, slots = dice.choice(list(VERDICTS)), dice.randrange(RANKS), dice.choice((1, 2))
+    flags = [f"--ranks={RANKS}", *site.flags(slots), f"--peer-timeout={PEER_TIMEOUT_S}s"]
+    flags += ["--keep-going"] * (dice.random() < 0.5)
+    mishap = [f"--victim={victim}", f"--fault={fault}", f"--during={phase}"]
+    mishap.append(f"--after={int(dice.uniform(0, longest_s) * 1e6)}us")
+    command = ["fabric-run", *flags, "soak", "collectives", "--rounds=3", *mishap]
+    done = run(*command, expect=None, timeout=HANG_S)
+    blame = f"fabric-run: rank {victim} on {site.names[victim // slots]} {VERDICTS[fault]}"
+    # The job may be over before the moment comes.
+    assert (done.returncode, done.stderr) == (0, "") or blame in done.stderr, done
+    assert done.returncode in (0, 1) and "panicked" not in done.stderr, done
+    return done.returncode
+
+
+def check_while_starting_and_finishing() -> None:
+    statuses = on_clusters(6, strike_at_an_edge, range(18))
+    assert sum(statuses) >= 6, f"too few faults came in time: {statuses}"

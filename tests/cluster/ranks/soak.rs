@@ -1,15 +1,20 @@
 //! Checked traffic until a rank fails. Each rank reports what it sees as lines of JSON.
 
 use std::{
+    env,
     process::{self, ExitCode},
     thread,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use clap::{Parser, ValueEnum};
 use farside::{Error, Job, Reduction, Result, Rpc, Segment, Team};
 use fastrand::Rng;
 use serde_json::{Value, json};
+use signal_hook::{
+    consts::{SIGKILL, SIGSTOP},
+    low_level::raise,
+};
 
 const REVERSE: Rpc<Vec<u64>, Vec<u64>> = Rpc::new("reverse");
 /// Each rank's room in every other's segment: enough to leave a put half sent.
@@ -24,6 +29,19 @@ enum Work {
     Collectives,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Phase {
+    Start,
+    Setup,
+    Finish,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Fault {
+    Kill = SIGKILL as isize,
+    Freeze = SIGSTOP as isize,
+}
+
 #[derive(Parser)]
 struct Flags {
     work: Work,
@@ -34,6 +52,28 @@ struct Flags {
     /// After a failure, do every kind of work among the survivors, and finish
     #[arg(long)]
     carry_on: bool,
+    /// The rank that inflicts a fault on itself, in a phase too short to hit from outside
+    #[arg(long)]
+    victim: Option<String>,
+    #[arg(long, default_value = "kill")]
+    fault: Fault,
+    #[arg(long, default_value = "start")]
+    during: Phase,
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    after: Duration,
+}
+
+impl Flags {
+    fn enter(&self, phase: Phase) {
+        if phase == self.during && self.victim.is_some() && self.victim == env::var("PMI_RANK").ok()
+        {
+            let (delay, signal) = (self.after, self.fault as i32);
+            thread::spawn(move || {
+                thread::sleep(delay);
+                raise(signal)
+            });
+        }
+    }
 }
 
 struct Traffic {
@@ -45,9 +85,11 @@ struct Traffic {
 
 fn main() -> Result<ExitCode> {
     let flags = Flags::parse();
+    flags.enter(Phase::Start);
     let job = Job::builder()
         .on(REVERSE, |_, words| words.into_iter().rev().collect())
         .start()?;
+    flags.enter(Phase::Setup);
     let traffic = Traffic {
         slots: job.alloc(job.size() * SLOT_WORDS).wait()?,
         job: job.clone(),
@@ -60,6 +102,7 @@ fn main() -> Result<ExitCode> {
     let world = job.world();
     let mut rounds = 0..flags.rounds;
     let Err(error) = rounds.try_for_each(|round| traffic.round(flags.work, &world, round)) else {
+        flags.enter(Phase::Finish);
         return job.finish().wait().map(|()| ExitCode::SUCCESS);
     };
     report_error(&job, "failed", &error);
