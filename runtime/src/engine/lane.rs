@@ -15,6 +15,7 @@ use farside_fabric::Traits;
 use super::counters::{Counters, Tally};
 use super::desk::Desk;
 use super::link::Links;
+use super::patience::Patience;
 use super::reactor::Reactor;
 use super::receive::Arrival;
 use super::region::Registrations;
@@ -35,6 +36,7 @@ static DESKS: AtomicU32 = AtomicU32::new(1);
 pub(super) struct Lane {
     pub index: usize,
     pub desk: Desk,
+    pub patience: Patience,
     /// What the endpoint can do, if there is one.
     pub traits: Option<Traits>,
     state: CachePadded<Lock<State>>,
@@ -77,6 +79,7 @@ impl Lane {
         Ok(Self {
             index,
             desk: Desk::new(DESKS.fetch_add(1, Relaxed)),
+            patience: Patience::new(directory.info.wait, directory.crowded),
             traits: transport
                 .endpoint
                 .as_ref()

@@ -15,6 +15,7 @@ mod ending;
 mod failure;
 mod lane;
 mod link;
+mod patience;
 mod polling;
 mod progress;
 mod reactor;

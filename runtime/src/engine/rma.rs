@@ -89,6 +89,13 @@ impl Core {
         len <= limit && (count > 1 || self.lanes[0].traits.is_none_or(|traits| traits.software))
     }
 
+    /// Copying a put into a packet pays as long as two can share the send.
+    #[inline]
+    fn largest_packed_put(&self) -> usize {
+        let packet_size = self.lanes[0].traits.map_or(0, |traits| traits.packet_size);
+        MAX_MEDIUM.max(packet_size / 2)
+    }
+
     /// Whether a record must follow a write to learn that it has landed. Some providers cannot say.
     /// TCP can, but spends a send on each answer, where the records of a burst share a packet.
     fn confirms_by_record(&self, len: usize, link: &Link) -> bool {
@@ -167,7 +174,7 @@ impl Symmetric {
             self.tally().puts.add(source.len());
             return Ok(None);
         }
-        let is_packed = len == 0 || self.core.packs(count, len, MAX_MEDIUM);
+        let is_packed = len == 0 || self.core.packs(count, len, self.core.largest_packed_put());
         let copy;
         let held = match supply {
             _ if is_packed => None,
@@ -186,12 +193,11 @@ impl Symmetric {
             let op = state.table.start(Some(link), 1, outcome);
             for (here, there) in places {
                 let Some(held) = held else {
-                    let words = [op.0, self.id_at(rank), there as u64];
-                    state.ask(
-                        link,
-                        op,
-                        &Draft::new(Kind::Put, &words, source.part(here, len)),
-                    );
+                    for at in (0..len.max(1)).step_by(MAX_MEDIUM) {
+                        let words = [op.0, self.id_at(rank), (there + at) as u64];
+                        let part = source.part(here + at, MAX_MEDIUM.min(len - at));
+                        state.ask(link, op, &Draft::new(Kind::Put, &words, part));
+                    }
                     continue;
                 };
                 let mut transfer = self.transfer(state, link, op, held, (here, there, len));

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::desk::ABSENT_AFTER;
 use super::lane::{Lane, State};
+use super::patience::SHORT_SPIN;
 use super::progress::LEFT_ALONE;
 use super::seat::{Me, in_handler};
 use super::table::{OpId, Outcome, Waiter};
@@ -27,6 +28,7 @@ pub(super) struct Tasks {
     /// When the driver last ran; 0 while it rests.
     seen_at: u64,
     active_at: u64,
+    rested_at: Option<u64>,
     /// Operations that tasks have awaited. Some may have ended since.
     waiting: VecDeque<OpId>,
 }
@@ -83,6 +85,9 @@ impl Ticket {
         let began = now();
         let _earlier;
         let mut state = lane.lock();
+        if let Some(rested_at) = state.tasks.rested_at.take() {
+            lane.patience.learn(began.saturating_sub(rested_at), true);
+        }
         if let Some(result) = state.table.take(id) {
             state.task_gone(id);
             return Ok(Some(result));
@@ -108,13 +113,13 @@ impl Ticket {
             state.tasks.active_at = time;
         }
         let idle_for = time.saturating_sub(state.tasks.active_at);
-        if happened || idle_for < core.spin_period() {
+        if happened || idle_for < lane.patience.spin() {
             drop(state);
-            Me::with(|me| core.give_way(me, false));
+            Me::with(|me| core.give_way(me, idle_for > SHORT_SPIN));
             context.waker().wake_by_ref();
         } else {
             state.enlist(id, context);
-            state.tasks.seen_at = 0;
+            (state.tasks.seen_at, state.tasks.rested_at) = (0, Some(time));
             drop(state);
             core.leave_to_reactor(lane, time, context);
         }

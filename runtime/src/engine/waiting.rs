@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use super::Core;
 use super::lane::Lane;
+use super::patience::SHORT_SPIN;
 use super::progress::{LEFT_ALONE, YIELD_AFTER};
 use super::seat::Me;
 use crate::WaitMode;
 use crate::os::sleep::now;
 
-/// Nanoseconds of polling with no result before a thread sleeps.
-const SPIN: u64 = 200_000;
 /// No sleep is longer. It only matters to goals that nothing announces.
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(128);
 /// A thread that is back within this many nanoseconds need not have woken another to poll.
@@ -61,15 +60,6 @@ impl Drop for Stay<'_> {
 }
 
 impl Core {
-    #[inline]
-    pub(super) fn spin_period(&self) -> u64 {
-        match self.directory.info.wait {
-            WaitMode::Adaptive => SPIN,
-            WaitMode::Spin => u64::MAX,
-            WaitMode::Sleep => 0,
-        }
-    }
-
     /// Returns when `goal` is reached or `timeout` has passed.
     #[inline]
     pub(super) fn wait(
@@ -109,20 +99,27 @@ impl Core {
                 self.gather(me, desk);
                 if self.serve(me, lane, time) {
                     active_at = time;
-                } else if time - active_at >= self.spin_period() {
-                    if self.sleep(me, lane, time, goal.settle_in(me).min(remaining)) {
-                        active_at = me.clock.read();
+                } else if time - active_at >= lane.patience.spin() {
+                    let has_news = self.sleep(me, lane, time, goal.settle_in(me).min(remaining));
+                    let woke_at = me.clock.read();
+                    lane.patience.learn(woke_at - time, has_news);
+                    if has_news {
+                        active_at = woke_at;
                     }
                     me.clock.forget();
                 } else {
-                    if time - began > SPIN && self.directory.info.wait == WaitMode::Spin {
+                    if time - began > SHORT_SPIN && self.directory.info.wait == WaitMode::Spin {
                         goal.settle_in(me);
                     }
-                    self.give_way(me, time - active_at > YIELD_AFTER && desk.parked() > 0);
+                    let keeps_core_for = match desk.parked() {
+                        0 => SHORT_SPIN,
+                        _ => YIELD_AFTER,
+                    };
+                    self.give_way(me, time - active_at > keeps_core_for);
                 }
             } else if has_sent
                 && desk.is_attended(time)
-                && self.spin_period() > 0
+                && lane.patience.spin() > 0
                 && (yields < YIELDS || time - began < YIELDING)
             {
                 yields += 1;
