@@ -62,7 +62,7 @@ def main() -> int:
             lines = compare(name, programs, arguments.runs)
         except ProgramError as error:
             print(f"compare.py: {error}", file=sys.stderr)
-            print(table_row([name, "", "", "", "", "**failed**"]), flush=True)
+            print(table_row([name, "", "", "", "", "", "**failed**"]), flush=True)
             failed = True
             continue
         print("\n".join(table_row(line.cells()) for line in lines), flush=True)

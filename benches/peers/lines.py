@@ -20,6 +20,9 @@ class Figure:
     def median(self) -> float:
         return statistics.median(self.runs)
 
+    def best(self, unit: str) -> float:
+        return max(self.runs) if unit.endswith("/s") else min(self.runs)
+
     def show(self, unit: str) -> str:
         text = f"{number(self.median)} {unit}"
         if len(self.runs) == 1:
@@ -68,6 +71,9 @@ class Line:
             self.ours.show(self.unit),
             f"{self.peer[0]}: {self.peer[1].show(self.unit)}" if self.peer else "",
             f"{self.judged:.2f} ×" if self.peer else "",
+            f"{self.ours.best(self.unit) / self.peer[1].best(self.unit):.2f} ×"
+            if self.peer
+            else "",
             self.target.show("×" if self.peer else self.unit) if self.target else "",
             ("**missed**" if self.missed else "met") if self.target else "",
         ]
@@ -90,4 +96,5 @@ def table_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-HEADER = table_row(["Figure", "Farside", "Peer", "Ratio", "Target", "Result"]) + "\n|" + "---|" * 6
+COLUMNS = ["Figure", "Farside", "Peer", "Ratio", "Best runs", "Target", "Result"]
+HEADER = table_row(COLUMNS) + "\n|" + "---|" * len(COLUMNS)
