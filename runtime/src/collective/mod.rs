@@ -65,7 +65,7 @@ impl Collectives {
         done: impl FnOnce(Result<Vec<u8>>) + Send + 'static,
     ) {
         let signature = Signature::new(purpose).of::<u8>().count(mine.len());
-        Link::new(Engine(core), &self.world, signature).run(
+        Link::new(Engine::new(core), &self.world, signature).run(
             |link| async move { schedule::all_gather(&link, &mine).await },
             done,
         );
@@ -78,7 +78,7 @@ impl Collectives {
         purpose: Signature,
         done: impl FnOnce(Result<Waves>) + Send + 'static,
     ) {
-        Link::new(Engine(core), &self.world, purpose).run(
+        Link::new(Engine::new(core), &self.world, purpose).run(
             |link| async move {
                 schedule::barrier(&link, None).await?;
                 Ok(Waves(Arc::new(link.duplicate_roster())))
@@ -92,14 +92,20 @@ impl Collectives {
 pub(crate) struct Waves(Arc<Roster>);
 
 impl Waves {
-    /// Adds up every rank's `counts`, wrapping.
+    /// Adds up every rank's `counts`, wrapping. `is_counted` is as in [`Core::send_collective`].
     pub(crate) fn sum(
         self,
         core: &'static Core,
         counts: [u64; 2],
+        is_counted: bool,
         done: impl FnOnce(Result<(Waves, [u64; 2])>) + Send + 'static,
     ) {
-        Link::new(Engine(core), &self.0, Signature::new("count of messages")).run(
+        Link::new(
+            Engine { core, is_counted },
+            &self.0,
+            Signature::new("count of messages"),
+        )
+        .run(
             move |link| async move {
                 let sums = schedule::all_reduce(&link, counts.to_vec(), &Reduction::sum()).await?;
                 Ok((self, [sums[0], sums[1]]))
@@ -110,31 +116,44 @@ impl Waves {
 }
 
 #[derive(Clone)]
-struct Engine(&'static Core);
+struct Engine {
+    core: &'static Core,
+    is_counted: bool,
+}
+
+impl Engine {
+    fn new(core: &'static Core) -> Self {
+        Self {
+            core,
+            is_counted: true,
+        }
+    }
+}
 
 impl Network for Engine {
     type Watch = Watch;
 
     fn mailbox(&self) -> &Mailbox {
-        &self.0.collectives.mailbox
+        &self.core.collectives.mailbox
     }
 
     fn send(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()> {
-        self.0.send_collective(rank, header, data)
+        self.core
+            .send_collective(rank, header, data, self.is_counted)
     }
 
     fn watch(&self, rank: usize) -> Watch {
-        self.0.watch(rank)
+        self.core.watch(rank)
     }
 
     fn note_failure(&self, error: &Error) {
-        self.0.tell_launcher(error);
+        self.core.tell_launcher(error);
     }
 
     fn first_failure(&self, ranks: &[usize]) -> Option<Error> {
-        if !self.0.has_failures() {
+        if !self.core.has_failures() {
             return None;
         }
-        ranks.iter().find_map(|&rank| self.0.failure(rank))
+        ranks.iter().find_map(|&rank| self.core.failure(rank))
     }
 }

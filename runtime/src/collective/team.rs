@@ -299,7 +299,7 @@ impl Team {
             return Op::failed(self.core, error);
         }
         let (promise, op) = self.core.promise();
-        Link::new(Engine(self.core), &self.roster, signature)
+        Link::new(Engine::new(self.core), &self.roster, signature)
             .run(schedule, |result| promise.fulfil(result));
         op
     }

@@ -204,6 +204,10 @@ impl Core {
         if !lane.has_sleeper() && lane.desk.is_deserted(now()) {
             lane.desk.evict();
         }
+        if lane.has_queue() {
+            // Under a flood this thread would hold the lock whenever it lost the core.
+            std::thread::yield_now();
+        }
         Me::with(|me| self.pass(me, lane, lane.lock(), false));
         lane.lock().rest()
     }

@@ -50,6 +50,7 @@ impl Counters {
 #[derive(Default)]
 pub(super) struct Tally {
     pub messages_handled: CachePadded<AtomicU64>,
+    pub collective_messages_handled: CachePadded<AtomicU64>,
     pub puts: CachePadded<Flow>,
     pub gets: CachePadded<Flow>,
     pub atomics: CachePadded<AtomicU64>,

@@ -35,7 +35,7 @@ impl Origin {
         } else if state.links[self.link].channel.has_full_packet() {
             state.flush_only(self.core, self.link, false);
         }
-        // The pass that is running this handler, if there is one, sees to what is left.
+        self.core.leave_lane(state);
         Ok(())
     }
 
@@ -109,7 +109,6 @@ impl Drop for Caller {
         let Origin { core, lane, .. } = self.origin;
         lane.tally.messages_handled.fetch_add(1, Release);
         if self.is_async {
-            core.leave_lane(lane.lock());
             core.conditions.review();
         }
     }
@@ -202,6 +201,8 @@ impl Core {
                 if as_handler(|| self.collectives.deliver(origin.rank, header, data)) != Ok(true) {
                     origin.lane.lock().count_malformed();
                 }
+                let handled = &origin.lane.tally.collective_messages_handled;
+                handled.fetch_add(u64::from(label.code != 0), Release);
             }
             _ => {
                 if let Some(region) = tray.signalled.take() {

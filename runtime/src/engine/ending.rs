@@ -21,6 +21,14 @@ const FENCE_GRACE: Duration = Duration::from_secs(2);
 
 type Calm = Box<dyn FnOnce(Result<Waves>) + Send>;
 
+/// What must have ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    /// Other threads may go on with their teams meanwhile.
+    Operations,
+    CollectivesToo,
+}
+
 impl Core {
     /// Collective. Calls `done` once every message and operation on every rank has ended.
     pub fn quiesce(
@@ -28,10 +36,14 @@ impl Core {
         purpose: Signature,
         done: impl FnOnce(Result<Waves>) + Send + 'static,
     ) {
+        self.calm_down(purpose, Scope::Operations, Box::new(done));
+    }
+
+    fn calm_down(&'static self, purpose: Signature, scope: Scope, done: Calm) {
         self.flush();
         self.collectives
             .enter_world(self, purpose, move |waves| match waves {
-                Ok(waves) => self.await_calm(waves, done),
+                Ok(waves) => self.wave(waves, scope, 0, None, done),
                 Err(error) => done(Err(error)),
             });
     }
@@ -41,35 +53,56 @@ impl Core {
         waves: Waves,
         done: impl FnOnce(Result<Waves>) + Send + 'static,
     ) {
-        self.wave(waves, 0, None, Box::new(done));
+        self.wave(waves, Scope::Operations, 0, None, Box::new(done));
     }
 
     /// Counts only rise, and each wave ends before the next begins. So if as much had ended by one
     /// wave as had begun by the next, nothing was in flight between them.
-    fn wave(&'static self, waves: Waves, number: u32, ended_before: Option<u64>, done: Calm) {
-        waves.sum(self, self.begun_and_ended(), move |sums| match sums {
-            Ok((waves, [begun, _])) if Some(begun) == ended_before => done(Ok(waves)),
-            Ok((waves, [_, ended])) => {
-                let next = move || self.wave(waves, number.saturating_add(1), Some(ended), done);
-                if number < EAGER_WAVES {
-                    next()
-                } else {
-                    self.background.defer(next)
+    fn wave(
+        &'static self,
+        waves: Waves,
+        scope: Scope,
+        number: u32,
+        ended_before: Option<u64>,
+        done: Calm,
+    ) {
+        let counts = self.begun_and_ended(scope);
+        waves.sum(
+            self,
+            counts,
+            scope == Scope::Operations,
+            move |sums| match sums {
+                Ok((waves, [begun, _])) if Some(begun) == ended_before => done(Ok(waves)),
+                Ok((waves, [_, ended])) => {
+                    let next = move || {
+                        self.wave(waves, scope, number.saturating_add(1), Some(ended), done)
+                    };
+                    if number < EAGER_WAVES {
+                        next()
+                    } else {
+                        self.background.defer(next)
+                    }
                 }
-            }
-            Err(error) => done(Err(error)),
-        });
+                Err(error) => done(Err(error)),
+            },
+        );
     }
 
-    fn begun_and_ended(&self) -> [u64; 2] {
-        self.lanes.iter().fold([0, 0], |[begun, ended], lane| {
-            let handled = lane.tally.messages_handled.load(Acquire);
-            let state = lane.lock();
-            [
-                begun + state.counters.messages_sent + state.table.started,
-                ended + handled + state.counters.messages_handled + state.table.ended,
-            ]
-        })
+    fn begun_and_ended(&self, scope: Scope) -> [u64; 2] {
+        self.lanes
+            .iter()
+            .fold([0, 0], |[mut begun, mut ended], lane| {
+                let handled = lane.tally.messages_handled.load(Acquire);
+                let state = lane.lock();
+                if scope == Scope::CollectivesToo {
+                    begun += state.collective_messages_sent;
+                    ended += lane.tally.collective_messages_handled.load(Acquire);
+                }
+                [
+                    begun + state.counters.messages_sent + state.table.started,
+                    ended + handled + state.counters.messages_handled + state.table.ended,
+                ]
+            })
     }
 
     /// Collective.
@@ -88,9 +121,12 @@ impl Core {
         match closer {
             Ok(()) => {
                 let _ = give_done.send(Box::new(done));
-                self.quiesce(Signature::new("finish"), move |waves| {
-                    drop(calm.send(waves.map(drop)))
-                });
+                let tell = move |waves: Result<Waves>| drop(calm.send(waves.map(drop)));
+                self.calm_down(
+                    Signature::new("finish"),
+                    Scope::CollectivesToo,
+                    Box::new(tell),
+                );
             }
             Err(error) => {
                 self.finishing.store(false, SeqCst);

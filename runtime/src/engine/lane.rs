@@ -65,6 +65,7 @@ pub(super) struct State {
     pub regions: Registrations,
     pub tasks: Tasks,
     pub counters: Counters,
+    pub collective_messages_sent: u64,
     /// Counts polls, from 1. Sends to one link within a round may be a burst.
     pub round: u64,
     pub sent_at: u64,
@@ -97,6 +98,7 @@ impl Lane {
                 regions: Registrations::default(),
                 tasks: Tasks::default(),
                 counters: Counters::default(),
+                collective_messages_sent: 0,
                 round: 1,
                 sent_at: 0,
                 stalled: (0, 0),

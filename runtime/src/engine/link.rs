@@ -34,6 +34,8 @@ pub(super) struct Link {
     /// Transfers with parts still to post, oldest first.
     pub unposted: VecDeque<usize>,
     pub bytes_in_flight: usize,
+    /// Bytes of transfers posted since the last packet.
+    pub bytes_unheard: usize,
     /// Memory that unfinished transfers take.
     pub bytes_held: usize,
 }
@@ -149,6 +151,7 @@ impl State {
             awaiting_room: Vec::new(),
             unposted: VecDeque::new(),
             bytes_in_flight: 0,
+            bytes_unheard: 0,
             bytes_held: 0,
         });
         self.links.by_peer_lane[rank * MAX_LANES + lane] = self.links.len() as u32;

@@ -23,7 +23,7 @@ const YIELDS_BEFORE_NAP: u32 = 2;
 impl Core {
     pub fn try_poll(&'static self) -> Result<()> {
         self.check_caller()?;
-        Me::with(|me| self.serve_all(me));
+        Me::with(|me| self.serve_all(me, self.lane_of(me)));
         self.check_polled()
     }
 
@@ -52,7 +52,7 @@ impl Core {
         };
         if is_fresh && desk.seen(now) > LEFT_ALONE && !has_sent {
             // It polls between pieces of work, so a thread that only waits should have the turn.
-            self.serve_all(me);
+            self.serve_all(me, lane);
             if desk.leave(&me.seat) {
                 desk.hand_over();
             }
@@ -86,7 +86,7 @@ impl Core {
             return self.poll_in_turn(me, lane);
         }
         if !is_attended {
-            self.serve_all(me);
+            self.serve_all(me, lane);
         } else if me.tight_polls.get() >= TIGHT_LOOP || is_tight && me.yields.get() > 0 {
             desk.enter(&me.seat);
             self.nap(me, desk);

@@ -56,7 +56,7 @@ impl Core {
             let next = (count < PASS_LIMIT).then(|| state.next_delivery(self, &mut tray));
             let Some(delivery) = next.flatten() else {
                 state.flush(self);
-                drop(guard);
+                self.leave_lane(guard);
                 break;
             };
             let has_more = state.has_work();
@@ -95,6 +95,10 @@ impl Core {
     /// One turn of a thread that keeps polling `lane`. Now and then it serves the unattended others.
     #[inline(always)]
     pub(super) fn serve(&'static self, me: &Me, lane: &'static Lane, now: u64) -> bool {
+        if now > me.served_all_at.get() + LEFT_ALONE {
+            // Turns that spin skip the network and the other lanes, and there may be few turns.
+            return self.serve_all(me, lane);
+        }
         self.background.postpone(now);
         self.try_pass(me, lane, true) | (self.lanes.len() > 1 && self.visit(me, lane, now))
     }
@@ -119,17 +123,23 @@ impl Core {
         happened
     }
 
-    /// One look at this thread's lane and at every other that needs it.
-    pub(super) fn serve_all(&'static self, me: &Me) {
-        let (home, now) = (self.lane_of(me), now());
+    /// One look at `home` and at every other lane that needs it. Says if anything happened.
+    pub(super) fn serve_all(&'static self, me: &Me, home: &Lane) -> bool {
+        let now = now();
+        me.served_all_at.set(now);
         self.background.postpone(now);
+        let mut happened = false;
         for lane in &self.lanes {
-            if (lane.index == home.index || lane.desk.quiet_for(now) > LEFT_ALONE)
-                && let Some(state) = lane.try_lock()
-            {
-                self.pass(me, lane, state, false);
+            if lane.index != home.index && lane.desk.quiet_for(now) <= LEFT_ALONE {
+                continue;
+            }
+            if lane.has_queue() {
+                yield_now();
+            } else if let Some(state) = lane.try_lock() {
+                happened |= self.pass(me, lane, state, false);
             }
         }
+        happened
     }
 
     /// Lets threads that were just woken run first, so that what they send shares the next packet.

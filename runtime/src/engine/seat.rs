@@ -120,6 +120,7 @@ pub(crate) struct Me {
     /// When it last left others waiting, and how often in a row it then came straight back.
     pub left_at: Cell<u64>,
     pub quick_returns: Cell<u32>,
+    pub served_all_at: Cell<u64>,
     pub passes: Cell<u32>,
     /// Another lane where it last found work, and how many more passes it keeps serving that one.
     pub adopted: Cell<(usize, u32)>,
@@ -154,6 +155,7 @@ impl Me {
             tray: Cell::default(),
             left_at: Cell::default(),
             quick_returns: Cell::default(),
+            served_all_at: Cell::default(),
             passes: Cell::default(),
             adopted: Cell::default(),
         }

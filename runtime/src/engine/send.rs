@@ -116,10 +116,22 @@ impl Core {
     }
 
     /// All collectives use the first lane, so that they need no connections on the others.
-    pub fn send_collective(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()> {
+    /// `finish` waits for the messages that it is told to count, which are all but its own.
+    pub fn send_collective(
+        &self,
+        rank: usize,
+        header: [u64; 4],
+        data: &[u8],
+        is_counted: bool,
+    ) -> Result<()> {
         let mut state = self.lanes[0].lock();
         let link = state.link_to(self, rank)?;
-        state.push_whole(link, Kind::Collective.into(), &header, data);
+        let label = Label {
+            code: is_counted.into(),
+            ..Kind::Collective.into()
+        };
+        state.collective_messages_sent += u64::from(is_counted);
+        state.push_whole(link, label, &header, data);
         state.flush(self);
         self.leave_lane(state);
         Ok(())
@@ -261,6 +273,11 @@ impl State {
             self.find_route(core, index);
         }
         let posted = self.links[index].unposted.is_empty() || self.post_transfers(core, index);
+        self.send_packets(core, index, all) && posted
+    }
+
+    #[inline]
+    pub fn send_packets(&mut self, core: &Core, index: usize, all: bool) -> bool {
         let link = &mut self.links[index];
         let Some(route) = &mut link.route else {
             return true;
@@ -271,7 +288,10 @@ impl State {
             let sent = outcome
                 .map_err(|cause| fault = Some(cause))
                 .unwrap_or(false);
-            self.counters.packets_sent += u64::from(sent);
+            if sent {
+                self.counters.packets_sent += 1;
+                link.bytes_unheard = 0;
+            }
             sent
         });
         if !link.awaiting_room.is_empty() && link.queued_bytes() <= QUEUE_BUDGET / 2 {
@@ -282,6 +302,6 @@ impl State {
         if let Some(cause) = fault {
             self.note_fault(core, index, cause);
         }
-        posted && sent
+        sent
     }
 }

@@ -47,7 +47,7 @@ impl Ticket {
     pub fn test(&self) -> Option<Result<Outcome>> {
         self.take().or_else(|| {
             if !in_handler() {
-                Me::with(|me| self.core.serve_all(me));
+                Me::with(|me| self.core.serve_all(me, self.lane));
             }
             self.take()
         })

@@ -14,6 +14,9 @@ use crate::transport::Route;
 const PART: usize = 1 << 20;
 /// Bounds how long a packet can be stuck behind data, on a provider that queues without limit.
 const BYTES_IN_FLIGHT: usize = 8 << 20;
+/// The target hears nothing of a transfer. On a stream a packet goes in after this many bytes, or
+/// over a slow link it would take this rank for dead.
+const BYTES_BETWEEN_PACKETS: usize = 2 << 20;
 
 /// A record that the target must see only once the data is in place.
 pub(super) struct Notice {
@@ -74,6 +77,13 @@ impl State {
     pub fn queue_transfer(&mut self, link: usize, transfer: Transfer) {
         self.table.add_step(transfer.op);
         self.links[link].bytes_held += transfer.bytes_held();
+        if transfer
+            .notice
+            .as_ref()
+            .is_some_and(|notice| !notice.label.kind.needs_credit())
+        {
+            self.links[link].channel.promise_response();
+        }
         let transfers = &mut self.transfers;
         let place = transfers.free.pop().unwrap_or_else(|| {
             transfers.entries.push(None);
@@ -125,6 +135,8 @@ impl State {
                 }
             }
             link.bytes_in_flight += len;
+            link.bytes_unheard += len;
+            let must_speak = traits.software && link.bytes_unheard >= BYTES_BETWEEN_PACKETS;
             entry.posted += len;
             if entry.posted == transfer.len {
                 link.unposted.pop_front();
@@ -133,13 +145,24 @@ impl State {
                     self.push_notice(index, op, &notice);
                 }
             }
+            if must_speak {
+                self.links[index].channel.speak();
+                self.send_packets(core, index, true);
+            }
         }
         true
     }
 
     fn push_notice(&mut self, link: usize, op: OpId, notice: &Notice) {
-        self.push(link, &Draft::bare(notice.label, &notice.words));
-        if notice.label.kind.needs_credit() && self.table.in_flight(op, Some(link)).is_some() {
+        let draft = Draft::bare(notice.label, &notice.words);
+        if !notice.label.kind.needs_credit() {
+            self.links[link]
+                .channel
+                .keep_promise(&draft, &mut self.pool);
+            return self.mark_busy(link);
+        }
+        self.push(link, &draft);
+        if self.table.in_flight(op, Some(link)).is_some() {
             self.await_credit(link, Some(op));
         }
     }

@@ -56,6 +56,8 @@ pub(crate) struct Channel {
     must_speak: bool,
     probing: bool,
     responses: VecDeque<Packet>,
+    /// Responses that wait elsewhere for their data to leave.
+    promised: usize,
     requests: VecDeque<Packet>,
     /// How many packets at the front of `requests` have their credit.
     funded: usize,
@@ -74,6 +76,7 @@ impl Channel {
             must_speak: false,
             probing: false,
             responses: VecDeque::new(),
+            promised: 0,
             requests: VecDeque::new(),
             funded: 0,
             funded_ever: 0,
@@ -163,6 +166,17 @@ impl Channel {
         }
     }
 
+    /// A response will be queued later. Credits stay here until then, to go back behind it.
+    pub fn promise_response(&mut self) {
+        self.promised += 1;
+    }
+
+    /// Queues a response that was promised.
+    pub fn keep_promise(&mut self, draft: &Draft<'_>, pool: &mut Pool) {
+        self.promised -= 1;
+        self.push(draft, false, pool);
+    }
+
     /// Asks the peer for a sign of life.
     pub fn probe(&mut self) {
         self.probing = true;
@@ -192,7 +206,11 @@ impl Channel {
             }
             let behind_responses = self.responses.len() <= usize::from(response);
             let mut header = self.terms.sender;
-            header.credits = if behind_responses { self.owed } else { 0 };
+            header.credits = if behind_responses && self.promised == 0 {
+                self.owed
+            } else {
+                0
+            };
             header.flags = if self.probing { PROBE } else { 0 };
             let queue = if response {
                 &mut self.responses

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::channel::{Channel, Pool, Terms};
 use super::fragments::{self, Reassembly};
 use super::silence::{Silence, TICKS_PER_TIMEOUT, Verdict};
-use super::wire::{CREDITED, Draft, Gate, HEADER_SIZE, Header, Kind, Record};
+use super::wire::{CREDITED, Draft, Gate, HEADER_SIZE, Header, Kind, Record, SHORT_OF_CREDIT};
 
 const GATE: Gate = Gate {
     key: 0x1234_5678_9abc_def0,
@@ -132,6 +132,23 @@ fn credits_go_back_only_behind_queued_responses() {
             .collect::<Vec<_>>(),
         [0, 0, 1]
     );
+}
+
+#[test]
+fn credits_wait_for_a_response_whose_data_has_not_left() {
+    let mut channel = channel(2, true);
+    let returned = |channel: &mut Channel| -> Vec<u16> {
+        let credits = |packet: &Vec<u8>| GATE.admit(packet, |_| true).unwrap().credits;
+        packets(channel).iter().map(credits).collect()
+    };
+    channel.promise_response();
+    channel.consumed(&Header {
+        flags: CREDITED | SHORT_OF_CREDIT,
+        ..Header::default()
+    });
+    assert_eq!(returned(&mut channel), [0]);
+    channel.keep_promise(&Draft::bare(Kind::LongReply, &[0; 3]), &mut Pool::default());
+    assert_eq!(returned(&mut channel), [1]);
 }
 
 #[test]

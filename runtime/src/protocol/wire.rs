@@ -70,7 +70,7 @@ pub(crate) enum Kind {
     Answer,
     /// Operation. The payload says why the handler failed.
     Failure,
-    /// Four words that only the collectives read.
+    /// Four words that only the collectives read. The code is 1 if `finish` must wait for it.
     Collective,
     /// Whole's number, its length, this part's offset, its kind, then its words.
     Fragment,

@@ -20,6 +20,7 @@ behaviours![
     a_stalled_receiver_fills_the_queue_and_ready_waits_for_room,
     a_burst_shares_packets_unless_told_not_to,
     a_long_does_not_wait_for_its_target,
+    the_target_of_a_long_transfer_keeps_hearing_from_its_sender,
     quiesce_waits_for_messages_that_messages_cause,
     counters_follow_the_traffic,
 ];
@@ -217,6 +218,22 @@ fn a_long_does_not_wait_for_its_target(job: &Job) -> Checked {
         NOTES.collect(job, 1)?;
         assert_same(&local(&data, 0, bytes.len()), bytes);
     }
+    Ok(data.release().wait()?)
+}
+
+/// Or else, behind a slow link, it would take the sender for dead.
+fn the_target_of_a_long_transfer_keeps_hearing_from_its_sender(job: &Job) -> Checked {
+    const LEN: usize = 12 << 20;
+    if job.info().shm || job.size() == 1 || env::var_os("FARSIDE_STRICT").is_some() {
+        return Ok(());
+    }
+    let data = job.alloc::<u8>(LEN).wait()?;
+    if job.rank() == 0 {
+        let before = job.counters().packets_sent;
+        data.at(1).put_from(0, &data, 0..LEN).wait()?;
+        assert!(job.counters().packets_sent - before >= 4);
+    }
+    job.barrier().wait()?;
     Ok(data.release().wait()?)
 }
 

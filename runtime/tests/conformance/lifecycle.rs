@@ -33,8 +33,12 @@ pub fn finishing_delivers_what_was_sent_and_ends_everything(job: &Job) -> Checke
     drop(job.send(to, FAREWELL, &text(100_000)));
     drop(job.send(to, RELAY, &4));
     drop(job.request_medium(to, NOTE, &[], noise(0, 100)));
+    let last_sum = job
+        .world()
+        .all_reduce(&vec![1u64; 1 << 19], farside::Reduction::sum());
     job.finish().wait()?;
 
+    assert!(last_sum.wait()?.iter().all(|&sum| sum == job.size() as u64));
     let handled = [&FAREWELLS, &RELAYED, &NOTES].map(Tally::get);
     assert_eq!(handled, [100_000, 5, 1]);
     assert_eq!((last_get.wait()?.len(), last_call.wait()?), (1 << 16, 3));
