@@ -64,8 +64,7 @@ impl Collectives {
         mine: Vec<u8>,
         done: impl FnOnce(Result<Vec<u8>>) + Send + 'static,
     ) {
-        let signature = Signature::new(purpose).of::<u8>().count(mine.len());
-        Link::new(Engine::new(core), &self.world, signature).run(
+        Link::new(Engine::new(core), &self.world, Signature::new(purpose)).run(
             |link| async move { schedule::all_gather(&link, &mine).await },
             done,
         );

@@ -224,13 +224,11 @@ fn a_long_does_not_wait_for_its_target(job: &Job) -> Checked {
 /// Or else, behind a slow link, it would take the sender for dead.
 fn the_target_of_a_long_transfer_keeps_hearing_from_its_sender(job: &Job) -> Checked {
     const LEN: usize = 12 << 20;
-    if job.info().shm || job.size() == 1 || env::var_os("FARSIDE_STRICT").is_some() {
-        return Ok(());
-    }
     let data = job.alloc::<u8>(LEN).wait()?;
-    if job.rank() == 0 {
+    let is_on_a_stream = !job.info().shm && env::var_os("FARSIDE_STRICT").is_none();
+    if job.rank() > 0 && is_on_a_stream {
         let before = job.counters().packets_sent;
-        data.at(1).put_from(0, &data, 0..LEN).wait()?;
+        data.at(0).put_from(0, &data, 0..LEN).wait()?;
         assert!(job.counters().packets_sent - before >= 4);
     }
     job.barrier().wait()?;
