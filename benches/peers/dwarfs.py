@@ -21,7 +21,7 @@ N = 4096
 MATRIX = f"--left_rows {N} --common_rows_columns {N} --right_columns {N}"
 OTHELLO = "-c montecarlo_tree_search --montecarlo_trials 2000000"
 SIEVE = "-c quadratic_sieve"
-RHO = "-c factorization_montecarlo --left_digits 15 --right_digits 45"
+RHO = "-c factorization_montecarlo --left_digits 14 --right_digits 46"
 # Products of two random 100-bit primes. They differ in hardness, so each run takes the next.
 SEMIPRIMES = [
     1266552668748516983111002809158345677591663466126446667870521,
@@ -72,8 +72,8 @@ def side_by_side(run: Programs, flags: str, slow_flags: str | None = None) -> li
 def slowed(core: int) -> Iterator[None]:
     """Two busy processes on the core, which leave a rank there a third of it."""
     spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"
-    # Linux may share a core among sessions first, so each gets its own.
-    command = ["setsid", "taskset", "-c", str(core), sys.executable, "-c", spin]
+    # They stay in the ranks' session, as Linux may share a core among sessions first.
+    command = ["taskset", "-c", str(core), sys.executable, "-c", spin]
     with started(command, {}), started(command, {}):
         yield
 
