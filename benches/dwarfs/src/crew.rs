@@ -7,7 +7,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -20,6 +20,10 @@ use crate::{
     gpu::Gpu,
     workers::Worker,
 };
+
+/// How often a thread looks for a failure. The runtime's own thread serves peers in between, and
+/// taking that duty back from it costs tens of microseconds.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Work done and seconds spent, by one thread or summed over a worker's.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -119,6 +123,7 @@ impl Crew {
                 station,
                 index: self.first_thread + thread,
                 ledger: Ledger::default(),
+                polled: Instant::now(),
             };
             let outcome = work(&mut hand);
             self.failed.fetch_or(outcome.is_err(), Relaxed);
@@ -164,6 +169,7 @@ pub struct Hand<'a> {
     station: &'a Station,
     index: usize,
     ledger: Ledger,
+    polled: Instant,
 }
 
 impl<'a> Hand<'a> {
@@ -204,8 +210,15 @@ impl<'a> Hand<'a> {
 
     /// Whether another thread or rank has failed, so that there is no point in going on.
     pub fn abandoned(&mut self) -> bool {
-        let crew = self.crew;
-        crew.failed.load(Relaxed) || self.communicate(|| crew.job().try_poll().is_err())
+        let is_due = self.polled.elapsed() >= POLL_INTERVAL;
+        self.crew.failed.load(Relaxed) || is_due && self.poll().is_err()
+    }
+
+    /// Takes the messages that have come. It fails if a rank has.
+    pub fn poll(&mut self) -> Result<()> {
+        let job = self.crew.job();
+        self.polled = Instant::now();
+        Ok(self.communicate(|| job.try_poll())?)
     }
 }
 

@@ -57,6 +57,15 @@ impl Progress {
     fn needs_help(&self, done: usize) -> bool {
         !self.left.is_empty() && self.outlook() * done.max(1) as f64 > 1.0
     }
+
+    /// Whether the other threads at a pile would finish all of it before one that has done so many
+    /// units finishes its next. A thread that has done the average never thinks so, so some go on.
+    fn is_better_left(&self, done: usize, appetite: usize, threads: usize) -> bool {
+        let (taken, done) = (self.taken_by_owner as f64, done as f64);
+        let theirs = self.left.len() as f64 / (taken - done) + threads as f64 / taken;
+        let mine = appetite.min(self.left.len()) as f64 / done;
+        done > 0.0 && done * (threads as f64) < taken && mine > theirs
+    }
 }
 
 impl Dealer {
@@ -155,6 +164,7 @@ impl Supply<'_> {
         let plenty = 4 * self.crew.threads() * self.appetite;
         let (units, left) = match self.reserved.take() {
             Some(units) => (units.clone(), self.dealer.units - units.end),
+            None if self.would_hold_up_the_rest()? => return Ok(None),
             None => match self.take_front(0)? {
                 Some(taken) => taken,
                 None => return Ok(None),
@@ -165,6 +175,14 @@ impl Supply<'_> {
         }
         self.upcoming = self.reserved.as_ref().map(|units| units.start);
         Ok(Some(units))
+    }
+
+    fn would_hold_up_the_rest(&self) -> Result<bool> {
+        if self.done == 0 || self.own_share_is_gone {
+            return Ok(false);
+        }
+        let pile = Progress::of(&self.dealer.shares[0], self.word(0).load().wait()?);
+        Ok(pile.is_better_left(self.done, self.appetite, self.crew.threads()))
     }
 
     fn take_from_others(&mut self) -> Result<Option<Range<usize>>> {
@@ -219,5 +237,19 @@ mod tests {
         assert!(!after(90, 7).needs_help(2));
         assert!(after(3, 0).needs_help(1));
         assert!(!after(60, 40).needs_help(1000) && !after(500, 300).needs_help(1000));
+    }
+
+    #[test]
+    fn only_a_slow_thread_leaves_the_end_of_a_pile_to_the_others() {
+        let leaves =
+            |taken, done, threads| Progress::of(&(0..64), taken).is_better_left(done, 1, threads);
+        assert!(leaves(62, 10, 2) && !leaves(50, 8, 2) && !leaves(63, 0, 2));
+        for threads in 1..70 {
+            assert!((1..64).all(|taken| !leaves(
+                taken,
+                (taken as usize).div_ceil(threads),
+                threads
+            )));
+        }
     }
 }

@@ -27,6 +27,8 @@ use crate::{
 
 /// How long a thread works between looks at the network.
 const SHIFT: Duration = Duration::from_millis(1);
+/// The same once it has worked a hundred times as long, when a late stop hardly matters.
+const LONG_SHIFT: Duration = Duration::from_millis(25);
 /// How often a long search says how far it is.
 const NEWS_INTERVAL: Duration = Duration::from_secs(10);
 /// Units of work for each thread in the first round that has quotas.
@@ -143,8 +145,10 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
         let gpu = hand.gpu();
         let mut worker = hand.compute(|| self.method.worker(gpu, seed))?;
         let (mut finds, mut sending, mut done) = (Vec::new(), None, 0);
+        let long_from = Instant::now() + 100 * LONG_SHIFT;
         while done < quota && !hand.abandoned() && !self.is_stopped() {
-            let (before, end) = (done, Instant::now() + SHIFT);
+            let (before, now) = (done, Instant::now());
+            let end = now + if now < long_from { SHIFT } else { LONG_SHIFT };
             hand.compute(|| -> Result<()> {
                 done += worker(&mut finds)?;
                 while done < quota && Instant::now() < end {
@@ -153,6 +157,7 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
                 Ok(())
             })?;
             hand.did((done - before) as f64);
+            hand.poll()?;
             hand.communicate(|| self.offer(&mut finds, &mut sending))?;
             self.keep_tally(hand)?;
         }
