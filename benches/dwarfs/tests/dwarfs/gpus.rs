@@ -1,7 +1,5 @@
 //! The GPU forms against the CPU's, on stand-in GPUs.
 
-use farside::launch::Launch;
-
 use crate::{Desk, ONCE, PROGRAM, column, matrix::assert_exact, othello::OTHELLO};
 
 const SMALL_PRODUCT: &str = "--left_rows 90 --common_rows_columns 9 --right_columns 70";
@@ -76,23 +74,12 @@ fn an_appfile_mixes_modes_in_one_job() {
         return;
     };
     let flags = format!("{OTHELLO} --montecarlo_trials 8192");
-    let line = |mode| {
-        let folder = desk.folder.path();
-        format!(
-            "-host localhost -np 1 -wdir {folder:?} timeout 120 {PROGRAM:?} -m {mode} {flags} {ONCE}"
-        )
-    };
-    let master = "-q --shm -o move --json result --split equal --no-rebalance";
-    desk.write(
-        "appfile",
-        format!("{} {master}\n{} --shm\n", line("smp"), line("cuda")),
+    let line = |mode| format!("{PROGRAM:?} -m {mode} {flags} {ONCE} --shm");
+    let master = "-q -o move --json result --split equal --no-rebalance";
+    assert_eq!(
+        desk.launch([format!("{} {master}", line("smp")), line("cuda")]),
+        0
     );
-    let launch = Launch::from_appfile(desk.folder.path().join("appfile")).unwrap();
-    let launch = desk
-        .variables
-        .iter()
-        .fold(launch, |launch, (name, value)| launch.env(name, value));
-    assert_eq!(launch.run().unwrap().exit_code(), 0);
 
     let result = serde_json::from_slice(&desk.read("result")).unwrap();
     assert_eq!(column::<String>(&result, "device"), ["cpu", "cuda:0"]);

@@ -1,5 +1,6 @@
 //! `fabric-dwarfs` as its users run it.
 
+mod endings;
 mod factor;
 mod frame;
 mod gpus;
@@ -10,6 +11,7 @@ mod stand_in;
 use std::{env, ffi::OsString, fs, path::PathBuf, time::Duration};
 
 use assert_cmd::{Command, assert::Assert};
+use farside::launch::Launch;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -69,6 +71,18 @@ impl Desk {
             .envs(self.variables.clone())
             .timeout(Duration::from_secs(120))
             .assert()
+    }
+
+    /// Runs an appfile with a rank for each command, and leaves each to end by itself.
+    fn launch(&self, commands: [String; 2]) -> i32 {
+        let folder = self.folder.path();
+        let line =
+            |command| format!("-host localhost -np 1 -wdir {folder:?} timeout 120 {command}\n");
+        self.write("appfile", commands.map(line).concat());
+        let launch = Launch::from_appfile(folder.join("appfile")).unwrap();
+        let variables = self.variables.iter();
+        let launch = variables.fold(launch, |launch, (name, value)| launch.env(name, value));
+        launch.keep_going(true).run().unwrap().exit_code().into()
     }
 
     #[track_caller]
