@@ -147,10 +147,12 @@ fn fields(line: &str) -> Vec<&str> {
         false => return line.split_whitespace().collect(),
     };
     // A spreadsheet pads short rows, such as the header, with empty cells.
-    let cells = line
-        .trim_end_matches([separator, ' '])
-        .split_terminator(separator);
-    cells.map(str::trim).collect()
+    let cells = line.split(separator);
+    let mut cells: Vec<&str> = cells.map(|cell| cell.trim().trim_matches('"')).collect();
+    while cells.last() == Some(&"") {
+        cells.pop();
+    }
+    cells
 }
 
 fn read_text(file: &InputFile) -> Result<Vec<Matrix>> {
@@ -183,8 +185,13 @@ fn read_text(file: &InputFile) -> Result<Vec<Matrix>> {
 }
 
 fn read_header(fields: &[&str]) -> Result<(usize, usize)> {
-    let numbers: Result<Vec<u64>, _> = fields.iter().map(|field| field.parse()).collect();
-    let Ok(&[rows, columns]) = numbers.as_deref() else {
+    // Programs that write every cell alike write 2 as 2.0 or 2e+00.
+    let whole = |field: &&str| {
+        let number: f64 = field.parse().ok()?;
+        (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
+    };
+    let numbers: Option<Vec<u64>> = fields.iter().map(whole).collect();
+    let Some(&[rows, columns]) = numbers.as_deref() else {
         let found = quoted(&fields.join(" "));
         bail!("a matrix starts with its numbers of rows and columns, not {found}");
     };
@@ -226,6 +233,7 @@ mod tests {
             "2 3\n1 -2.5 3\n4 5 600",
             "\u{feff}# A\r\n2  3\r\n\r\n 1\t-2.5\t3 \r\n+4 5. 6E2 # last\r\n",
             "2,3,\n1,-2.5,3\n,,\n4, 5, 600\n",
+            "\"2.0\",\"3E+00\",\"\"\n\"1\",\"-2.5\",\"3\"\n4,5,600\n",
             "2;3;\r1;-2.5;3\r4;5;600\r",
         ] {
             let matrices = read(text).unwrap();
@@ -250,6 +258,7 @@ mod tests {
             ("1 3\n1,,3\n", "line 2: \"\" is not a number"),
             ("1 1\n1e39\n", "not a finite f32"),
             ("1 1\n1\n2\n", "line 3: a matrix starts with"),
+            ("1.5 2\n1 2\n", "line 1: a matrix starts with"),
             ("0 4\n", "no elements"),
             ("99999 99999\n", "over the limit"),
         ] {
