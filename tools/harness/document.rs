@@ -139,7 +139,7 @@ impl Meta {
             _ => "no network in use".to_owned(),
         };
         let shm = if self.shm { "on" } else { "off" };
-        let plural = if self.hosts.len() == 1 { "" } else { "s" };
+        let plural = |count| if count == 1 { "" } else { "s" };
         let settings = self.settings.iter().filter(|(_, value)| !value.is_null());
         let settings = settings.map(|(name, value)| match value {
             Value::String(text) => format!("{name}={text}"),
@@ -152,9 +152,11 @@ impl Meta {
             format!("{command} {VERSION}"),
             format!("{network}, shared memory {shm}"),
             format!(
-                "{} ranks on {} host{plural}: {}",
+                "{} rank{} on {} host{}: {}",
                 self.ranks,
+                plural(self.ranks),
                 self.hosts.len(),
+                plural(self.hosts.len()),
                 some_of(&self.hosts)
             ),
         ];
