@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from groups import Figures, Group, Readings
-from lines import Line, Target
+from lines import Figures, Group, Line, Readings, Target
 from programs import ProgramError, Programs, output_of, started
 
 N = 4096
