@@ -167,7 +167,8 @@ fn check_scattered(
 }
 
 fn strided_transfers_touch_only_their_elements(job: &Job) -> Checked {
-    let shapes: [(usize, usize, &[(usize, usize)]); 7] = [
+    type CountsAndStrides = &'static [(usize, usize)];
+    let shapes: [(usize, usize, CountsAndStrides); 7] = [
         (2, 5, &[]),
         (7, 1, &[(40, 50)]),
         (1, 3, &[(4, 10), (5, 100)]),
@@ -188,7 +189,10 @@ fn strided_transfers_touch_only_their_elements(job: &Job) -> Checked {
             job,
             &indices,
             |remote, values| remote.put_strided(shape.clone(), values),
-            |remote| remote.get_strided(shape.clone()),
+            |remote| match offset % 2 {
+                0 => remote.get_strided(shape.clone()),
+                _ => remote.get_strided_into(shape.clone(), vec![!0; indices.len()]),
+            },
         )?;
     }
     Ok(())
