@@ -1,6 +1,8 @@
 //! The behaviours over and over, each beside the model's threads, while memory must stay flat.
 //!
 //! `make soak` runs it for ten minutes, and `make soak SOAK_SECONDS=30` for less.
+#![cfg(target_env = "gnu")]
+#![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -31,10 +33,15 @@ const UNFIT: [&str; 11] = [
 const FEWEST_CYCLES: usize = 3;
 
 /// Each of these is counted after every cycle, and may rise by its slack.
-const GAUGES: [Gauge; 4] = [
+const GAUGES: [Gauge; 5] = [
+    Gauge {
+        name: "KiB allocated",
+        read: allocated,
+        slack: 8 << 10,
+    },
     Gauge {
         name: "KiB resident",
-        read: || status("VmRSS:"),
+        read: resident,
         slack: 16 << 10,
     },
     Gauge {
@@ -63,6 +70,21 @@ struct Gauge {
     name: &'static str,
     read: fn() -> usize,
     slack: usize,
+}
+
+/// What Rust and libfabric have from `malloc`.
+fn allocated() -> usize {
+    // SAFETY: it takes no arguments, and locks each arena as it counts.
+    let heap = unsafe { libc::mallinfo() };
+    (heap.uordblks as usize + heap.hblkhd as usize) >> 10
+}
+
+/// Without the free pages that `malloc` keeps. New threads go round its arenas, and each arena
+/// holds on to the most that it ever needed.
+fn resident() -> usize {
+    // SAFETY: it gives back only pages that nothing has allocated.
+    unsafe { libc::malloc_trim(0) };
+    status("VmRSS:")
 }
 
 fn status(field: &str) -> usize {
@@ -114,11 +136,12 @@ fn judge(job: &Job, readings: &[[usize; GAUGES.len()]]) {
     let early = &readings[..(cycles / 3).max(FEWEST_CYCLES - 1)];
     let late = &readings[cycles - cycles / 3..];
     for (index, Gauge { name, slack, .. }) in GAUGES.into_iter().enumerate() {
+        let course = readings.iter().step_by(cycles.div_ceil(20));
+        let course: Vec<_> = course.map(|all| all[index]).collect();
+        println!("    {name}: {course:?}");
         let early = early.iter().map(|all| all[index]).max().unwrap();
         let late = late.iter().map(|all| all[index]).min().unwrap();
-        let last = readings[cycles - 1][index];
-        println!("    {name}: {early} early, {late} late, {last} at the end");
-        assert!(late <= early + slack, "{name} keep rising: {readings:?}");
+        assert!(late <= early + slack, "{name} rose from {early} to {late}");
     }
     assert_eq!(done.packets_dropped, 0);
 }
