@@ -1,6 +1,6 @@
 //! The behaviours over and over, each beside the model's threads, while memory must stay flat.
 //!
-//! `make soak` runs it for ten minutes, and `make soak SOAK_SECONDS=30` for less.
+//! `make soak` runs it for ten minutes, and `make soak SOAK_SECONDS=60` for less.
 #![cfg(target_env = "gnu")]
 #![allow(unsafe_code)]
 
@@ -29,8 +29,9 @@ const UNFIT: [&str; 11] = [
     "random_operations",
 ];
 
-/// Two to fill the pools, and one to compare with them.
-const FEWEST_CYCLES: usize = 3;
+/// Resident memory takes this many cycles to level off, so even the shortest run has more.
+const WARM_UP_CYCLES: usize = 6;
+const FEWEST_CYCLES: usize = WARM_UP_CYCLES * 3 / 2;
 
 /// Each of these is counted after every cycle, and may rise by its slack.
 const GAUGES: [Gauge; 5] = [
@@ -133,7 +134,7 @@ fn judge(job: &Job, readings: &[[usize; GAUGES.len()]]) {
     let (cycles, done) = (readings.len(), job.counters());
     let operations = done.messages_sent + done.puts + done.gets + done.atomics;
     println!("{cycles} cycles, {operations} operations");
-    let early = &readings[..(cycles / 3).max(FEWEST_CYCLES - 1)];
+    let early = &readings[..(cycles / 3).max(WARM_UP_CYCLES)];
     let late = &readings[cycles - cycles / 3..];
     for (index, Gauge { name, slack, .. }) in GAUGES.into_iter().enumerate() {
         let course = readings.iter().step_by(cycles.div_ceil(20));
