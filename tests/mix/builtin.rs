@@ -71,6 +71,19 @@ fn a_lost_rank_of_a_built_in_aggressor_fails_the_run() {
 }
 
 #[test]
+fn a_run_whose_result_was_cut_short_is_made_again_but_not_for_ever() {
+    let lab = Lab::new("barrier,-iter 3,1,0,");
+    let cuts = "echo >> launches; [ $(wc -l < launches) = 2 ] && exec \"$@\"\n\"$@\" | sed -n 1,9p";
+    lab.write("cuts", cuts);
+    lab.write("site.toml", "launcher = 'local'\nflags = 'sh cuts'");
+    let ended = lab.run("run mix local -n 1 --shm --system site.toml --json out", 1);
+    assert_holds(&ended.stdout, "run 1 is made again");
+    assert_holds(&ended.stderr, "its result is cut short");
+    assert_eq!(field(&lab.json("out"), "samples"), json!([3]));
+    assert_eq!(lab.read("launches").lines().count(), 2 + 3);
+}
+
+#[test]
 fn a_line_that_a_pattern_cannot_run_is_refused() {
     for (line, cause) in [
         ("./wrappers/ardc_b.py,-msgsize 1,1,0,", "multiple of 4"),

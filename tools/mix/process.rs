@@ -18,7 +18,7 @@ use rustix::process::{self as os, Pid, Signal};
 const TETHER_FLAG: &str = "--tethered-to";
 /// How long each signal has to work before a harder one follows. It is longer than launchers wait
 /// for their own ranks, since only they can reach other hosts.
-const GRACE: Duration = Duration::from_secs(8);
+pub const GRACE: Duration = Duration::from_secs(8);
 /// How long output may trail the launcher, if something that it left behind holds the pipe open.
 const DRAIN: Duration = Duration::from_secs(2);
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -46,6 +46,8 @@ pub struct Output {
     pub seconds: f64,
     pub pid: u32,
     pub code: Option<i32>,
+    /// Whether it was asked to end, and then needed a harder signal.
+    pub overstayed: bool,
 }
 
 /// A command that gets SIGTERM if this process dies, even by SIGKILL, and that Ctrl-C reaches only
@@ -142,6 +144,7 @@ pub struct Process {
     started: Instant,
     /// The last signal that it was sent, and when.
     signalled: Option<(Signal, Instant)>,
+    overstayed: bool,
     ended: Option<(ExitStatus, Duration)>,
 }
 
@@ -163,6 +166,7 @@ impl Process {
             ],
             started: Instant::now(),
             signalled: None,
+            overstayed: false,
             ended: None,
         })
     }
@@ -207,6 +211,7 @@ impl Process {
                 let _ = os::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
                 self.ended = Some((status, self.started.elapsed()));
             } else if let Some((last, _)) = self.signalled.filter(|(_, at)| at.elapsed() > GRACE) {
+                self.overstayed = true;
                 let was_gentle = !matches!(last, Signal::TERM | Signal::KILL);
                 self.send(if was_gentle {
                     Signal::TERM
@@ -227,6 +232,7 @@ impl Process {
             seconds: lifetime.as_secs_f64(),
             pid: self.child.id(),
             code: status.code(),
+            overstayed: self.overstayed,
         })
     }
 }

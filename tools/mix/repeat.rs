@@ -6,19 +6,21 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     allocation::Mode,
-    app::{Application, Invocation, Kind},
+    app::{Application, Invocation, Kind, LostOutput},
     input::profile::Profile,
     interrupt,
     launcher::CommandLine,
     log::{Log, quantity},
     plan::{Case, Deal},
-    process::Output,
+    process::{GRACE, Output},
     schedule::{self, Ending, Run},
     statistics::Estimate,
     store::{CaseStatus, FinishedRun, Stored},
 };
 
 const LOGGED_STDERR_LINES: usize = 10;
+/// How often in a row a run is made again because its output was lost.
+const RETRIES: usize = 2;
 
 pub struct Runner<'a> {
     case: &'a Case,
@@ -78,7 +80,9 @@ impl<'a> Runner<'a> {
             .map(|app| app.line.last_event_s())
             .fold(0.0, f64::max);
 
-        for deal in self.case.deals().skip(stored.record.runs.len()) {
+        let mut deals = self.case.deals().skip(stored.record.runs.len()).peekable();
+        let mut retries = 0;
+        while let Some(deal) = deals.peek() {
             let (runs, started) = (stored.record.runs.len(), Instant::now());
             if runs >= limits.min_runs.min(limits.max_runs).max(1) && stored.has_converged() {
                 return Ok(CaseStatus::Converged);
@@ -89,7 +93,7 @@ impl<'a> Runner<'a> {
             } else if started + Duration::from_secs_f64(last_event) >= deadline {
                 break;
             }
-            let run = Run::new(&setup.apps, self.prepare(&deal)?);
+            let run = Run::new(&setup.apps, self.prepare(deal)?);
             let (outputs, left_early) = match run.perform(deadline)? {
                 Ending::Finished {
                     outputs,
@@ -105,7 +109,15 @@ impl<'a> Runner<'a> {
                     break;
                 }
             };
-            let samples = self.measure(&outputs, stored)?;
+            let samples = match self.measure(&outputs, stored) {
+                Err(error) if error.is::<LostOutput>() && retries < RETRIES => {
+                    self.log
+                        .line(format!("  run {} is made again: {error:#}", runs + 1));
+                    retries += 1;
+                    continue;
+                }
+                samples => samples?,
+            };
             for &id in &left_early {
                 let name = schedule::name(id, &setup.apps[id]);
                 self.log
@@ -114,7 +126,8 @@ impl<'a> Runner<'a> {
             let run = FinishedRun {
                 seconds: started.elapsed().as_secs_f64(),
                 samples: samples.iter().map(Vec::len).collect(),
-                hosts: (setup.allocation == Mode::RandomEachRun.to_string()).then_some(deal.hosts),
+                hosts: (setup.allocation == Mode::RandomEachRun.to_string())
+                    .then(|| deal.hosts.clone()),
                 left_early,
             };
             let means = self.goal_means(&samples);
@@ -124,6 +137,8 @@ impl<'a> Runner<'a> {
                 run.seconds
             ));
             stored.add_run(run, &samples)?;
+            deals.next();
+            retries = 0;
         }
         let has_runs = !stored.record.runs.is_empty();
         ensure!(has_runs, no_run(limits.timeout_s));
@@ -136,10 +151,16 @@ impl<'a> Runner<'a> {
         for (id, (app, output)) in self.case.setup.apps.iter().zip(outputs).enumerate() {
             let name = || schedule::name(id, app);
             // A built-in pattern only describes itself there.
-            if app.about.kind != Kind::Builtin {
+            if app.about.kind != Kind::Builtin || output.overstayed {
                 for line in schedule::last_lines(&output.stderr, LOGGED_STDERR_LINES) {
                     self.log.line(format!("  {id} stderr: {line}"));
                 }
+            }
+            if output.overstayed {
+                let name = name();
+                self.log.line(format!(
+                    "  warning: {name} had not ended {GRACE:?} after it was told to"
+                ));
             }
             let mut reading = self.applications[id].finish(output).with_context(name)?;
             let mut samples = reading.samples.iter().flatten();

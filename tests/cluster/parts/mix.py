@@ -53,7 +53,9 @@ def write_mix(name: str, *lines: str) -> str:
 
 
 def rows_of(*command: str) -> list[dict[str, Any]]:
-    return list(json.loads(run(*command, "--json", "-").stdout)["rows"])
+    done = run(*command, "--json", "-")
+    assert "warning" not in done.stderr, done.stderr
+    return list(json.loads(done.stdout)["rows"])
 
 
 def hosts_of(row: dict[str, Any], app: int) -> list[str]:
@@ -81,8 +83,10 @@ def build_mpi_aggressor() -> str:
 
 
 def assert_no_rank_left() -> None:
+    # An ssh session would never hear of its client's end if the network went first.
+    names = ("aggressor", "fabric-", "orted", "@notty")
     for _ in until("the ranks to end", 10):
-        if not any("aggressor" in it or "fabric-" in it for it in processes().values()):
+        if not any(name in it for it in processes().values() for name in names):
             break
 
 
@@ -100,6 +104,30 @@ def check_shared_link() -> None:
     assert hosts_of(incast, 1) == ["a2", *["a4"] * 4], incast
     assert 0.6 < slowdown_of(idle) < 1.5, idle
     assert slowdown_of(incast) > 2 and incast["slowdown"]["low"] > 1, incast
+
+
+def check_mpi_aggressor() -> None:
+    Path("nodes").write_text("a[1-4]")
+    mpirun = "mpirun = 'mpirun.openmpi --allow-run-as-root'"
+    Path("site.toml").write_text(f"launcher = 'ssh'\n{mpirun}")
+    flags = ["-am", "i", "-mn", "2", "-mx", "2", "--baseline", "--system", "site.toml"]
+    with cluster() as site, sshd(site), shared_link(site):
+        _, victim = rows_of("fabric-mix", "run", build_mpi_aggressor(), "nodes", *flags)
+        # A fair share of the link would halve the victim's rate.
+        assert slowdown_of(victim) > 1.4, victim
+        assert_no_rank_left()
+
+
+def check_mpirun_profiles() -> None:
+    Path("nodes").write_text("a[1-4]")
+    mix = write_mix("under-mpirun", VICTIM, "incast,-endl -bpause 0.001,1,0,f")
+    with cluster() as site, sshd(site):
+        for mpirun in ("mpirun.openmpi --allow-run-as-root", "mpiexec.hydra -launcher-exec ssh"):
+            Path("site.toml").write_text(f"launcher = 'mpirun'\nmpirun = '{mpirun}'")
+            flags = ["-mx", "1", "--system", "site.toml"]
+            victim, aggressor = rows_of("fabric-mix", "run", mix, "nodes", *flags)
+            assert victim["samples"] == 10 and aggressor["samples"] > 0, (victim, aggressor)
+            assert_no_rank_left()
 
 
 def check_slurm() -> None:
@@ -134,27 +162,3 @@ def check_slurm() -> None:
         )
         assert (victim["aggressor"], victim["samples"]) == ("mpi", 10), victim
         assert_no_rank_left()
-
-
-def check_mpi_aggressor() -> None:
-    Path("nodes").write_text("a[1-4]")
-    mpirun = "mpirun = 'mpirun.openmpi --allow-run-as-root'"
-    Path("site.toml").write_text(f"launcher = 'ssh'\n{mpirun}")
-    flags = ["-am", "i", "-mn", "2", "-mx", "2", "--baseline", "--system", "site.toml"]
-    with cluster() as site, sshd(site), shared_link(site):
-        _, victim = rows_of("fabric-mix", "run", build_mpi_aggressor(), "nodes", *flags)
-        # A fair share of the link would halve the victim's rate.
-        assert slowdown_of(victim) > 1.4, victim
-        assert_no_rank_left()
-
-
-def check_mpirun_profiles() -> None:
-    Path("nodes").write_text("a[1-4]")
-    mix = write_mix("under-mpirun", VICTIM, "incast,-endl -bpause 0.001,1,0,f")
-    with cluster() as site, sshd(site):
-        for mpirun in ("mpirun.openmpi --allow-run-as-root", "mpiexec.hydra -launcher-exec ssh"):
-            Path("site.toml").write_text(f"launcher = 'mpirun'\nmpirun = '{mpirun}'")
-            flags = ["-mx", "1", "--system", "site.toml"]
-            victim, aggressor = rows_of("fabric-mix", "run", mix, "nodes", *flags)
-            assert victim["samples"] == 10 and aggressor["samples"] > 0, (victim, aggressor)
-            assert_no_rank_left()

@@ -10,7 +10,7 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{About, Application, Invocation, Kind, Metric, Reading};
+use super::{About, Application, Invocation, Kind, LostOutput, Metric, Reading};
 use crate::{
     input::{
         mix::{End, Line},
@@ -180,7 +180,8 @@ impl Application for Builtin {
         // A site's launcher may print lines of its own around the result.
         let start = output.stdout.find("{\n").context("it printed no result")?;
         let mut values = serde_json::Deserializer::from_str(&output.stdout[start..]).into_iter();
-        let mut result: Value = values.next().context("it printed no result")??;
+        let result = values.next().context("it printed no result")?;
+        let mut result: Value = result.context(LostOutput)?;
         let rows = result["rows"]
             .as_array()
             .context("its result has no rows")?;

@@ -7,6 +7,7 @@ mod reader;
 
 use std::{
     collections::BTreeMap,
+    fmt,
     path::{Path, PathBuf},
 };
 
@@ -82,6 +83,17 @@ pub struct Reading {
     pub samples: Vec<Vec<f64>>,
     /// A built-in pattern's account of the network that it used.
     pub meta: Option<Value>,
+}
+
+/// An application succeeded, but its whole result did not come through its launcher. Open MPI's
+/// has been seen to lose the end of a long output.
+#[derive(Debug)]
+pub struct LostOutput;
+
+impl fmt::Display for LostOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("its result is cut short or damaged")
+    }
 }
 
 /// An application for the length of one case.

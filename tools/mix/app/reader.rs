@@ -158,8 +158,7 @@ mod tests {
             stdout,
             stderr,
             seconds: 1.5,
-            pid: 1,
-            code: Some(0),
+            ..Output::default()
         };
         reader.read(&output).map_err(|error| error.to_string())
     }
