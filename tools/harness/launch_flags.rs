@@ -44,13 +44,13 @@ pub struct LaunchFlags {
     #[arg(long, value_name = "HOW", ignore_case = true,
           value_parser = one_of::<WaitMode>(["adaptive", "spin", "sleep"]))]
     pub wait: Option<WaitMode>,
-    /// Endpoints for each rank [default: one for each of its cores]
+    /// Endpoints for each rank [default: one for each of its cores, up to 8]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     pub lanes: Option<usize>,
     /// Send each small message in a packet of its own
     #[arg(long)]
     pub no_coalesce: bool,
-    /// How long a silent peer has before it counts as lost [default: 30s]
+    /// How long a silent peer has before it counts as unreachable [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub peer_timeout: Option<Duration>,
     /// The host list, kept because a pipe such as `<(scontrol show hostnames)` reads only once.

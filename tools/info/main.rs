@@ -29,8 +29,8 @@ const NAME: &str = "fabric-info";
 #[derive(Parser)]
 #[command(
     name = NAME,
-    version,
-    after_help = "Examples:\n  fabric-info\n  fabric-info --hosts node[01-16] --iface 10.1.0.0/16\n  srun --mpi=pmi2 -N 4 fabric-info --json hosts.json\n\nThe exit status is 1 if a job with these settings could not start."
+    version = harness::document::VERSION,
+    after_help = "Examples:\n  fabric-info\n  fabric-info --hosts 'node[01-16]' --iface 10.1.0.0/16\n  srun --mpi=pmi2 -N 4 fabric-info --json hosts.json\n\nThe exit status is 1 if a job with these settings could not start."
 )]
 struct Flags {
     /// Write the findings as JSON; - or no name is standard output

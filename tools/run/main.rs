@@ -18,8 +18,8 @@ const NAME: &str = "fabric-run";
 #[derive(Parser)]
 #[command(
     name = NAME,
-    version,
-    after_help = "Examples:\n  fabric-run -n 4 ./program\n  fabric-run --hosts node[01-16] --tag-output ./program --its-flag\n  fabric-run --app cpu-and-gpu.app"
+    version = harness::document::VERSION,
+    after_help = "Examples:\n  fabric-run -n 4 ./program\n  fabric-run --hosts 'node[01-16]' --tag-output ./program --its-flag\n  fabric-run --app cpu-and-gpu.app"
 )]
 struct Flags {
     /// The program, and its arguments

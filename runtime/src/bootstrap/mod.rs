@@ -56,9 +56,10 @@ pub(crate) fn is_rank() -> bool {
 
 /// How long ranks wait for each other, and a launcher for a host, while a job starts.
 pub(crate) fn start_timeout() -> Result<Option<Duration>> {
-    let Ok(text) = env::var("FARSIDE_START_TIMEOUT") else {
+    let text = env::var("FARSIDE_START_TIMEOUT").unwrap_or_default();
+    if text.trim().is_empty() {
         return Ok(None);
-    };
+    }
     match humantime::parse_duration(text.trim()) {
         Ok(timeout) if !timeout.is_zero() => Ok(Some(timeout)),
         _ => Err(Error::Setting(format!(

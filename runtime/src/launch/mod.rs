@@ -227,7 +227,9 @@ pub(crate) fn become_launcher_if_asked() -> Result<()> {
         .args(env::args_os().skip(1))
         .ranks(ranks);
     launch.meant_for_one_host = true;
-    if let Ok(bind) = env::var("FARSIDE_BIND") {
+    if let Ok(bind) = env::var("FARSIDE_BIND")
+        && !bind.trim().is_empty()
+    {
         launch.bind = bind
             .parse()
             .map_err(|cause| Error::Setting(format!("FARSIDE_BIND: {cause}")))?;

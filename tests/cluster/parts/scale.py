@@ -12,7 +12,8 @@ COUNT_REQUESTS = Path(__file__).parents[1] / "ranks" / "count_requests.py"
 
 def assert_frugal_start(site: Cluster, ranks: int) -> None:
     flags = [*site.flags(ranks // len(site.hosts)), "-x", "FARSIDE_SHM=0"]
-    lines = run("fabric-run", *flags, sys.executable, "-B", COUNT_REQUESTS, "cycle").stdout
+    program = [sys.executable, "-B", str(COUNT_REQUESTS), "cycle", "--connections"]
+    lines = run("fabric-run", *flags, *program).stdout
     reports = [json.loads(line) for line in lines.splitlines()]
     (costs,) = [report for report in reports if "ranks" in report]
     by_rank = {report["rank"]: report for report in reports if "rank" in report}

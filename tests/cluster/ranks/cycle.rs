@@ -17,8 +17,8 @@ fn main() -> Result<()> {
     let first_barrier_s = began.elapsed().as_secs_f64();
 
     // With `--all`, each rank connects to every other, which shows what a peer costs.
-    let all = env::args().any(|argument| argument == "--all");
-    let steps = if all { 1..size } else { 1..2 };
+    let has_flag = |flag| env::args().any(|argument| argument == flag);
+    let steps = if has_flag("--all") { 1..size } else { 1..2 };
     let put = |step| words.at((rank + step) % size).put(rank, &[rank as u64 + 1]);
     steps.map(put).collect::<Group>().wait()?;
     job.barrier().wait()?;
@@ -26,12 +26,14 @@ fn main() -> Result<()> {
     words.read(before, &mut word)?;
     ensure!(word == [before as u64 + 1], "rank {rank} got {word:?}");
 
+    // Counting reads the host's whole table of connections, which can take longer than the job.
+    let connections = has_flag("--connections").then(connections).transpose()?;
     let mine = [
         start_s,
         first_barrier_s,
         megabytes("VmRSS:")?,
         megabytes("RssAnon:")?,
-        connections()? as f64,
+        connections.unwrap_or_default() as f64,
     ];
     if let Some(figures) = job.world().gather(0, &[mine]).wait()? {
         let nth = |column: usize, place: usize| {
@@ -46,7 +48,7 @@ fn main() -> Result<()> {
             "first_barrier_s": nth(1, size - 1),
             "resident_mb": nth(2, size / 2),
             "private_mb": nth(3, size / 2),
-            "connections": nth(4, size / 2),
+            "connections": connections.map(|_| nth(4, size / 2)),
         });
         println!("{costs}");
     }
