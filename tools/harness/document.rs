@@ -8,7 +8,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::table::printable;
+use crate::{table::printable, units::counted};
 
 /// The version of the result format.
 pub const FORMAT: u64 = 1;
@@ -139,7 +139,6 @@ impl Meta {
             _ => "no network in use".to_owned(),
         };
         let shm = if self.shm { "on" } else { "off" };
-        let plural = |count| if count == 1 { "" } else { "s" };
         let settings = self.settings.iter().filter(|(_, value)| !value.is_null());
         let settings = settings.map(|(name, value)| match value {
             Value::String(text) => format!("{name}={text}"),
@@ -152,11 +151,9 @@ impl Meta {
             format!("{command} {VERSION}"),
             format!("{network}, shared memory {shm}"),
             format!(
-                "{} rank{} on {} host{}: {}",
-                self.ranks,
-                plural(self.ranks),
-                self.hosts.len(),
-                plural(self.hosts.len()),
+                "{} on {}: {}",
+                counted(self.ranks, "rank"),
+                counted(self.hosts.len(), "host"),
                 some_of(&self.hosts)
             ),
         ];

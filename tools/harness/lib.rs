@@ -4,6 +4,7 @@ mod command;
 mod common_flags;
 pub mod console;
 pub mod document;
+mod identify;
 pub mod launch_flags;
 mod manual;
 pub mod output;

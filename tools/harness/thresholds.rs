@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    document::{FORMAT, Row},
+    document::Row,
+    identify::identify,
     units::{parse_bandwidth, parse_duration, parse_percentage},
 };
 
@@ -171,25 +172,14 @@ fn miss(figure: &Figure, source: &str, limit: f64) -> String {
 
 fn read_baseline(path: &Path, subject: &Subject) -> Result<HashMap<(String, Metric), f64>> {
     #[derive(Deserialize)]
-    #[serde(expecting = "a result")]
-    struct Saved {
-        format: u64,
-        command: String,
-        #[serde(default)]
-        meta: Value,
+    struct Body {
         rows: Vec<Row>,
     }
     let (command, figures) = (subject.command, subject.figures);
     // The launcher reads it, and then the writer, which a pipe would not allow.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    let text = fs::read_to_string(path)?;
-    let saved: Saved = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .context("not a result saved by --json")?;
-    ensure!(
-        saved.format == FORMAT,
-        "it has format {}, and this version reads format {FORMAT}",
-        saved.format
-    );
+    let bytes = fs::read(path)?;
+    let saved = identify(&bytes)?;
     ensure!(
         saved.command == command,
         "it is a result of {}, not of {command}",
@@ -203,7 +193,8 @@ fn read_baseline(path: &Path, subject: &Subject) -> Result<HashMap<(String, Metr
              so their figures do not compare"
         );
     }
-    let found: HashMap<_, _> = (saved.rows.iter().flat_map(|row| figures(&row.fields())))
+    let Body { rows } = serde_json::from_slice(saved.json).context("its rows are damaged")?;
+    let found: HashMap<_, _> = (rows.iter().flat_map(|row| figures(&row.fields())))
         .map(|figure| ((figure.what, figure.metric), figure.value))
         .collect();
     ensure!(!found.is_empty(), "it holds no measurement");
@@ -295,7 +286,8 @@ mod tests {
     #[test]
     fn other_files_are_no_baseline() {
         for (text, cause) in [
-            ("a,b\n", "line 1"),
+            ("a,b\n", "not a result"),
+            ("{\n,}", "line 2"),
             (
                 r#"{"format": 2, "command": "test", "rows": []}"#,
                 "format 2",

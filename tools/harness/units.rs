@@ -134,6 +134,20 @@ impl FromStr for Sizes {
     }
 }
 
+/// A whole number in groups of three digits.
+pub fn count(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", count(thousands), number % 1000),
+    }
+}
+
+/// `1 rank`, `1,024 ranks`.
+pub fn counted(number: usize, noun: &str) -> String {
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", count(number as u64))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use harness::{
     stats::mean,
     table::{Column, Table},
-    units::format_size,
+    units::{count, counted, format_size},
 };
 use serde::Serialize;
 
@@ -60,10 +60,6 @@ impl Overall {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 impl Summary {
     pub fn new(Evidence { rows, layout, .. }: &Evidence, metrics: &[Metric]) -> Self {
         let measured = || rows.iter().filter(|(_, row)| row.has(metrics));
@@ -90,7 +86,7 @@ impl Summary {
         );
         let mut lines = vec![format!(
             "Measured {} of {scheduled}, on {hosts}.",
-            self.pairs
+            count(self.pairs as u64)
         )];
         for (metric, overall) in Metric::ALL
             .into_iter()

@@ -1,5 +1,7 @@
 //! Numbers as the page shows them.
 
+pub(super) use crate::units::{count, counted};
+
 /// Rounded to three significant digits.
 pub(super) fn round(value: f64) -> f64 {
     format!("{value:.2e}").parse().unwrap_or(value)
@@ -26,20 +28,6 @@ pub(super) fn brief(value: f64) -> String {
 /// A ratio: `1.25 ×`.
 pub(super) fn times(ratio: f64) -> String {
     format!("{ratio:.2} ×")
-}
-
-/// A whole number in groups of three digits.
-pub(super) fn count(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        thousands => format!("{},{:03}", count(thousands), number % 1000),
-    }
-}
-
-/// `1 rank`, `1,024 ranks`.
-pub(super) fn counted(number: usize, noun: &str) -> String {
-    let plural = if number == 1 { "" } else { "s" };
-    format!("{} {noun}{plural}", count(number as u64))
 }
 
 #[cfg(test)]
