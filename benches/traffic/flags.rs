@@ -31,7 +31,7 @@ Blink's flags work as it spells them, with one dash: -msgsize, -iter, -grty and 
 
 Examples:
   fabric-traffic all-reduce -n 4 --size 64K --iters 100 --verify
-  fabric-traffic inc_b -msgsize 131072 -endl --hosts node[01-16]
+  fabric-traffic inc_b -msgsize 131072 -endl --hosts 'node[01-16]'
   fabric-traffic ring -n 8 --endless --burst 10ms --pause 90ms --time-limit 1m";
 
 /// Runs a traffic pattern, as a victim that times it or as an aggressor that loads the network.

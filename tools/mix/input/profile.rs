@@ -81,7 +81,7 @@ impl Profile {
     fn read(path: &Path) -> Result<Self> {
         ensure!(
             path.extension().is_none_or(|extension| extension != "sh"),
-            "{} is a shell profile; docs/mix.md shows how it carries over to TOML",
+            "{} is a shell profile; docs/mix-wrappers.md shows how it carries over to TOML",
             path.display()
         );
         let mut profile: Self = read_toml(path)?;
