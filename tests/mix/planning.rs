@@ -90,6 +90,7 @@ fn profiles_build_each_launcher_s_command() {
 fn bad_flags_and_files_are_refused_before_anything_starts() {
     let lab = Lab::new(PAIR);
     lab.write("nodes", "localhost\nlocalhost\n");
+    std::fs::write(lab.path("latin"), b",\n# caf\xe9\n").unwrap();
     lab.write("late", "sh.toml,true,1,200,");
     lab.write("open-quote", "\n\nsh.toml,'true,1,0,");
     lab.write("typo.toml", "launcher = 'local'\n\npining = 'x'");
@@ -118,6 +119,7 @@ fn bad_flags_and_files_are_refused_before_anything_starts() {
             "carries over to TOML",
         ),
         ("run mix nodes --json no/such/folder.json", "does not exist"),
+        ("run latin nodes", "latin line 2: save it as UTF-8"),
         ("run late nodes", "late line 1: it is scheduled for 200 s"),
         (
             "run open-quote nodes",

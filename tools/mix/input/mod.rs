@@ -7,7 +7,7 @@ pub mod suite;
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -18,11 +18,18 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// A file's text, with LF line ends, plain spaces and no byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = File::open(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    let fits = text.len() as u64 <= MAX_FILE_BYTES;
+    let fits = bytes.len() as u64 <= MAX_FILE_BYTES;
     ensure!(fits, "{} is over the limit of 16 MiB", path.display());
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()]
+            .split(|&byte| byte == b'\n')
+            .count();
+        anyhow!("{}: save it as UTF-8 text", place(path, line))
+    })?;
     let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
