@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::PoisonError;
 use std::time::Duration;
 use std::{env, process, thread};
 
 use crate::launch::{Ending, Launch, Outcome, Transcript};
+use crate::lock::locked;
 use crate::os::signals::{SIGABRT, SIGKILL, SIGTERM};
 
 /// Tells a rank which of its test's calls to [`Ranks::run`] it was started for.
@@ -117,7 +117,7 @@ impl Ranks {
         }
         let outcome = launch.run().map_err(|cause| cause.to_string())?;
 
-        let transcript = transcript.lock().unwrap_or_else(PoisonError::into_inner);
+        let transcript = locked(&transcript);
         let mut returned = 0;
         for line in String::from_utf8_lossy(&transcript).lines() {
             match line.split_once("] ").map_or(line, |(_, text)| text) {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::wire::{Key, digest};
+use crate::lock::locked;
 use crate::{Error, Result};
 
 pub(super) struct Roster {
@@ -62,7 +63,7 @@ impl Roster {
             Error::Invalid(format!("rank {} is not in the subteam it makes", self.rank))
         })?;
         let list = digest(ranks.iter().map(|&rank| rank as u64));
-        let mut subteams = self.subteams.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut subteams = locked(&self.subteams);
         let uses = subteams.entry(list).or_default();
         *uses += 1;
         let id = digest([self.id, Origin::List as u64, list, *uses]);

@@ -35,9 +35,9 @@ mod transfer;
 mod waiting;
 mod watchdog;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
 pub use counters::Counters;
@@ -51,6 +51,7 @@ pub(crate) use ticket::{Promise, Started, Ticket};
 
 use crate::collective::Collectives;
 use crate::handlers::Handlers;
+use crate::lock::locked;
 use crate::os::sleep::Bell;
 use crate::segment::FirstSegment;
 use crate::setup::{self, Directory, Overrides};
@@ -63,11 +64,6 @@ use failure::Failures;
 use lane::Lane;
 use region::Registry;
 use seat::{Me, in_handler};
-
-/// Locks a mutex whose data no panic can leave half changed.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// One rank. It lives as long as the process, so that handles need no reference count; finishing
 /// frees everything large.

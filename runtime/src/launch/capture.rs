@@ -8,6 +8,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::protocol::Stream;
+use crate::lock::locked;
 use crate::os::process::readable;
 
 /// A longer line is passed on in pieces.
@@ -30,10 +31,7 @@ pub(super) struct Window {
 
 impl Window {
     pub(super) fn take(&self, bytes: usize) {
-        let unprinted = self
-            .unprinted
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let unprinted = locked(&self.unprinted);
         let waited = self
             .room
             .wait_while(unprinted, |unprinted| *unprinted >= WINDOW);
@@ -41,10 +39,7 @@ impl Window {
     }
 
     pub(super) fn give_back(&self, bytes: usize) {
-        let mut unprinted = self
-            .unprinted
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut unprinted = locked(&self.unprinted);
         *unprinted = unprinted.saturating_sub(bytes);
         self.room.notify_all();
     }

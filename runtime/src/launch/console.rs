@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::protocol::{Stream, Terminal};
+use crate::lock::locked;
 use crate::os::{process, terminal};
 
 const INPUT_CHECK: Duration = Duration::from_millis(100);
@@ -46,10 +47,7 @@ impl Printer {
             *open_line = (!line.ends_with(b"\n")).then_some(rank);
         }
         match (&self.transcript, stream) {
-            (Some(all), _) => all
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .extend(text),
+            (Some(all), _) => locked(all).extend(text),
             (None, Stream::Err) => drop(io::stderr().write_all(&text)),
             (None, Stream::Out) => {
                 let mut out = io::stdout().lock();

@@ -6,10 +6,12 @@ use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
+
+use crate::lock::locked;
 
 const RANK_MARK: &str = "farside-rank";
 
@@ -26,7 +28,7 @@ pub(crate) fn is_inherited_socket(fd: RawFd) -> bool {
 /// Takes over an inherited socket, at most once, and hides it from this process's children.
 pub(crate) fn take_socket(fd: RawFd) -> Option<UnixStream> {
     static TAKING: Mutex<()> = Mutex::new(());
-    let _alone = TAKING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = locked(&TAKING);
     if !is_inherited_socket(fd) {
         return None;
     }

@@ -1,11 +1,13 @@
 //! Catching the signals that a launcher passes on to its ranks.
 #![allow(unsafe_code)]
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
 pub(crate) use libc::{SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
+
+use crate::lock::locked;
 
 const WATCHED: [i32; 5] = [SIGUSR1, SIGUSR2, SIGINT, SIGTERM, SIGHUP];
 /// How often each of `WATCHED` has been caught.
@@ -27,7 +29,7 @@ pub(crate) struct Interrupts {
 impl Interrupts {
     pub(crate) fn catch() -> Self {
         let seen = CAUGHT.each_ref().map(|count| count.load(Ordering::Relaxed));
-        let (users, replaced) = &mut *INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (users, replaced) = &mut *locked(&INSTALLED);
         if *users == 0 {
             replaced.extend(WATCHED.map(|signal| (signal, install(signal))));
         }
@@ -62,7 +64,7 @@ fn install(signal: i32) -> libc::sigaction {
 
 impl Drop for Interrupts {
     fn drop(&mut self) {
-        let (users, replaced) = &mut *INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (users, replaced) = &mut *locked(&INSTALLED);
         *users -= 1;
         if *users == 0 {
             for (signal, old) in replaced.drain(..) {

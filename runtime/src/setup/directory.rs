@@ -1,6 +1,6 @@
 //! What a started job knows about itself, and how it looks up the rest.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use super::exchange::Exchange;
 use super::layout::{Layout, Place};
 use super::settings::WaitMode;
 use crate::bootstrap::Deaths;
+use crate::lock::locked;
 use crate::{Error, Result};
 
 /// The network and the settings that this rank runs with.
@@ -113,6 +114,6 @@ impl Directory {
     }
 
     fn exchange(&self) -> MutexGuard<'_, Exchange> {
-        self.exchange.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.exchange)
     }
 }
