@@ -92,7 +92,11 @@ impl Reassembly {
         if offset == data.len() {
             data.extend_from_slice(part);
         } else {
-            data.resize(total, 0);
+            if data.len() < total {
+                // Unlike `resize`, this touches no page that no part has come for.
+                let earlier = std::mem::replace(data, vec![0; total]);
+                data[..earlier.len()].copy_from_slice(&earlier);
+            }
             data[offset..][..part.len()].copy_from_slice(part);
         }
         if partial.missing > 0 {
