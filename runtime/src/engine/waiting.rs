@@ -112,6 +112,7 @@ impl Core {
                         goal.settle_in(me);
                     }
                     let keeps_core_for = match desk.parked() {
+                        0 if self.directory.info.wait == WaitMode::Spin => u64::MAX,
                         0 => SHORT_SPIN,
                         _ => YIELD_AFTER,
                     };
