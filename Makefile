@@ -66,7 +66,7 @@ soak: build-packages
 
 test-workspace: build-packages libfabric2 venv
 	FARSIDE_TEST_NVRTC="$$(echo "$(VENV)"/lib/python*/site-packages/nvidia/cuda_nvrtc/lib)" \
-	$(if $(CONDA),FARSIDE_TEST_LIBFABRIC2="$(LIBFABRIC2)/lib/libfabric.so.1") cargo test --locked --workspace
+	$(if $(CONDA),FARSIDE_TEST_LIBFABRIC2="$(LIBFABRIC2)/lib/libfabric.so.1") cargo test --locked --workspace --no-fail-fast
 
 # Naming the target keeps the flag from bindgen and the macros, so they are not compiled again.
 test-loom: build-packages
@@ -78,8 +78,9 @@ test-valgrind: test-packages
 		--config 'target."cfg(unix)".runner = "valgrind --quiet --trace-children=yes --error-exitcode=1 --fair-sched=yes"' \
 		-- --ignored valgrind
 
+# Asking for a test builds the commands as above; `cargo build` would compile them again.
 test-browser: test-packages venv
-	cargo build --locked --bin fabric-report
+	cargo test --locked --workspace --test commands --no-run
 	FABRIC_REPORT="$(TARGET)/debug/fabric-report" "$(VENV)/bin/pytest" -q tests/browser
 
 build-packages:

@@ -23,7 +23,7 @@ libfabric's headers were not found. Install them:
   Debian, Ubuntu:  sudo apt install libfabric-dev pkg-config
   Fedora, RHEL:    sudo dnf install libfabric-devel pkgconf-pkg-config
   without root:    `module load libfabric` on a cluster, or
-                   conda install -c conda-forge libfabric-devel pkg-config
+                   spack install libfabric pkgconf && spack load libfabric pkgconf
 If they are in an unusual place, set PKG_CONFIG_PATH to the directory that holds libfabric.pc.";
 
 const NO_LIBCLANG: &str = "\

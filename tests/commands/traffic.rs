@@ -144,7 +144,7 @@ fn the_checkers_log_shows_bursts_and_pauses_and_warm_up_is_left_out() {
     let dir = tempfile::tempdir().unwrap();
     let log = dir.path().join("log");
     fs::write(&log, "mine\n").unwrap();
-    let flags = "checker --shm -warmup 1 -iter 1 -blength 0.1 -bpause 2e-1 --json - --log";
+    let flags = "checker --shm -warmup 1 -iter 2 -blength 0.1 -bpause 2e-1 --json - --log";
     let result = run(TRAFFIC, flags, &[log.to_str().unwrap()])
         .with_code(0)
         .json();
@@ -157,7 +157,8 @@ fn the_checkers_log_shows_bursts_and_pauses_and_warm_up_is_left_out() {
     let warm_up = times.len() - measured;
     let seconds = |from: usize, to: usize| times[to].duration_since(times[from]).unwrap();
     assert!(seconds(warm_up - 1, warm_up).as_secs_f64() >= 0.2);
-    assert!(seconds(warm_up - 1, times.len() - 1).as_secs_f64() >= 0.29);
+    // A burst's last line may come before its end, but a whole burst and two pauses lie between.
+    assert!(seconds(warm_up - 1, times.len() - 1).as_secs_f64() >= 0.499);
 }
 
 #[test]

@@ -180,10 +180,9 @@ impl<'a> Sweep<'a> {
         }
         stored.save_record()?;
         let (status, folder) = (status_text(status), stored.folder.display());
-        let plural = if runs == 1 { "" } else { "s" };
-        self.log.line(format!(
-            "  {status} after {runs} run{plural}; results in {folder}"
-        ));
+        let runs = harness::units::counted(runs, "run");
+        self.log
+            .line(format!("  {status} after {runs}; results in {folder}"));
         self.log.leave();
         Ok(())
     }

@@ -12,7 +12,8 @@ const MAX_REQUEST: usize = 1023;
 const COUNT_WIDTH: usize = 12;
 
 pub(crate) struct Client<S> {
-    stream: BufReader<S>,
+    /// It is taken only on drop.
+    stream: Option<BufReader<S>>,
     rank: usize,
     store_name: String,
     max_key: usize,
@@ -25,7 +26,7 @@ pub(crate) struct Client<S> {
 impl<S: Read + Write> Client<S> {
     pub(crate) fn open(stream: S, rank: usize) -> Result<Self> {
         let mut client = Self {
-            stream: BufReader::new(stream),
+            stream: Some(BufReader::new(stream)),
             rank,
             store_name: String::new(),
             max_key: 0,
@@ -50,9 +51,10 @@ impl<S: Read + Write> Client<S> {
             return Err(error.clone());
         }
         let line = format!("cmd={request}\n");
-        let sent = self.stream.get_mut().write_all(line.as_bytes());
+        let stream = self.stream.as_mut().expect("it is here until dropped");
+        let sent = stream.get_mut().write_all(line.as_bytes());
         let answer = sent
-            .and_then(|()| read_line(&mut self.stream))
+            .and_then(|()| read_line(stream))
             .map_err(|cause| self.breakage.insert(broken(expected, &cause)).clone())?;
         let line = Line(&answer);
         if line.field("cmd") != Some(expected) {
@@ -86,6 +88,15 @@ impl<S: Read + Write> Client<S> {
         let answer = self.ask(&request, "get_result")?;
         let value = Line(&answer).field("value");
         Ok(value.ok_or_else(|| unexpected(&answer))?.to_owned())
+    }
+}
+
+impl<S> Drop for Client<S> {
+    fn drop(&mut self) {
+        // Hydra kills the job as this closes, which must not come before the program's message.
+        if self.breakage.is_some() {
+            std::mem::forget(self.stream.take());
+        }
     }
 }
 
