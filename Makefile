@@ -36,7 +36,7 @@ install: build-packages
 	cargo install --locked --root "$(PREFIX)" --path benches/dwarfs
 	@scripts/install-manuals "$(PREFIX)/share/man" "$(DATADIR)" $(COMMANDS:%="$(PREFIX)/bin/%")
 
-bench: build
+bench: build-packages
 	@scripts/install-packages bench
 	python3 benches/peers/compare.py
 
