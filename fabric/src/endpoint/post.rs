@@ -22,7 +22,7 @@ impl Endpoint {
     #[inline]
     pub fn send(&mut self, peer: Peer, packet: &[u8]) -> Result<bool> {
         if packet.len() > self.inject_size {
-            return self.send_buffered(peer, packet);
+            return self.send_joined(peer, &[packet]);
         }
         let (ep, to) = (self.objects.endpoint.as_ptr(), self.route(peer)?.address);
         // SAFETY: the endpoint is open, and an inject is done with the bytes when it returns.
@@ -30,8 +30,13 @@ impl Endpoint {
         self.posted("fi_inject", peer, status)
     }
 
-    fn send_buffered(&mut self, peer: Peer, packet: &[u8]) -> Result<bool> {
-        let (len, limit) = (packet.len(), self.traits.packet_size);
+    /// As [`send`](Self::send), for a large packet that is its `parts` end to end.
+    pub fn send_joined(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<bool> {
+        let len = parts
+            .iter()
+            .map(|part| part.len())
+            .fold(0, usize::saturating_add);
+        let limit = self.traits.packet_size;
         if len > limit {
             return Err(Error(format!(
                 "a packet of {len} bytes is over the limit of {limit}"
@@ -53,7 +58,11 @@ impl Endpoint {
         // SAFETY: the buffer was free and has room for a packet. It and the context now belong to
         // the operation until its completion.
         let status = unsafe {
-            buffer.start.copy_from_nonoverlapping(packet.as_ptr(), len);
+            let mut place = buffer.start;
+            for part in parts {
+                place.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                place = place.add(part.len());
+            }
             call!(
                 ep,
                 msg.send(

@@ -12,14 +12,15 @@ use super::roster::Roster;
 use super::schedule::Tree;
 use super::signature::Signature;
 use super::wire::{Abort, Header, Key, Tag};
+use crate::protocol::fragments::Parcel;
 use crate::{Error, Result};
 
 /// What collectives need of the engine. Its ranks are the job's.
 pub(super) trait Network: Clone + Send + Sync + 'static {
     /// Up to this many bytes, fewer steps matter more than fewer bytes.
     const SMALL: usize = 32 << 10;
-    /// Large transfers travel in pieces that fit a cache, each used as soon as it is there.
-    const PIECE: usize = 64 << 10;
+    /// When two members swap data, one sends this many bytes more than it has received.
+    const LEAD: usize = 192 << 10;
 
     /// While it is held, that rank's silence is noticed.
     type Watch: Send;
@@ -27,6 +28,8 @@ pub(super) trait Network: Clone + Send + Sync + 'static {
     fn mailbox(&self) -> &Mailbox;
     /// Reliable and unordered. Never blocks.
     fn send(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()>;
+    /// The most data that reaches `rank` in one packet.
+    fn largest_piece(&self, rank: usize) -> usize;
     fn watch(&self, rank: usize) -> Self::Watch;
     fn first_failure(&self, ranks: &[usize]) -> Option<Error>;
     /// A collective is about to end with this error, perhaps on another member's word.
@@ -36,7 +39,7 @@ pub(super) trait Network: Clone + Send + Sync + 'static {
 /// One member's end of one collective. Its ranks are the team's.
 #[derive(Clone)]
 pub(super) struct Link<N> {
-    network: N,
+    pub network: N,
     pub roster: Arc<Roster>,
     pub key: Key,
     signature: Signature,
@@ -126,46 +129,7 @@ impl<N: Network> Link<N> {
 
     /// What a neighbour in the tree gave to [`Self::send`].
     pub async fn receive(&self, from: usize, step: u32) -> Result<Vec<u8>> {
-        self.fetch(from, Tag::whole(step)).await
-    }
-
-    /// Sends data whose length the receiver knows.
-    pub fn stream(&self, to: usize, step: u32, data: &[u8]) -> Result<()> {
-        self.stream_elements(to, step, data, 1)
-    }
-
-    /// The same, in pieces that hold whole elements of `width` bytes.
-    pub fn stream_elements(&self, to: usize, step: u32, data: &[u8], width: usize) -> Result<()> {
-        (0..)
-            .zip(data.chunks(N::PIECE.next_multiple_of(width)))
-            .try_for_each(|(piece, data)| self.post(to, Tag { step, piece }, data))
-    }
-
-    /// Fills `place` with what `from` gave to [`Self::stream`].
-    pub async fn fill(&self, from: usize, step: u32, place: &mut [u8]) -> Result<()> {
-        let copy = |place: &mut [u8], data: &[u8]| {
-            place.copy_from_slice(data);
-            Ok(())
-        };
-        self.absorb(from, step, place, 1, copy).await
-    }
-
-    /// Calls `apply` on each piece of [`Self::stream_elements`] and the matching part of `place`.
-    pub async fn absorb(
-        &self,
-        from: usize,
-        step: u32,
-        place: &mut [u8],
-        width: usize,
-        apply: impl Fn(&mut [u8], &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let _watch = self.network.watch(self.job_rank(from));
-        for (piece, place) in (0..).zip(place.chunks_mut(N::PIECE.next_multiple_of(width))) {
-            let data = self.fetch(from, Tag { step, piece }).await?;
-            self.expect(data.len() == place.len())?;
-            apply(place, &data)?;
-        }
-        Ok(())
+        self.fetch(from, Tag::whole(step)).await.map(Vec::from)
     }
 
     /// Refuses data that no member with this signature would send.
@@ -182,7 +146,7 @@ impl<N: Network> Link<N> {
         Error::Mismatch(format!("rank {rank} received malformed data in {call}"))
     }
 
-    fn post(&self, to: usize, tag: Tag, data: &[u8]) -> Result<()> {
+    pub fn post(&self, to: usize, tag: Tag, data: &[u8]) -> Result<()> {
         let header = Header {
             key: self.key,
             fingerprint: self.fingerprint,
@@ -195,7 +159,7 @@ impl<N: Network> Link<N> {
         }
     }
 
-    async fn fetch(&self, from: usize, tag: Tag) -> Result<Vec<u8>> {
+    pub async fn fetch(&self, from: usize, tag: Tag) -> Result<Parcel> {
         let sender = self.job_rank(from);
         let mailbox = self.network.mailbox();
         let dispute = |letter: &Letter| letter.tag == Tag::DISPUTE;

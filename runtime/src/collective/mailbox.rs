@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::wire::{Abort, Header, Key, Tag};
 use crate::lock::Lock;
+use crate::protocol::fragments::Parcel;
 use crate::{Error, Result};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -19,7 +20,7 @@ pub(super) struct Letter {
     pub from: usize,
     pub tag: Tag,
     pub fingerprint: u64,
-    pub data: Vec<u8>,
+    pub data: Parcel,
 }
 
 /// One collective, from its first message or this rank's entry, whichever comes first.
@@ -110,7 +111,7 @@ impl Mailbox {
     }
 
     /// Returns false if the message is malformed.
-    pub fn deliver(&self, from: usize, header: [u64; 4], data: Vec<u8>) -> bool {
+    pub fn deliver(&self, from: usize, header: [u64; 4], data: Parcel) -> bool {
         let header = Header::decode(header);
         let news = if header.tag == Tag::ABORT {
             match Abort::decode(&data, self.job_size) {

@@ -10,6 +10,7 @@ mod reduction;
 mod roster;
 mod schedule;
 mod signature;
+mod stream;
 mod team;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub use reduction::{Reducible, Reduction};
 pub use team::Team;
 
 use crate::engine::{Core, Watch};
+use crate::protocol::fragments::Parcel;
 use crate::{Error, Result};
 use link::{Link, Network};
 use mailbox::Mailbox;
@@ -42,7 +44,7 @@ impl Collectives {
     }
 
     /// Takes in a peer's message. Returns false if it is malformed.
-    pub(crate) fn deliver(&self, from: usize, header: [u64; 4], data: Vec<u8>) -> bool {
+    pub(crate) fn deliver(&self, from: usize, header: [u64; 4], data: Parcel) -> bool {
         self.mailbox.deliver(from, header, data)
     }
 
@@ -139,6 +141,10 @@ impl Network for Engine {
     fn send(&self, rank: usize, header: [u64; 4], data: &[u8]) -> Result<()> {
         self.core
             .send_collective(rank, header, data, self.is_counted)
+    }
+
+    fn largest_piece(&self, rank: usize) -> usize {
+        self.core.largest_collective_piece(rank)
     }
 
     fn watch(&self, rank: usize) -> Watch {

@@ -1,6 +1,5 @@
 //! Running handlers, with no lock held, and sending what they answer.
 
-use std::borrow::Cow;
 use std::sync::atomic::Ordering::Release;
 
 use super::Core;
@@ -9,7 +8,7 @@ use super::receive::{Delivery, Tray};
 use super::seat::{Me, Seat, as_handler};
 use super::table::OpId;
 use crate::handlers::Handler;
-use crate::protocol::wire::{Draft, Kind, Label};
+use crate::protocol::wire::{Kind, Label, Lone};
 use crate::{Context, Message, Reply, Result};
 
 /// Where a message came from, and so where its answer goes.
@@ -30,7 +29,7 @@ impl Origin {
         let mut state = self.lane.lock();
         state.links[self.link].check()?;
         write(&mut state);
-        if state.arrivals.is_empty() || !self.core.directory.info.coalesce {
+        if self.answers_at_once(&state) {
             state.flush_only(self.core, self.link, true);
         } else if state.links[self.link].channel.has_full_packet() {
             state.flush_only(self.core, self.link, false);
@@ -48,8 +47,20 @@ impl Origin {
         };
         self.respond(|state| {
             state.counters.messages_sent += 1;
-            state.push(self.link, &Draft::new(label, args, payload));
+            let record = Lone {
+                label,
+                words: args,
+                payload,
+            };
+            if !(self.answers_at_once(state) && state.send_lone(self.link, &record)) {
+                state.push(self.link, &record.draft());
+            }
         })
+    }
+
+    #[inline]
+    fn answers_at_once(&self, state: &State) -> bool {
+        state.arrivals.is_empty() || !self.core.directory.info.coalesce
     }
 }
 
@@ -180,7 +191,9 @@ impl Core {
     #[inline(never)]
     fn dispatch_other(&'static self, origin: Origin, label: Label, tray: &mut Tray) {
         let whole = tray.whole.take();
-        let data = whole.map_or(Cow::from(&tray.payload[..tray.payload_len]), Cow::from);
+        let data = whole
+            .as_deref()
+            .unwrap_or(&tray.payload[..tray.payload_len]);
         let [first, second, third, fourth, ..] = tray.words;
         match (label.kind, self.handlers.get(label.code)) {
             (Kind::Call | Kind::Tell, Some(Handler::Typed(handler, _))) => {
@@ -193,10 +206,12 @@ impl Core {
                     is_async: false,
                 };
                 // The user's panics are caught inside. Only an executor's could come out here.
-                let _ = as_handler(|| handler(Context::new(self, origin.rank), &data, caller));
+                let _ = as_handler(|| handler(Context::new(self, origin.rank), data, caller));
             }
             (Kind::Collective, _) => {
-                let (header, data) = ([first, second, third, fourth], data.into_owned());
+                let header = [first, second, third, fourth];
+                let data =
+                    whole.unwrap_or_else(|| tray.payload[..tray.payload_len].to_vec().into());
                 // A user's reduction may run in here.
                 if as_handler(|| self.collectives.deliver(origin.rank, header, data)) != Ok(true) {
                     origin.lane.lock().count_malformed();

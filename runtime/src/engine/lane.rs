@@ -147,6 +147,12 @@ impl Lane {
         self.queued.load(Relaxed) > 0
     }
 
+    /// Whether other threads are about to send here.
+    #[inline]
+    pub fn has_other_senders(&self) -> bool {
+        self.has_queue() || self.desk.expects_threads() || self.desk.is_gathering()
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.descriptors.iter().map(AsFd::as_fd)
     }

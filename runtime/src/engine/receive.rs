@@ -10,6 +10,7 @@ use super::table::{OpId, Outcome};
 use super::{Core, atomics};
 use crate::Error;
 use crate::memory::Span;
+use crate::protocol::fragments::Parcel;
 use crate::protocol::wire::{
     Draft, Gate, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, PROBE, Record,
 };
@@ -31,8 +32,8 @@ pub(super) struct Tray {
     pub words: [u64; MAX_ARGS],
     pub payload_len: usize,
     pub word_count: usize,
-    /// The payload instead, if it came in fragments.
-    pub whole: Option<Vec<u8>>,
+    /// The payload instead, if it is too large for that.
+    pub whole: Option<Parcel>,
     /// The elements that a Long wrote.
     pub landed: Option<Range<usize>>,
     pub signalled: Option<Arc<Region>>,
@@ -171,18 +172,32 @@ impl State {
                 });
             }
             let (bytes, link) = (std::mem::take(&mut arrival.bytes), arrival.link);
-            let (mut rest, mut label) = (&bytes[arrival.at..], None);
+            let (mut rest, mut label, mut piece) = (&bytes[arrival.at..], None, 0);
             while label.is_none()
                 && let Some((record, after)) = Record::split(rest)
             {
                 rest = after;
-                label = self.execute(core, link, record, tray);
+                label =
+                    if record.label.kind == Kind::Collective && record.payload.len() > MAX_MEDIUM {
+                        tray.load(record.words, &[], None);
+                        match rest {
+                            // It takes its packet with it, which saves a copy.
+                            [] => piece = record.payload.len(),
+                            _ => tray.whole = Some(record.payload.to_vec().into()),
+                        }
+                        Some(record.label)
+                    } else {
+                        self.execute(core, link, record, tray)
+                    };
             }
             if label.is_some() && !rest.is_empty() {
                 self.arrivals[0].at = bytes.len() - rest.len();
                 self.arrivals[0].bytes = bytes;
             } else if let Some(Arrival { header, .. }) = self.arrivals.pop_front() {
-                self.pool.give(bytes);
+                match piece {
+                    0 => self.pool.give(bytes),
+                    len => tray.whole = Some(Parcel::ending(bytes, len)),
+                }
                 self.consume(link, &header);
             }
             if let Some(label) = label {
@@ -349,7 +364,7 @@ impl State {
             return None;
         }
         tray.load(whole.words, &[], None);
-        tray.whole = Some(data);
+        tray.whole = Some(data.into());
         Some(whole.label)
     }
 }

@@ -6,7 +6,7 @@ use super::table::{OpId, Outcome};
 use super::{Core, Started, Ticket};
 use crate::os::sleep::now;
 use crate::protocol::fragments;
-use crate::protocol::wire::{Draft, Kind, Label, MAX_MEDIUM};
+use crate::protocol::wire::{Draft, HEADER_SIZE, Kind, Label, Lone, MAX_MEDIUM, record_size};
 use crate::transport::Route;
 use crate::{Error, Result};
 
@@ -56,7 +56,15 @@ impl Core {
                 thread,
             };
             state.counters.messages_sent += 1;
-            state.push(link, &Draft::new(label, args, payload));
+            let record = Lone {
+                label,
+                words: args,
+                payload,
+            };
+            if state.is_first_to_leave(self, link) && state.send_lone(link, &record) {
+                return None;
+            }
+            state.push(link, &record.draft());
             state.await_credit(link, None)
         })
     }
@@ -131,10 +139,26 @@ impl Core {
             ..Kind::Collective.into()
         };
         state.collective_messages_sent += u64::from(is_counted);
-        state.push_whole(link, label, &header, data);
+        let record = Lone {
+            label,
+            words: &header,
+            payload: data,
+        };
+        if HEADER_SIZE + record.draft().size() > state.links[link].channel.packet_size() {
+            state.push_whole(link, label, &header, data);
+        } else if !state.send_lone(link, &record) {
+            state.push(link, &record.draft());
+        }
         state.flush(self);
         self.leave_lane(state);
         Ok(())
+    }
+
+    pub fn largest_collective_piece(&self, rank: usize) -> usize {
+        let is_near = self.directory.neighbours.binary_search(&rank).is_ok();
+        let packet_size = self.lanes[0].lock().transport.packet_size(is_near);
+        // In whole cache lines, which are quicker to copy.
+        (packet_size - HEADER_SIZE - record_size(4, 0)) / 64 * 64
     }
 
     /// Sends whatever is waiting to share a packet.
@@ -164,6 +188,29 @@ impl State {
             .channel
             .push(draft, draft.label.kind.needs_credit(), &mut self.pool);
         self.mark_busy(link);
+    }
+
+    /// Sends a record in a packet of its own, or else returns false.
+    #[inline(always)]
+    pub fn send_lone(&mut self, link: usize, record: &Lone<'_>) -> bool {
+        let link = &mut self.links[link];
+        let (Some(route), None) = (&mut link.route, &link.fault) else {
+            return false;
+        };
+        let send = |header| self.transport.send_lone(route, header, record);
+        let is_sent = link.channel.bypass(record.label.kind.needs_credit(), send);
+        if is_sent {
+            self.counters.packets_sent += 1;
+            link.bytes_unheard = 0;
+        }
+        is_sent
+    }
+
+    /// Whether a new record on `link` would not be held back, as far as shows without a clock.
+    #[inline(always)]
+    fn is_first_to_leave(&self, core: &Core, link: usize) -> bool {
+        let is_first = self.links[link].sent_in != self.round;
+        is_first && !core.lanes[self.lane].has_other_senders() || !core.directory.info.coalesce
     }
 
     /// Queues a record of any size.
@@ -234,9 +281,7 @@ impl State {
         let follows_another =
             std::mem::replace(&mut self.links[link].sent_in, self.round) == self.round;
         let in_burst = follows_another && now() - self.sent_at < BURST_GAP;
-        let in_company =
-            lane.has_queue() || lane.desk.expects_threads() || lane.desk.is_gathering();
-        if !in_burst && !in_company {
+        if self.links[link].is_busy && !in_burst && !lane.has_other_senders() {
             self.flush_only(core, link, true);
         }
         self.sent_at = now();

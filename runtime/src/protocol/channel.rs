@@ -48,6 +48,16 @@ pub(crate) struct Terms {
     pub coalesce: bool,
 }
 
+impl Terms {
+    /// For a packet that takes a credit. Asking for them back only at the middle and at the end
+    /// makes them return in batches.
+    #[inline]
+    fn flags_leaving(&self, credits: usize) -> u8 {
+        let is_short = credits == 0 || credits == self.credits / 2;
+        CREDITED | if is_short { SHORT_OF_CREDIT } else { 0 }
+    }
+}
+
 pub(crate) struct Channel {
     terms: Terms,
     credits: usize,
@@ -61,7 +71,7 @@ pub(crate) struct Channel {
     requests: VecDeque<Packet>,
     /// How many packets at the front of `requests` have their credit.
     funded: usize,
-    /// How many request packets have ever had a credit.
+    /// How many packets in `requests` have ever had a credit.
     funded_ever: u64,
     request_bytes: usize,
     wholes: u64,
@@ -134,8 +144,7 @@ impl Channel {
             && let Some(packet) = self.requests.get_mut(self.funded)
         {
             self.credits -= 1;
-            let short = self.credits <= self.terms.credits / 2;
-            packet.flags = CREDITED | if short { SHORT_OF_CREDIT } else { 0 };
+            packet.flags = self.terms.flags_leaving(self.credits);
             self.funded += 1;
             self.funded_ever += 1;
         }
@@ -205,13 +214,7 @@ impl Channel {
                 return true;
             }
             let behind_responses = self.responses.len() <= usize::from(response);
-            let mut header = self.terms.sender;
-            header.credits = if behind_responses && self.promised == 0 {
-                self.owed
-            } else {
-                0
-            };
-            header.flags = if self.probing { PROBE } else { 0 };
+            let mut header = self.next_header(behind_responses);
             let queue = if response {
                 &mut self.responses
             } else {
@@ -238,10 +241,44 @@ impl Channel {
                 }
                 pool.give(packet.bytes);
             }
-            self.owed -= header.credits;
-            self.probing = false;
-            self.must_speak &= !behind_responses;
+            self.note_sent(&header, behind_responses);
         }
+    }
+
+    /// Has `send` make a packet with this header, past the queues. Returns false if it refuses,
+    /// if other packets are ahead, or if a credit is lacking.
+    #[inline(always)]
+    pub fn bypass(&mut self, needs_credit: bool, send: impl FnOnce(Header) -> bool) -> bool {
+        if !self.is_empty() || needs_credit && self.credits == 0 {
+            return false;
+        }
+        let mut header = self.next_header(true);
+        if needs_credit {
+            header.flags |= self.terms.flags_leaving(self.credits - 1);
+        }
+        let is_sent = send(header);
+        if is_sent {
+            self.credits -= usize::from(needs_credit);
+            self.note_sent(&header, true);
+        }
+        is_sent
+    }
+
+    #[inline(always)]
+    fn next_header(&self, behind_responses: bool) -> Header {
+        let may_repay = behind_responses && self.promised == 0;
+        Header {
+            credits: if may_repay { self.owed } else { 0 },
+            flags: if self.probing { PROBE } else { 0 },
+            ..self.terms.sender
+        }
+    }
+
+    #[inline(always)]
+    fn note_sent(&mut self, header: &Header, behind_responses: bool) {
+        self.owed -= header.credits;
+        self.probing = false;
+        self.must_speak &= !behind_responses;
     }
 
     /// Whether a packet could leave now.

@@ -1,11 +1,57 @@
 //! Calls and collective data too big for one record. The parts may arrive in any order.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use super::wire::{Draft, HEADER_SIZE, Kind, Label, MAX_CALL, Record, record_size};
 
 const OWN_WORDS: usize = 4;
 const MOST_WORDS: usize = 8;
+
+/// A record's payload, at the end of the buffer that it came in.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    buffer: Vec<u8>,
+    start: usize,
+}
+
+impl Parcel {
+    /// Keeps `packet` for the `len` bytes of payload of its last record.
+    pub fn ending(mut packet: Vec<u8>, len: usize) -> Self {
+        let start = packet.len() - len.next_multiple_of(8);
+        packet.truncate(start + len);
+        Self {
+            buffer: packet,
+            start,
+        }
+    }
+}
+
+impl From<Vec<u8>> for Parcel {
+    #[inline]
+    fn from(buffer: Vec<u8>) -> Self {
+        Self { buffer, start: 0 }
+    }
+}
+
+impl From<Parcel> for Vec<u8> {
+    #[inline]
+    fn from(Parcel { mut buffer, start }: Parcel) -> Self {
+        if start > 0 {
+            buffer.drain(..start);
+        }
+        buffer
+    }
+}
+
+impl Deref for Parcel {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+}
 
 /// Cuts a record into ones that each fit a packet of `packet_size`.
 pub(crate) fn cut(

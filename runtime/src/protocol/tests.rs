@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::channel::{Channel, Pool, Terms};
-use super::fragments::{self, Reassembly};
+use super::fragments::{self, Parcel, Reassembly};
 use super::silence::{Silence, TICKS_PER_TIMEOUT, Verdict};
 use super::wire::{CREDITED, Draft, Gate, HEADER_SIZE, Header, Kind, Record, SHORT_OF_CREDIT};
 
@@ -41,6 +41,12 @@ fn records(packet: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::successors(first, |(_, rest)| Record::split(rest)).map(|(record, _)| record)
 }
 
+fn lone_packet(header: Header, draft: &Draft<'_>) -> Vec<u8> {
+    let mut packet = bytemuck::bytes_of(&header).to_vec();
+    draft.append_to(&mut packet);
+    packet
+}
+
 struct End {
     channel: Channel,
     inbox: VecDeque<Vec<u8>>,
@@ -69,8 +75,14 @@ fn flood(seed: u64, total: u64) {
         match random.u8(0..3) {
             0 if me.sent < total => {
                 let (words, bytes) = ([me.sent], &payload[..random.usize(..payload.len())]);
-                me.channel
-                    .push(&Draft::new(Kind::Request, &words, bytes), true, &mut pool);
+                let draft = Draft::new(Kind::Request, &words, bytes);
+                let send = |header| {
+                    peer.inbox.push_back(lone_packet(header, &draft));
+                    true
+                };
+                if !(random.bool() && me.channel.bypass(true, send)) {
+                    me.channel.push(&draft, true, &mut pool);
+                }
                 me.sent += 1;
             }
             1 if !me.inbox.is_empty() => {
@@ -162,6 +174,38 @@ fn a_peer_cannot_give_back_more_credits_than_it_was_lent() {
         channel.push(&Draft::bare(Kind::Request, &[]), true, &mut pool);
     }
     assert_eq!(packets(&mut channel).len(), 2);
+}
+
+#[test]
+fn lone_records_ask_for_their_credits_back_in_two_batches() {
+    let mut channel = channel(8, true);
+    assert!(!channel.bypass(true, |_| false));
+    let mut asks = Vec::new();
+    while channel.bypass(true, |header| {
+        asks.push(header.flags & SHORT_OF_CREDIT != 0);
+        true
+    }) {}
+    assert_eq!(asks, [false, false, false, true, false, false, false, true]);
+    assert!(channel.bypass(false, |header| header.flags == 0));
+}
+
+#[test]
+fn a_lone_record_does_not_pass_a_queued_one() {
+    let mut channel = channel(8, true);
+    channel.push(&Draft::bare(Kind::Done, &[0]), false, &mut Pool::default());
+    assert!(!channel.bypass(true, |_| true));
+    assert!(!channel.bypass(false, |_| true));
+}
+
+#[test]
+fn a_parcel_is_the_payload_of_its_packets_last_record() {
+    for len in 0..20 {
+        let payload: Vec<u8> = (1..=len).collect();
+        let draft = Draft::new(Kind::Collective, &[9; 4], &payload[..]);
+        let parcel = Parcel::ending(lone_packet(Header::default(), &draft), payload.len());
+        assert_eq!(*parcel, payload);
+        assert_eq!(Vec::from(parcel), payload);
+    }
 }
 
 fn fragmented(data: &[u8]) -> Vec<Vec<u8>> {

@@ -134,7 +134,7 @@ impl Kind {
             Data => (2, 2, MAX_MEDIUM),
             Call | Answer | Failure => (1, 1, MAX_MEDIUM),
             Tell => (0, 0, MAX_MEDIUM),
-            Collective => (4, 4, MAX_MEDIUM),
+            Collective => (4, 4, usize::MAX),
             Fragment => (4, 8, usize::MAX),
         };
         (fewest..=most).contains(&words) && payload <= bytes
@@ -149,6 +149,17 @@ pub(crate) struct Label {
     pub code: u16,
     /// The thread that sent a request. Its reply echoes this, to wake that thread.
     pub thread: u16,
+}
+
+impl Label {
+    #[inline(always)]
+    fn first_word(self, words: usize, payload: usize) -> u64 {
+        self.kind as u64
+            | (words as u64) << 8
+            | u64::from(self.code) << 16
+            | u64::from(self.thread) << 32
+            | (payload as u64) << 48
+    }
 }
 
 impl From<Kind> for Label {
@@ -191,11 +202,7 @@ impl<'a> Draft<'a> {
 
     #[inline(always)]
     pub fn append_to(&self, packet: &mut Vec<u8>) {
-        let first = self.label.kind as u64
-            | (self.words.len() as u64) << 8
-            | u64::from(self.label.code) << 16
-            | u64::from(self.label.thread) << 32
-            | (self.payload.len() as u64) << 48;
+        let first = self.label.first_word(self.words.len(), self.payload.len());
         packet.extend_from_slice(&first.to_le_bytes());
         for word in self.words {
             packet.extend_from_slice(&word.to_le_bytes());
@@ -207,6 +214,29 @@ impl<'a> Draft<'a> {
                 packet.resize(packet.len() + padding, 0);
             }
         }
+    }
+}
+
+/// A record that has a packet to itself, so that a transport can copy it from where it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Lone<'a> {
+    pub label: Label,
+    pub words: &'a [u64],
+    pub payload: &'a [u8],
+}
+
+impl<'a> Lone<'a> {
+    /// What its packet has ahead of the words.
+    #[inline(always)]
+    pub fn opening(&self, header: Header) -> [u64; 3] {
+        let [first, second] = bytemuck::cast(header);
+        let third = self.label.first_word(self.words.len(), self.payload.len());
+        [first, second, third]
+    }
+
+    #[inline(always)]
+    pub fn draft(&self) -> Draft<'a> {
+        Draft::new(self.label, self.words, self.payload)
     }
 }
 

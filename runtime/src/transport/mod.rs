@@ -9,9 +9,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use bytemuck::cast_slice;
 use farside_fabric::{Endpoint, Event, Peer};
 
 use crate::protocol::channel::Pool;
+use crate::protocol::wire::{Header, Lone, MAX_MEDIUM};
 use crate::setup::Directory;
 pub(crate) use shared::Inbox;
 use shared::{Address, Outlet};
@@ -111,7 +113,7 @@ impl Transport {
             }
             (Route::Shared(outlet), _) => {
                 self.network_rest = NETWORK_REST;
-                Ok(outlet.send(packet))
+                Ok(outlet.send([&[], &[]], packet))
             }
             (Route::Network(peer), Some(endpoint)) => {
                 self.network_rest = 0;
@@ -120,6 +122,31 @@ impl Transport {
                     .map_err(|cause| cause.to_string())
             }
             (Route::Network(_), None) => Ok(false),
+        }
+    }
+
+    /// Sends a record straight from where it is, if this route gains by that and has room now.
+    /// Whatever goes wrong shows when the record is then queued.
+    #[inline(always)]
+    pub fn send_lone(&mut self, route: &mut Route, header: Header, record: &Lone<'_>) -> bool {
+        let (opening, payload) = (record.opening(header), record.payload);
+        match (route, &mut self.endpoint) {
+            (Route::Shared(outlet), _) => {
+                self.network_rest = NETWORK_REST;
+                outlet.send([&opening, record.words], payload)
+            }
+            (Route::Network(peer), Some(endpoint)) if payload.len() > MAX_MEDIUM => {
+                self.network_rest = 0;
+                let padding = &[0; 8][..payload.len().wrapping_neg() % 8];
+                let parts = [
+                    cast_slice(&opening),
+                    cast_slice(record.words),
+                    payload,
+                    padding,
+                ];
+                endpoint.send_joined(*peer, &parts).unwrap_or(false)
+            }
+            _ => false,
         }
     }
 

@@ -88,6 +88,22 @@ fn locate<W>(ring: &[W], position: u64) -> (&[W], usize) {
     (data, position as usize & (data.len() - 1))
 }
 
+/// Stores `bytes` from the word at `place`, and around the end.
+#[inline]
+fn store_padded<W: Word>(data: &[W], place: usize, bytes: &[u8]) {
+    let (words, rest) = bytes.as_chunks();
+    let (early, late) = words.split_at(words.len().min(data.len() - place));
+    W::store_all(&data[place..][..early.len()], early);
+    if !late.is_empty() {
+        W::store_all(&data[..late.len()], late);
+    }
+    if !rest.is_empty() {
+        let mut padded = [0; 8];
+        padded[..rest.len()].copy_from_slice(rest);
+        data[(place + words.len()) % data.len()].store(u64::from_ne_bytes(padded), Relaxed);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Writer {
     position: u64,
@@ -95,11 +111,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// Adds a packet of whole words, at most half the ring long, if there is room.
-    #[inline]
-    pub fn push<W: Word>(&mut self, ring: &[W], packet: &[u8]) -> bool {
+    /// Adds a packet, at most half the ring long, if there is room: the words of `head`, and then
+    /// `body`, padded to a whole word.
+    #[inline(always)]
+    pub fn push<W: Word>(&mut self, ring: &[W], head: [&[u64]; 2], body: &[u8]) -> bool {
         let (data, at) = locate(ring, self.position);
-        let end = self.position + words_for(packet.len());
+        let len = 8 * (head[0].len() + head[1].len()) + body.len().next_multiple_of(8);
+        let end = self.position + words_for(len);
         // The line after the packet must be ours too, to clear it.
         let fits = |reader: u64| end.wrapping_sub(reader) < data.len() as u64;
         if !fits(self.reader_position) {
@@ -114,13 +132,17 @@ impl Writer {
         if next.load(Relaxed) >> 32 == mark(end) {
             next.store(!mark(end) << 32, Relaxed);
         }
-        let words = packet.as_chunks().0;
-        let (early, late) = words.split_at(words.len().min(data.len() - at - 1));
-        W::store_all(&data[at + 1..][..early.len()], early);
-        if !late.is_empty() {
-            W::store_all(&data[..late.len()], late);
+        let (mut place, last) = (at + 1, data.len() - 1);
+        for part in head {
+            for &word in part {
+                data[place & last].store(word.to_le(), Relaxed);
+                place += 1;
+            }
         }
-        data[at].store(mark(self.position) << 32 | packet.len() as u64, Release);
+        if !body.is_empty() {
+            store_padded(data, place & last, body);
+        }
+        data[at].store(mark(self.position) << 32 | len as u64, Release);
         self.position = end;
         true
     }
@@ -195,9 +217,14 @@ mod tests {
                 continue;
             }
             let next_lap = writer.position + 256 + 1;
-            let forged = |word: u64| (mark(next_lap + word) << 32 | 8).to_ne_bytes();
-            let packet: Vec<u8> = (0..random.u64(1..120)).flat_map(forged).collect();
-            if writer.push(&ring, &packet) {
+            let forged = |word: u64| mark(next_lap + word) << 32 | 8;
+            let words: Vec<u64> = (0..random.u64(1..120)).map(forged).collect();
+            let (head, body) = words.split_at(random.usize(..words.len().min(20)));
+            let body = &bytemuck::cast_slice(body)[..8 * body.len() - random.usize(..8)];
+            let (first, second) = head.split_at(head.len() / 2);
+            if writer.push(&ring, [first, second], body) {
+                let mut packet = [bytemuck::cast_slice(head), body].concat();
+                packet.resize(8 * words.len(), 0);
                 expected.push_back(packet);
             } else {
                 assert!(!expected.is_empty(), "an empty ring refused a packet");
@@ -221,7 +248,7 @@ mod tests {
                 move || {
                     let mut writer = Writer::default();
                     (1..=3)
-                        .take_while(|&byte| writer.push(&ring, &[byte; 16]))
+                        .take_while(|&byte| writer.push(&ring, [&[], &[]], &[byte; 16]))
                         .count()
                 }
             });
@@ -243,7 +270,7 @@ mod tests {
             let ring = modelled_ring(2);
             let writing = loom::thread::spawn({
                 let ring = ring.clone();
-                move || Writer::default().push(&ring, &[1; 8]) && must_ring(&ring[1])
+                move || Writer::default().push(&ring, [&[1], &[]], &[]) && must_ring(&ring[1])
             });
             arm(&ring[1]);
             let sleeps = Reader::default().peek(&ring).is_none();

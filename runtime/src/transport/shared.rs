@@ -187,9 +187,9 @@ impl Outlet {
         })
     }
 
-    #[inline]
-    pub(super) fn send(&mut self, packet: &[u8]) -> bool {
-        let sent = self.writer.push(self.pages.ring(self.sender), packet);
+    #[inline(always)]
+    pub(super) fn send(&mut self, head: [&[u64]; 2], body: &[u8]) -> bool {
+        let sent = self.writer.push(self.pages.ring(self.sender), head, body);
         if sent && ring::must_ring(&self.pages.words()[ARMED]) {
             self.bell.ring();
         }

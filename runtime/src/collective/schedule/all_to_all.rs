@@ -48,7 +48,7 @@ async fn forward<N: Network>(link: &Link<N>, data: &mut [u8], block: usize) -> R
         for run in data.chunks(hop * block).skip(1).step_by(2) {
             parcel.extend_from_slice(run);
         }
-        link.stream((rank + hop) % size, BULK, &parcel)?;
+        link.stream((rank + hop) % size, BULK, &parcel, 1)?;
         link.fill((rank + size - hop) % size, BULK, &mut parcel)
             .await?;
         let runs = data.chunks_mut(hop * block).skip(1).step_by(2);
@@ -74,7 +74,7 @@ async fn swap_directly<N: Network>(link: &Link<N>, data: &mut [u8], block: usize
     };
     for round in 0..size + WINDOW {
         if let Some(to) = partner(round) {
-            link.stream(to, BULK, &data[to * block..][..block])?;
+            link.stream(to, BULK, &data[to * block..][..block], 1)?;
         }
         if let Some(from) = round.checked_sub(WINDOW).and_then(partner) {
             link.fill(from, BULK, &mut data[from * block..][..block])

@@ -67,7 +67,7 @@ impl<'a, N: Network> Blocks<'a, N> {
         }
         tree.children_from_last().try_for_each(|child| {
             let theirs = &held[self.held_by(child)];
-            self.link.stream(self.rank_at(child), BULK, theirs)
+            self.link.stream(self.rank_at(child), BULK, theirs, 1)
         })
     }
 
@@ -79,7 +79,7 @@ impl<'a, N: Network> Blocks<'a, N> {
             self.link.fill(self.rank_at(child), BULK, theirs).await?;
         }
         match tree.parent() {
-            Some(parent) => self.link.stream(self.rank_at(parent), BULK, held),
+            Some(parent) => self.link.stream(self.rank_at(parent), BULK, held, 1),
             None => Ok(()),
         }
     }
@@ -103,7 +103,7 @@ impl<'a, N: Network> Blocks<'a, N> {
             let (to, from) = ((place + size - distance) % size, (place + distance) % size);
             if needs(to) {
                 for (step, bytes) in run_from(place) {
-                    self.link.stream(self.rank_at(to), step, &whole[bytes])?;
+                    self.link.stream(self.rank_at(to), step, &whole[bytes], 1)?;
                 }
             }
             if needs(place) {

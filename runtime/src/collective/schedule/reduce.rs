@@ -9,6 +9,7 @@ use super::{BULK, CLOSING, OPENING, meet};
 use crate::Result;
 use crate::collective::link::{Link, Network};
 use crate::collective::reduction::{Reduction, Side};
+use crate::collective::stream::store;
 
 const PAIRING: u32 = BULK;
 const HALVING: u32 = BULK + 1;
@@ -60,12 +61,12 @@ async fn halve_and_double<N: Network, T: Pod>(
     let pairs = link.size() - (1 << rounds);
     let paired = rank < 2 * pairs;
     if paired && rank % 2 == 1 {
-        link.stream_elements(rank - 1, PAIRING, data, width)?;
+        link.stream(rank - 1, PAIRING, data, width)?;
         return link.fill(rank - 1, PAIRING, data).await;
     }
     if paired {
         let fold = fold(Side::After);
-        link.absorb(rank + 1, PAIRING, data, width, fold).await?;
+        link.swap(rank + 1, PAIRING, &[], data, width, fold).await?;
     }
     let player = if paired { rank / 2 } else { rank - pairs };
     let rank_of = |player: usize| player + player.min(pairs);
@@ -81,19 +82,23 @@ async fn halve_and_double<N: Network, T: Pod>(
         } else {
             (upper, lower, Side::Before)
         };
-        link.stream_elements(partner, HALVING, &data[theirs.clone()], width)?;
-        let part = &mut data[mine.clone()];
-        link.absorb(partner, HALVING, part, width, fold(side))
+        let [given, place] = halves(data, &theirs, &mine);
+        link.swap(partner, HALVING, given, place, width, fold(side))
             .await?;
         kept = mine.clone();
         swaps.push((partner, mine, theirs));
     }
     for (partner, mine, theirs) in swaps.into_iter().rev() {
-        link.stream(partner, DOUBLING, &data[mine])?;
-        link.fill(partner, DOUBLING, &mut data[theirs]).await?;
+        let [given, place] = halves(data, &mine, &theirs);
+        link.swap(partner, DOUBLING, given, place, 1, store).await?;
     }
     if paired {
-        link.stream(rank + 1, PAIRING, data)?;
+        link.stream(rank + 1, PAIRING, data, 1)?;
     }
     Ok(())
+}
+
+fn halves<'a>(data: &'a mut [u8], one: &Range<usize>, other: &Range<usize>) -> [&'a mut [u8]; 2] {
+    let halves = data.get_disjoint_mut([one.clone(), other.clone()]);
+    halves.expect("they were cut from one range")
 }

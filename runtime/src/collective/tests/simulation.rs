@@ -54,7 +54,7 @@ impl Drop for Watch {
 impl Network for Node {
     // Low, so that little data takes the schedules for large data.
     const SMALL: usize = 512;
-    const PIECE: usize = 1000;
+    const LEAD: usize = 4000;
 
     type Watch = Watch;
 
@@ -77,6 +77,10 @@ impl Network for Node {
         };
         wires.in_flight.push(packet);
         Ok(())
+    }
+
+    fn largest_piece(&self, to: usize) -> usize {
+        900 + 50 * (to % 3)
     }
 
     fn watch(&self, rank: usize) -> Watch {
@@ -183,7 +187,7 @@ impl Simulation {
             drop(wires);
             tamper(&mut packet);
             self.mailbox(to)
-                .deliver(from, packet.header, packet.data.clone());
+                .deliver(from, packet.header, packet.data.into());
         }
         true
     }
@@ -195,7 +199,7 @@ impl Simulation {
         let deliver = |packets: Vec<Packet>| {
             for packet in packets {
                 self.mailbox(packet.to)
-                    .deliver(packet.from, packet.header, packet.data.clone());
+                    .deliver(packet.from, packet.header, packet.data.into());
             }
         };
         generations.map(deliver).count()
