@@ -32,6 +32,10 @@ pub(super) trait Network: Clone + Send + Sync + 'static {
     fn largest_piece(&self, rank: usize) -> usize;
     fn watch(&self, rank: usize) -> Self::Watch;
     fn first_failure(&self, ranks: &[usize]) -> Option<Error>;
+    /// Takes the next place in the team's order, for a collective that runs by its schedule.
+    fn next_key(&self, roster: &Roster) -> Key {
+        roster.next_key()
+    }
     /// A collective is about to end with this error, perhaps on another member's word.
     fn note_failure(&self, _error: &Error) {}
 }
@@ -50,10 +54,17 @@ impl<N: Network> Link<N> {
     /// Takes the next place in the team's order.
     #[inline(always)]
     pub fn new(network: N, roster: &Arc<Roster>, signature: Signature) -> Self {
+        let key = network.next_key(roster);
+        Self::at(key, network, roster, signature)
+    }
+
+    /// For a collective that has its place already.
+    #[inline(always)]
+    pub fn at(key: Key, network: N, roster: &Arc<Roster>, signature: Signature) -> Self {
         Self {
             network,
             roster: roster.clone(),
-            key: roster.next_key(),
+            key,
             signature,
             fingerprint: signature.fingerprint(),
         }

@@ -2,13 +2,15 @@
 //!
 //! [`schedule`] says who sends what to whom. Each schedule is a future that [`mailbox`] resumes
 //! whenever a message arrives for it, so it advances whether or not anyone holds its handle.
-//! [`link`] ties the two together and spreads failures. Only this file and [`team`] know the engine.
+//! [`link`] ties the two together and spreads failures. On one host, the smallest collectives try a
+//! [`shortcut`] first. Only that, this file and [`team`] know the engine.
 
 mod link;
 mod mailbox;
 mod reduction;
 mod roster;
 mod schedule;
+mod shortcut;
 mod signature;
 mod stream;
 mod team;
@@ -28,6 +30,7 @@ use link::{Link, Network};
 use mailbox::Mailbox;
 use roster::Roster;
 pub(crate) use signature::Signature;
+use wire::Key;
 
 /// One rank's collectives in flight, on all teams.
 pub(crate) struct Collectives {
@@ -149,6 +152,15 @@ impl Network for Engine {
 
     fn watch(&self, rank: usize) -> Watch {
         self.core.watch(rank)
+    }
+
+    fn next_key(&self, roster: &Roster) -> Key {
+        let turn = shortcut::turn(self.core, roster);
+        let key = roster.next_key();
+        if let Some(turn) = turn {
+            turn.pass(key.sequence);
+        }
+        key
     }
 
     fn note_failure(&self, error: &Error) {

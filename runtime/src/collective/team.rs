@@ -10,9 +10,12 @@ use super::link::Link;
 use super::reduction::Reduction;
 use super::roster::Roster;
 use super::schedule;
+use super::shortcut::{self, AllReduce, Barrier, Small};
 use super::signature::Signature;
 use crate::engine::Core;
 use crate::{Job, Op, Result};
+
+const BARRIER: &str = "barrier";
 
 impl Job {
     /// The team of all ranks, numbered as in the job.
@@ -145,13 +148,15 @@ impl Team {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn barrier(&self) -> Op<()> {
-        self.enter_barrier(None)
+        self.enter_small(Signature::new(BARRIER), Barrier)
     }
 
     /// A barrier that fails on every member if two give different names. A plain
     /// [`barrier`](Self::barrier) matches any name.
     pub fn named_barrier(&self, name: u64) -> Op<()> {
-        self.enter_barrier(Some(name))
+        self.enter(Signature::new(BARRIER), move |link| async move {
+            schedule::barrier(&link, Some(name)).await
+        })
     }
 
     /// Gives every member the root's `data`. The others' is ignored, and may be empty.
@@ -208,9 +213,7 @@ impl Team {
     ) -> Op<Vec<T>> {
         let signature = signature("all_reduce", data).reduction(reduction.name());
         let data = data.to_vec();
-        self.enter(signature, |link| async move {
-            schedule::all_reduce(&link, data, &reduction).await
-        })
+        self.enter_small(signature, AllReduce { data, reduction })
     }
 
     /// Gives the root the members' equally long `data`, end to end in rank order. The rest get `None`.
@@ -275,10 +278,11 @@ impl Team {
         })
     }
 
-    fn enter_barrier(&self, name: Option<u64>) -> Op<()> {
-        self.enter(Signature::new("barrier"), move |link| async move {
-            schedule::barrier(&link, name).await
-        })
+    /// For a collective that may be small enough for the shortcut.
+    #[inline(always)]
+    fn enter_small<C: Small>(&self, signature: Signature, call: C) -> Op<C::Output> {
+        shortcut::take(self.core, &self.roster, signature, call)
+            .unwrap_or_else(|call| self.enter(signature, |link| call.schedule(link)))
     }
 
     fn copy_at<T: Pod>(&self, root: usize, data: &[T]) -> Vec<T> {

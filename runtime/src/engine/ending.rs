@@ -234,6 +234,7 @@ impl Core {
     }
 
     fn close(&'static self) {
+        self.leave_board();
         self.finished.store(true, SeqCst);
         self.background.summon();
         self.watchdog_bell.ring();

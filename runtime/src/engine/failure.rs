@@ -152,6 +152,7 @@ impl Core {
                 }
             }
         }
+        self.leave_board();
         self.collectives.rank_failed(rank, &error);
         self.fail_signalled(&error);
         self.conditions.wake_all();

@@ -12,6 +12,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use farside_fabric::Traits;
 
+use super::board::Board;
 use super::counters::{Counters, Tally};
 use super::desk::Desk;
 use super::link::Links;
@@ -54,6 +55,7 @@ pub(super) struct Lane {
 pub(super) struct State {
     pub lane: usize,
     pub transport: Transport,
+    pub board: Option<Board>,
     pub pool: Pool,
     pub table: Table,
     pub links: Links,
@@ -76,7 +78,12 @@ pub(super) struct State {
 }
 
 impl Lane {
-    pub fn new(index: usize, directory: &Directory, transport: Transport) -> io::Result<Self> {
+    pub fn new(
+        index: usize,
+        directory: &Directory,
+        transport: Transport,
+        board: Option<Board>,
+    ) -> io::Result<Self> {
         Ok(Self {
             index,
             desk: Desk::new(DESKS.fetch_add(1, Relaxed)),
@@ -89,6 +96,7 @@ impl Lane {
             state: CachePadded::new(Lock::new(State {
                 lane: index,
                 transport,
+                board,
                 pool: Pool::default(),
                 table: Table::default(),
                 links: Links::new(directory.size),
@@ -167,7 +175,7 @@ impl State {
 
     /// Arms the descriptors and says how long it is safe to sleep on them, which may be zero.
     pub fn rest(&mut self) -> Duration {
-        if !self.arrivals.is_empty() {
+        if !self.arrivals.is_empty() || !self.board.as_ref().is_none_or(Board::arm) {
             return Duration::ZERO;
         }
         match self.transport.arm() {

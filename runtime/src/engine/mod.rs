@@ -6,6 +6,7 @@
 mod announced;
 pub(crate) mod atomics;
 mod background;
+mod board;
 mod clock;
 mod conditions;
 mod counters;
@@ -40,6 +41,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 
+pub(crate) use board::Turn;
 pub use counters::Counters;
 pub(crate) use dispatch::{Caller, Origin};
 pub(crate) use failure::Watch;
@@ -59,6 +61,7 @@ use crate::state::States;
 use crate::transport::{Inbox, Transport};
 use crate::{Error, Result};
 use background::Background;
+use board::Board;
 use conditions::Conditions;
 use failure::Failures;
 use lane::Lane;
@@ -73,6 +76,8 @@ pub(crate) struct Core {
     pub collectives: Collectives,
     pub states: States,
     lanes: Box<[Lane]>,
+    /// The first lane began with a board.
+    has_board: bool,
     registry: Registry,
     conditions: Conditions,
     failures: Failures,
@@ -105,12 +110,15 @@ impl Core {
         names.extend(segment.map(|bytes| format!("a segment of {bytes} bytes")));
         let (directory, endpoints) = setup::join(overrides, &names, prepare)?;
 
+        let mut board = Board::share(&directory)?;
+        let has_board = board.is_some();
         let (mut endpoints, mut inboxes) = (endpoints.into_iter(), inboxes.into_iter());
         let open = |index| {
             Lane::new(
                 index,
                 &directory,
                 Transport::new(endpoints.next(), inboxes.next()),
+                board.take(),
             )
         };
         let lanes = (0..directory.info.lanes)
@@ -118,6 +126,7 @@ impl Core {
             .collect::<std::io::Result<_>>();
         let core: &Self = Box::leak(Box::new(Self {
             lanes: lanes.map_err(Error::system("open a descriptor"))?,
+            has_board,
             handlers,
             collectives: Collectives::new(directory.rank, directory.size),
             states: States::default(),

@@ -40,7 +40,13 @@ impl Core {
         if !state.busy.is_empty() {
             state.flush(self);
         }
-        let collected = state.arrivals.is_empty() && state.collect(self, spinning);
+        let is_at_board = state.waits_at_board();
+        if is_at_board && let Some(resume) = state.poll_board(self) {
+            self.leave_lane(guard);
+            resume();
+            return true;
+        }
+        let collected = state.arrivals.is_empty() && state.collect(self, spinning && !is_at_board);
         if !collected && state.arrivals.is_empty() {
             return false;
         }

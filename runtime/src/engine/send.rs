@@ -173,7 +173,7 @@ impl Core {
     /// Unlocks a lane. The background thread finishes what is left, unless the program does first.
     #[inline(always)]
     pub(super) fn leave_lane(&self, state: Guard<'_>) {
-        let leftover = state.has_work() || !state.transfers.is_empty();
+        let leftover = state.has_work() || !state.transfers.is_empty() || state.waits_at_board();
         drop(state);
         if leftover {
             self.background.expect_work();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use super::Core;
-use super::lane::Lane;
+use super::lane::{Lane, State};
 use super::seat::{Me, in_handler};
 use super::table::{OpId, Outcome, Waiter};
 use super::waiting::Goal;
@@ -138,8 +138,16 @@ impl<T: Send + 'static> Promise<T> {
 impl Core {
     /// For a collective. Its waiter sits at the lane that its messages use.
     pub fn promise<T: Send + 'static>(&'static self) -> (Promise<T>, Op<T>) {
+        self.promise_within(&mut self.lanes[0].lock())
+    }
+
+    /// As [`Self::promise`], for a caller that has locked the first lane.
+    pub(super) fn promise_within<T: Send + 'static>(
+        &'static self,
+        state: &mut State,
+    ) -> (Promise<T>, Op<T>) {
         Me::with(|me| me.has_first_claim.set(true));
-        self.promise_on(&self.lanes[0], false)
+        self.promise_on(state, false)
     }
 
     /// For a wait that changes nothing, so that its failure matters only to its handle.
@@ -147,15 +155,15 @@ impl Core {
         &'static self,
         lane: &'static Lane,
     ) -> (Promise<T>, Op<T>) {
-        self.promise_on(lane, true)
+        self.promise_on(&mut lane.lock(), true)
     }
 
     fn promise_on<T: Send + 'static>(
         &'static self,
-        lane: &'static Lane,
+        state: &mut State,
         is_optional: bool,
     ) -> (Promise<T>, Op<T>) {
-        let mut state = lane.lock();
+        let lane = &self.lanes[state.lane];
         let id = state.table.start(None, 1, Outcome::Nothing);
         if is_optional {
             state.table.make_optional(id);

@@ -75,7 +75,9 @@ impl Core {
         let (me, size, failures) = (self.directory.rank, self.directory.size, &self.failures);
         let watches_any =
             failures.was_polled.swap(false, Relaxed) | (failures.watchers_of_any.load(Relaxed) > 0);
-        let is_watched = |rank: usize| failures.watchers[rank].load(Relaxed) > 0;
+        let absent = self.lanes[0].lock().absent_from_board();
+        let is_watched =
+            |rank: usize| failures.watchers[rank].load(Relaxed) > 0 || absent.contains(&rank);
         let is_next = |rank: usize| watches_any && (rank + size - me) % size <= NEXT_RANKS;
         for rank in (0..size).filter(|&rank| rank != me && (is_watched(rank) || is_next(rank))) {
             // It fails only if the rank already has, or if the job is ending.

@@ -2,6 +2,7 @@
 //!
 //! A transport knows no handler, credit or barrier.
 
+pub(crate) mod board;
 mod ring;
 mod shared;
 

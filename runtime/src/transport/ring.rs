@@ -12,10 +12,11 @@ const LINE: usize = 8;
 pub(super) const PREAMBLE: usize = 2 * LINE;
 
 /// An atomic word: the real one, or the model checker's.
-pub(super) trait Word: Sized {
+pub(crate) trait Word: Sized {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
-    fn swap(&self, value: u64, order: Ordering) -> u64;
+    fn fetch_or(&self, bits: u64, order: Ordering) -> u64;
+    fn fetch_and(&self, bits: u64, order: Ordering) -> u64;
     fn fence();
 
     /// Relaxed stores of `words`, as many as there are `slots`.
@@ -47,8 +48,12 @@ macro_rules! word {
                 self.store(value, order);
             }
             #[inline]
-            fn swap(&self, value: u64, order: Ordering) -> u64 {
-                self.swap(value, order)
+            fn fetch_or(&self, bits: u64, order: Ordering) -> u64 {
+                self.fetch_or(bits, order)
+            }
+            #[inline]
+            fn fetch_and(&self, bits: u64, order: Ordering) -> u64 {
+                self.fetch_and(bits, order)
             }
             #[inline]
             fn fence() {
@@ -183,7 +188,7 @@ impl Reader {
 
 /// The reader is about to sleep. It must look at its rings once more after this.
 pub(super) fn arm<W: Word>(flag: &W) {
-    flag.swap(1, SeqCst);
+    flag.fetch_or(1, SeqCst);
     W::fence();
 }
 
@@ -191,7 +196,7 @@ pub(super) fn arm<W: Word>(flag: &W) {
 #[inline]
 pub(super) fn must_ring<W: Word>(flag: &W) -> bool {
     W::fence();
-    flag.load(Relaxed) == 1 && flag.swap(0, SeqCst) == 1
+    flag.load(Relaxed) == 1 && flag.fetch_and(0, SeqCst) == 1
 }
 
 #[cfg(test)]
