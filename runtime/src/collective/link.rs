@@ -19,8 +19,6 @@ use crate::{Error, Result};
 pub(super) trait Network: Clone + Send + Sync + 'static {
     /// Up to this many bytes, fewer steps matter more than fewer bytes.
     const SMALL: usize = 32 << 10;
-    /// When two members swap data, one sends this many bytes more than it has received.
-    const LEAD: usize = 192 << 10;
 
     /// While it is held, that rank's silence is noticed.
     type Watch: Send;

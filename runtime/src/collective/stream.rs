@@ -4,13 +4,16 @@ use super::link::{Link, Network};
 use super::wire::Tag;
 use crate::Result;
 
+/// When two members swap data, one sends this many pieces more than it has received. They fit a
+/// shared ring, so none has to be copied to a queue.
+const LEAD: u32 = 4;
+
 /// What is left to send of some data.
 struct Outflow<'a, N> {
     link: &'a Link<N>,
     to: usize,
     next: Tag,
     pieces: std::slice::Chunks<'a, u8>,
-    sent: usize,
 }
 
 impl<'a, N: Network> Outflow<'a, N> {
@@ -21,18 +24,16 @@ impl<'a, N: Network> Outflow<'a, N> {
             to,
             next: Tag::whole(step),
             pieces: data.chunks(elements.max(1) * width),
-            sent: 0,
         }
     }
 
-    /// Sends until at least `bytes` have gone in all, or nothing is left.
-    fn send_up_to(&mut self, bytes: usize) -> Result<()> {
-        while self.sent < bytes
+    /// Sends until `count` pieces have gone in all, or nothing is left.
+    fn send_up_to(&mut self, count: u32) -> Result<()> {
+        while self.next.piece < count
             && let Some(piece) = self.pieces.next()
         {
             self.link.post(self.to, self.next, piece)?;
             self.next.piece += 1;
-            self.sent += piece.len();
         }
         Ok(())
     }
@@ -47,7 +48,7 @@ pub(super) fn store(place: &mut [u8], piece: &[u8]) -> Result<()> {
 impl<N: Network> Link<N> {
     /// Sends data whose length the receiver knows, in pieces of whole elements of `width` bytes.
     pub fn stream(&self, to: usize, step: u32, data: &[u8], width: usize) -> Result<()> {
-        Outflow::new(self, step, (to, data), width).send_up_to(usize::MAX)
+        Outflow::new(self, step, (to, data), width).send_up_to(u32::MAX)
     }
 
     /// Fills `place` with what `from` streams.
@@ -68,16 +69,15 @@ impl<N: Network> Link<N> {
     ) -> Result<()> {
         let _watch = self.network.watch(self.job_rank(partner));
         let mut outflow = Outflow::new(self, step, (partner, data), width);
-        let (mut tag, mut received) = (Tag::whole(step), 0);
+        let mut tag = Tag::whole(step);
         while !place.is_empty() {
-            outflow.send_up_to(received + N::LEAD)?;
+            outflow.send_up_to(tag.piece + LEAD)?;
             let piece = self.fetch(partner, tag).await?;
             let is_whole = !piece.is_empty() && piece.len().is_multiple_of(width);
             let part = place.split_off_mut(..piece.len()).filter(|_| is_whole);
             apply(part.ok_or_else(|| self.malformed())?, &piece)?;
             tag.piece += 1;
-            received += piece.len();
         }
-        outflow.send_up_to(usize::MAX)
+        outflow.send_up_to(u32::MAX)
     }
 }

@@ -54,7 +54,6 @@ impl Drop for Watch {
 impl Network for Node {
     // Low, so that little data takes the schedules for large data.
     const SMALL: usize = 512;
-    const LEAD: usize = 4000;
 
     type Watch = Watch;
 
