@@ -52,9 +52,7 @@ impl Origin {
                 words: args,
                 payload,
             };
-            if !(self.answers_at_once(state) && state.send_lone(self.link, &record)) {
-                state.push(self.link, &record.draft());
-            }
+            state.send_or_push(self.link, &record, self.answers_at_once(state));
         })
     }
 

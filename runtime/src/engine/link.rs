@@ -131,9 +131,7 @@ impl State {
                 ..Header::default()
             },
             credits: directory.info.credits,
-            packet_size: self
-                .transport
-                .packet_size(directory.neighbours.contains(&rank)),
+            packet_size: core.packet_size(rank),
             coalesce: directory.info.coalesce,
         };
         self.links.all.push(Link {

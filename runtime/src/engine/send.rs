@@ -7,7 +7,7 @@ use super::{Core, Started, Ticket};
 use crate::os::sleep::now;
 use crate::protocol::fragments;
 use crate::protocol::wire::{Draft, HEADER_SIZE, Kind, Label, Lone, MAX_MEDIUM, record_size};
-use crate::transport::Route;
+use crate::transport::{Route, packet_size};
 use crate::{Error, Result};
 
 /// Bytes that may be queued on one link before new operations are refused.
@@ -61,10 +61,7 @@ impl Core {
                 words: args,
                 payload,
             };
-            if state.is_first_to_leave(self, link) && state.send_lone(link, &record) {
-                return None;
-            }
-            state.push(link, &record.draft());
+            state.send_or_push(link, &record, state.is_first_to_leave(self, link));
             state.await_credit(link, None)
         })
     }
@@ -146,8 +143,8 @@ impl Core {
         };
         if HEADER_SIZE + record.draft().size() > state.links[link].channel.packet_size() {
             state.push_whole(link, label, &header, data);
-        } else if !state.send_lone(link, &record) {
-            state.push(link, &record.draft());
+        } else {
+            state.send_or_push(link, &record, true);
         }
         state.flush(self);
         self.leave_lane(state);
@@ -155,10 +152,13 @@ impl Core {
     }
 
     pub fn largest_collective_piece(&self, rank: usize) -> usize {
-        let is_near = self.directory.neighbours.binary_search(&rank).is_ok();
-        let packet_size = self.lanes[0].lock().transport.packet_size(is_near);
         // In whole cache lines, which are quicker to copy.
-        (packet_size - HEADER_SIZE - record_size(4, 0)) / 64 * 64
+        (self.packet_size(rank) - HEADER_SIZE - record_size(4, 0)) / 64 * 64
+    }
+
+    pub(super) fn packet_size(&self, rank: usize) -> usize {
+        let is_far = self.directory.neighbours.binary_search(&rank).is_err();
+        packet_size(self.lanes[0].traits.filter(|_| is_far))
     }
 
     /// Sends whatever is waiting to share a packet.
@@ -190,9 +190,16 @@ impl State {
         self.mark_busy(link);
     }
 
-    /// Sends a record in a packet of its own, or else returns false.
+    /// A record that `may_leave` at once skips the queue if it can.
     #[inline(always)]
-    pub fn send_lone(&mut self, link: usize, record: &Lone<'_>) -> bool {
+    pub fn send_or_push(&mut self, link: usize, record: &Lone<'_>, may_leave: bool) {
+        if !(may_leave && self.send_lone(link, record)) {
+            self.push(link, &record.draft());
+        }
+    }
+
+    #[inline(always)]
+    fn send_lone(&mut self, link: usize, record: &Lone<'_>) -> bool {
         let link = &mut self.links[link];
         let (Some(route), None) = (&mut link.route, &link.fault) else {
             return false;

@@ -11,7 +11,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use bytemuck::cast_slice;
-use farside_fabric::{Endpoint, Event, Peer};
+use farside_fabric::{Endpoint, Event, Peer, Traits};
 
 use crate::protocol::channel::Pool;
 use crate::protocol::wire::{Header, Lone, MAX_MEDIUM};
@@ -23,6 +23,13 @@ use shared::{Address, Outlet};
 const NETWORK_REST: u32 = 64;
 /// It never skips more than this many in a row.
 const LONGEST_NETWORK_REST: u32 = 256;
+
+/// The largest packet through an endpoint with these traits, or else within the host.
+pub(crate) fn packet_size(network: Option<Traits>) -> usize {
+    network.map_or(shared::PACKET_SIZE, |traits| {
+        traits.packet_size.min(u16::MAX.into())
+    })
+}
 
 /// The way to one lane of one rank.
 pub(crate) enum Route {
@@ -64,13 +71,6 @@ impl Transport {
             endpoint,
             inbox,
             ..Self::default()
-        }
-    }
-
-    pub fn packet_size(&self, near: bool) -> usize {
-        match &self.endpoint {
-            Some(endpoint) if !near => endpoint.traits().packet_size.min(u16::MAX.into()),
-            _ => shared::PACKET_SIZE,
         }
     }
 
