@@ -11,6 +11,8 @@ type OnReply = dyn Fn(&Context, &Message<'_>) + Send + Sync;
 /// Is given the serialised argument.
 type OnTyped = dyn Fn(Context, &[u8], Caller) + Send + Sync;
 
+const GUESSES: usize = 256;
+
 pub(crate) enum Handler {
     Request(Box<OnRequest>),
     Reply(Box<OnReply>),
@@ -52,27 +54,40 @@ impl std::fmt::Display for Name {
     }
 }
 
-/// In order of their names' hashes. A handler's place is its number.
-pub(crate) struct Handlers(Vec<(Name, Handler)>);
+pub(crate) struct Handlers {
+    /// In order of their names' hashes. A handler's place is its number.
+    all: Vec<(Name, Handler)>,
+    /// By the low bits of a hash: the handler that most likely has it. Every send looks here.
+    guesses: [(u64, u16); GUESSES],
+}
 
 impl Handlers {
     pub fn new(mut all: Vec<(Name, Handler)>) -> Result<Self> {
         Error::check_size("handlers", all.len(), u16::MAX.into())?;
         all.sort_by_key(|(name, _)| name.hash);
-        match all.windows(2).find(|pair| pair[0].0.hash == pair[1].0.hash) {
-            Some(pair) => Err(Error::Invalid(format!("{} has two handlers", pair[0].0))),
-            None => Ok(Self(all)),
+        if let Some(pair) = all.windows(2).find(|pair| pair[0].0.hash == pair[1].0.hash) {
+            return Err(Error::Invalid(format!("{} has two handlers", pair[0].0)));
         }
+        // A hash that belongs to the next place matches nothing here.
+        let mut guesses = std::array::from_fn(|place| (place as u64 + 1, 0));
+        for (code, (name, _)) in all.iter().enumerate() {
+            guesses[name.hash as usize % GUESSES] = (name.hash, code as u16);
+        }
+        Ok(Self { all, guesses })
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.0.iter().map(|(name, _)| name.to_string()).collect()
+        self.all.iter().map(|(name, _)| name.to_string()).collect()
     }
 
     #[inline]
     pub fn code(&self, name: &Name) -> Result<u16> {
+        let (hash, code) = self.guesses[name.hash as usize % GUESSES];
+        if hash == name.hash {
+            return Ok(code);
+        }
         match self
-            .0
+            .all
             .binary_search_by_key(&name.hash, |(name, _)| name.hash)
         {
             Ok(place) => Ok(place as u16),
@@ -89,7 +104,7 @@ impl Handlers {
 
     #[inline]
     pub fn get(&self, code: u16) -> Option<&Handler> {
-        self.0.get(usize::from(code)).map(|(_, handler)| handler)
+        self.all.get(usize::from(code)).map(|(_, handler)| handler)
     }
 
     /// Whether a record that names a handler names one of its kind.
@@ -107,8 +122,27 @@ impl Handlers {
     pub fn failure(&self, code: u16, rank: usize, cause: String) -> Error {
         Error::Handler {
             rank,
-            name: self.0[usize::from(code)].0.text.into(),
+            name: self.all[usize::from(code)].0.text.into(),
             cause,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_finds_its_own_handler_among_more_than_there_are_guesses() {
+        let name = |number: usize| Name::new("reply", number.to_string().leak());
+        for count in [0, 1, 4 * GUESSES] {
+            let entry = |number| (name(number), Handler::Reply(Box::new(|_, _| {})));
+            let handlers = Handlers::new((0..count).map(entry).collect()).unwrap();
+            for number in 0..count + GUESSES {
+                let found = handlers.code(&name(number)).ok();
+                let found = found.map(|code| handlers.all[usize::from(code)].0);
+                assert_eq!(found, (number < count).then(|| name(number)));
+            }
         }
     }
 }
