@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use farside::{Builder, Error, Job, RequestId, Rpc};
+use farside::{Builder, Error, Group, Job, RequestId, Rpc};
 
 use crate::calls::{self, BOUNCE, DOUBLE, text};
 use crate::flow::{RELAY, RELAYED};
@@ -36,8 +36,10 @@ pub fn finishing_delivers_what_was_sent_and_ends_everything(job: &Job) -> Checke
     let last_sum = job
         .world()
         .all_reduce(&vec![1u64; 1 << 19], farside::Reduction::sum());
+    let last_barriers: Group = (0..500).map(|_| job.barrier()).collect();
     job.finish().wait()?;
 
+    last_barriers.wait()?;
     assert!(last_sum.wait()?.iter().all(|&sum| sum == job.size() as u64));
     let handled = [&FAREWELLS, &RELAYED, &NOTES].map(Tally::get);
     assert_eq!(handled, [100_000, 5, 1]);

@@ -62,7 +62,11 @@ pub(crate) fn behaviours(setup: &Setup) {
 
 /// Far more ranks than cores.
 pub(crate) fn sixteen_ranks(setup: &Setup) {
-    run_behaviours(setup, setup.ranks_of(16), "teams_number,calls_nest");
+    run_behaviours(
+        setup,
+        setup.ranks_of(16),
+        "teams_number,same_bits,calls_nest",
+    );
 }
 
 fn run_behaviours(setup: &Setup, ranks: Ranks, only: &str) {
@@ -122,7 +126,7 @@ jobs! {
     tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error];
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
-        unheard_panic, without_tokio];
+        unheard_panic, without_tokio, sixteen_ranks];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed];
     one_credit = ONE_CREDIT: [behaviours];

@@ -16,6 +16,8 @@ behaviours![
     no_rank_leaves_a_barrier_before_all_have_entered,
     a_collective_advances_though_nobody_polls_it,
     many_collectives_may_be_in_flight,
+    small_and_large_collectives_may_alternate_in_flight,
+    floats_sum_to_the_same_bits_on_any_team_and_at_any_small_length,
     a_mismatch_fails_on_every_member_and_the_team_goes_on,
 ];
 
@@ -126,6 +128,38 @@ fn many_collectives_may_be_in_flight(job: &Job) -> Checked {
     Ok(())
 }
 
+fn small_and_large_collectives_may_alternate_in_flight(job: &Job) -> Checked {
+    let (world, size) = (job.world(), job.size());
+    let len = |n: usize| [1, 3, 48, 49, 0, 2000, 7][n % 7];
+    let start = |n: usize| {
+        if n % 50 == job.rank() {
+            thread::sleep(A_WHILE / 4);
+        }
+        drop(job.barrier());
+        world.all_reduce(&vec![(n + job.rank()) as u8; len(n)], Reduction::sum())
+    };
+    let sums = (0..200).map(start).collect::<Group<_>>().wait()?;
+    for (n, sum) in sums.into_iter().enumerate() {
+        assert_eq!(sum, vec![(n * size + size * (size - 1) / 2) as u8; len(n)]);
+    }
+    Ok(())
+}
+
+/// On one host the world's smallest sums take another way than the rest.
+fn floats_sum_to_the_same_bits_on_any_team_and_at_any_small_length(job: &Job) -> Checked {
+    let (world, mut random) = (job.world(), fastrand::Rng::with_seed(job.rank() as u64));
+    let twin = world.split(0, 0).wait()?;
+    let numbers: Vec<f32> = (0..120).map(|_| 1.0 / random.f32()).collect();
+    let expected = twin.all_reduce(&numbers, Reduction::sum()).wait()?;
+    for len in [1, 12, 120] {
+        let sums = numbers
+            .chunks(len)
+            .map(|part| world.all_reduce(part, Reduction::sum()));
+        assert_eq!(sums.collect::<Group<_>>().wait()?.concat(), expected);
+    }
+    Ok(())
+}
+
 fn a_mismatch_fails_on_every_member_and_the_team_goes_on(job: &Job) -> Checked {
     let (world, odd_one) = (job.world(), next(job) == 0);
     match odd_one {
@@ -137,6 +171,8 @@ fn a_mismatch_fails_on_every_member_and_the_team_goes_on(job: &Job) -> Checked {
         assert_fails!(name.wait(), Error::Mismatch(_));
         let root = world.broadcast(usize::from(odd_one), &[1_u8]);
         assert_fails!(root.wait(), Error::Mismatch(_));
+        let sum = world.all_reduce(&[1_u8, 2][usize::from(odd_one)..], Reduction::sum());
+        assert_fails!(sum.wait(), Error::Mismatch(why) if why.contains("2 x u8"));
         let call = if odd_one {
             job.quiesce()
         } else {
