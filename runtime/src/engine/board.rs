@@ -12,7 +12,7 @@ use super::{Core, Promise};
 use crate::memory::Span;
 use crate::os::mapping::{Handle, Mapping};
 use crate::setup::Directory;
-use crate::transport::board::{MAX_MEMBERS, Member, Notice, Sleepers, Stance};
+use crate::transport::board::{MAX_MEMBERS, Member, Notice, Stance};
 use crate::{Op, Result};
 
 /// How often a call looks for the others before it makes a handle that can wait for them.
@@ -68,13 +68,11 @@ impl Board {
 
     #[inline]
     fn post(&mut self, notice: &Notice) {
-        let Sleepers(due) = self.member.post(words(&self.pages), notice);
-        self.due |= due;
+        self.due |= self.member.post(words(&self.pages), notice);
     }
 
     fn pass_below(&mut self, sequence: u64) {
-        let Sleepers(due) = self.member.pass_below(words(&self.pages), sequence);
-        self.due |= due;
+        self.due |= self.member.pass_below(words(&self.pages), sequence);
     }
 
     /// Ends the posted `notice`, if it is decided.
@@ -237,7 +235,7 @@ impl Core {
         };
         let first = board.pending.front().map(|first| first.notice);
         let mut values = first.and_then(|notice| board.conclude(&notice)).flatten();
-        board.pass_below(u64::MAX);
+        board.due |= board.member.leave(words(&board.pages));
         let pending = std::mem::take(&mut board.pending);
         state.wake_members(self);
         state.board = None;

@@ -18,6 +18,7 @@ pub(crate) const VALUE_WORDS: usize = 6;
 /// Words that are written apart are this far apart, as some processors fetch lines in pairs.
 const GAP: usize = 16;
 const SLEEPERS: usize = 0;
+const SOMEONE_LEFT: usize = 1;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Notice {
@@ -46,8 +47,7 @@ pub(crate) enum Stance {
 }
 
 /// The members who must be woken, a bit for each.
-#[must_use]
-pub(crate) struct Sleepers(pub u64);
+type Sleepers = u64;
 
 /// One member's hand on the board.
 pub(crate) struct Member {
@@ -83,6 +83,10 @@ impl Member {
     /// Only the member that decides a collective wakes the others.
     #[inline]
     pub fn post<W: Word>(&self, board: &[W], notice: &Notice) -> Sleepers {
+        if board[SOMEONE_LEFT].load(Relaxed) != 0 {
+            // Its last notice may still be up, though that collective has failed there.
+            return self.pass_below(board, notice.sequence + 1);
+        }
         let (place, [stamp, seal]) = (self.place(board, self.rank), notice.heading());
         for (slot, &word) in place[2..].iter().zip(&notice.value[..notice.words]) {
             slot.store(word, Relaxed);
@@ -92,7 +96,7 @@ impl Member {
         W::fence();
         match self.has_sleepers(board) && self.verdict(board, notice) != Stance::Absent {
             true => self.take_sleepers(board),
-            false => Sleepers(0),
+            false => 0,
         }
     }
 
@@ -102,8 +106,14 @@ impl Member {
         W::fence();
         match self.has_sleepers(board) {
             true => self.take_sleepers(board),
-            false => Sleepers(0),
+            false => 0,
         }
+    }
+
+    /// For good. No member posts after seeing this.
+    pub fn leave<W: Word>(&self, board: &[W]) -> Sleepers {
+        board[SOMEONE_LEFT].store(1, Relaxed);
+        self.pass_below(board, u64::MAX)
     }
 
     #[inline]
@@ -113,7 +123,7 @@ impl Member {
 
     fn take_sleepers<W: Word>(&self, board: &[W]) -> Sleepers {
         let (own, all) = (1 << self.rank, u64::MAX >> (MAX_MEMBERS - self.size));
-        Sleepers(board[SLEEPERS].fetch_and(own, SeqCst) & all & !own)
+        board[SLEEPERS].fetch_and(own, SeqCst) & all & !own
     }
 
     /// Asks to be woken, and says whether `notice` is still undecided.
@@ -139,7 +149,7 @@ impl Member {
     #[inline]
     pub fn verdict<W: Word>(&self, board: &[W], notice: &Notice) -> Stance {
         let mut verdict = Stance::Agrees;
-        for rank in (0..self.size).filter(|&rank| rank != self.rank) {
+        for rank in 0..self.size {
             match self.stance(board, notice, rank) {
                 Stance::Declines => return Stance::Declines,
                 Stance::Absent => verdict = Stance::Absent,
@@ -181,13 +191,16 @@ mod tests {
         }
     }
 
+    fn real_board(size: usize) -> Vec<std::sync::atomic::AtomicU64> {
+        (0..Member::board_words(size)).map(|_| 0.into()).collect()
+    }
+
     #[test]
     fn members_at_any_pace_agree_exactly_when_all_post_the_same() {
         const ROUNDS: u64 = 40;
         for seed in 0..300 {
             let (mut random, size) = (fastrand::Rng::with_seed(seed), 2 + seed as usize % 4);
-            let board: Vec<std::sync::atomic::AtomicU64> =
-                (0..Member::board_words(size)).map(|_| 0.into()).collect();
+            let board = real_board(size);
             // By sequence and rank: a fingerprint, or 0 to pass.
             let mut choice = || [0, 1, 2, 2, 2, 2, 2, 2, 2, 2][random.usize(..10)];
             let calls: Vec<Vec<u64>> = (0..ROUNDS)
@@ -203,7 +216,7 @@ mod tests {
                 };
                 let mine = notice(*sequence, calls[rank], rank);
                 if calls[rank] != 0 && !std::mem::replace(has_posted, true) {
-                    _ = member.post(&board, &mine);
+                    member.post(&board, &mine);
                     continue;
                 }
                 let is_unanimous = calls.iter().all(|&call| call != 0 && call == calls[0]);
@@ -216,12 +229,25 @@ mod tests {
                     }
                     Some(Stance::Declines) | None => {
                         assert!(!is_unanimous, "seed {seed}");
-                        _ = member.pass_below(&board, *sequence + 1);
+                        member.pass_below(&board, *sequence + 1);
                     }
                 }
                 (*sequence, *has_posted) = (*sequence + 1, false);
             }
             assert!(members.iter().all(|member| member.1 == ROUNDS), "{seed}");
+        }
+    }
+
+    #[test]
+    fn no_one_agrees_later_to_a_notice_whose_member_has_left() {
+        let board = real_board(3);
+        let members = [0, 1, 2].map(|rank| Member::new(rank, 3));
+        members[0].post(&board, &notice(0, 7, 0));
+        members[1].post(&board, &notice(0, 7, 1));
+        members[0].leave(&board);
+        members[2].post(&board, &notice(0, 7, 2));
+        for rank in [1, 2] {
+            assert!(members[rank].verdict(&board, &notice(0, 7, rank)) == Stance::Declines);
         }
     }
 
@@ -245,9 +271,9 @@ mod tests {
                     }
                 });
                 let (member, mine) = (Member::new(0, 2), notice(0, 7, 0));
-                _ = member.post(&board, &mine);
+                member.post(&board, &mine);
                 let sleeps = member.arm(&board, &mine);
-                assert!(other.join().unwrap().0 == 1 || !sleeps);
+                assert!(other.join().unwrap() == 1 || !sleeps);
             });
         }
     }
@@ -258,13 +284,13 @@ mod tests {
         loom::model(|| {
             let board = modelled_board(2);
             let (member, mine) = (Member::new(0, 2), notice(0, 7, 0));
-            _ = member.post(&board, &mine);
+            member.post(&board, &mine);
             let other = loom::thread::spawn({
                 let (board, member) = (board.clone(), Member::new(1, 2));
                 move || {
-                    _ = member.post(&board, &notice(0, 9, 1));
-                    _ = member.pass_below(&board, 1);
-                    _ = member.post(&board, &notice(1, 7, 1));
+                    member.post(&board, &notice(0, 9, 1));
+                    member.pass_below(&board, 1);
+                    member.post(&board, &notice(1, 7, 1));
                 }
             });
             assert!(member.verdict(&board, &mine) != Stance::Agrees);

@@ -1,6 +1,6 @@
 //! Who sends what to whom. Nothing here does I/O or reads a clock.
 //!
-//! Every collective opens with a [`wave`](tree::wave) up and down the same tree, whatever its kind
+//! Every schedule opens with a [`wave`](tree::wave) up and down the same tree, whatever its kind
 //! or root. That is why a mismatch is always noticed. Small data rides on that wave, and the
 //! collective is done. Large data then moves by a schedule that spares bandwidth, and a closing wave
 //! makes sure that all members have theirs before any reports success.
