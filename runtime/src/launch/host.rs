@@ -14,8 +14,9 @@ use std::time::Duration;
 
 use super::capture::{self, Window};
 use super::outcome::Ending;
-use super::protocol::{Order, Plan, Report, Seat};
-use super::{rank_process, spawn_thread};
+use super::protocol::{Order, Plan, Report};
+use super::rank_process::{self, RankProcess};
+use super::spawn_thread;
 use crate::bootstrap::line::read_line;
 use crate::os;
 use crate::os::process::{self, Sweeper};
@@ -135,23 +136,32 @@ impl Host {
         process::raise_descriptor_limit();
         let mut cores = os::host::allowed_cores();
         os::cores::sort_by_topology(&mut cores);
-        for &seat in &plan.seats {
-            if let Err(cause) = self.start(plan, seat, &cores) {
-                use io::ErrorKind::{NotFound, PermissionDenied};
-                let program = plan.programs[seat.program].name.display();
-                (self.report)(Report::CannotStart {
-                    why: format!("cannot start {program}: {cause}"),
-                    in_plan: matches!(cause.kind(), NotFound | PermissionDenied),
-                });
-                return self.signal(SIGKILL);
-            }
+        // Each fork copies the mappings of every thread, so no rank's threads start until all have.
+        let mut started = Vec::new();
+        let mut outcome = plan.seats.iter().try_for_each(|&seat| {
+            let process = rank_process::start(plan, seat, &cores).map_err(|cause| (seat, cause))?;
+            self.sweeper.add(&process.child);
+            started.push((seat, process));
+            Ok(())
+        });
+        for (seat, process) in started {
+            outcome = outcome.and(
+                self.attend(seat.rank, process)
+                    .map_err(|cause| (seat, cause)),
+            );
+        }
+        if let Err((seat, cause)) = outcome {
+            use io::ErrorKind::{NotFound, PermissionDenied};
+            let program = plan.programs[seat.program].name.display();
+            (self.report)(Report::CannotStart {
+                why: format!("cannot start {program}: {cause}"),
+                in_plan: matches!(cause.kind(), NotFound | PermissionDenied),
+            });
+            self.signal(SIGKILL);
         }
     }
 
-    fn start(&mut self, plan: &Plan, seat: Seat, cores: &[usize]) -> io::Result<()> {
-        let rank = seat.rank;
-        let mut started = rank_process::start(plan, seat, cores)?;
-        self.sweeper.add(&started.child);
+    fn attend(&mut self, rank: usize, mut started: RankProcess) -> io::Result<()> {
         let (pid, stdin) = (started.child.id(), started.child.stdin.take());
         let (pmi, ended) = (Arc::new(started.pmi), Arc::new(AtomicBool::new(false)));
         let running = Running {
