@@ -15,8 +15,8 @@ impl Reactor {
     /// Has the task woken when `lane` next has news. Returns false if there is no reactor to ask.
     #[cfg(feature = "tokio")]
     pub fn watch(&self, lane: &Lane, context: &mut Context<'_>) -> bool {
-        tokio::runtime::Handle::try_current().is_ok()
-            && super::locked(&self.registered).watch(lane, context)
+        tokio::runtime::Handle::try_current()
+            .is_ok_and(|runtime| super::locked(&self.registered).watch(runtime.id(), lane, context))
     }
 
     #[cfg(not(feature = "tokio"))]
@@ -34,34 +34,39 @@ impl Reactor {
 mod with_tokio {
     use std::io;
     use std::os::fd::{BorrowedFd, OwnedFd};
+    use std::sync::Mutex;
     use std::task::{Context, Poll};
 
     use tokio::io::Interest;
     use tokio::io::unix::AsyncFd;
+    use tokio::runtime::Id;
 
     use super::Lane;
     use crate::engine::catch_panic;
+    use crate::lock::locked;
     use crate::setup::MAX_LANES;
+
+    /// Runtimes that were built without I/O. Tokio tells that only by a panic, so each is asked once.
+    static WITHOUT_IO: Mutex<Vec<Id>> = Mutex::new(Vec::new());
 
     #[derive(Default)]
     pub struct Registered {
         by_lane: [Option<Vec<AsyncFd<OwnedFd>>>; MAX_LANES],
-        /// The runtime was built without I/O, which tokio tells only by a panic.
-        is_unusable: bool,
     }
 
     impl Registered {
-        pub fn watch(&mut self, lane: &Lane, context: &mut Context<'_>) -> bool {
+        pub fn watch(&mut self, runtime: Id, lane: &Lane, context: &mut Context<'_>) -> bool {
             let slot = &mut self.by_lane[lane.index];
             // An error means that the runtime which they were registered with is gone.
             if slot.as_ref().is_some_and(|all| watch_all(all, context)) {
                 return true;
             }
             *slot = None;
-            if !self.is_unusable {
+            let mut without_io = locked(&WITHOUT_IO);
+            if !without_io.contains(&runtime) {
                 let registered =
                     catch_panic(|| lane.descriptors().map(register).collect::<io::Result<_>>());
-                self.is_unusable = registered.is_err();
+                without_io.extend(registered.is_err().then_some(runtime));
                 *slot = registered.ok().and_then(Result::ok);
             }
             slot.as_ref().is_some_and(|all| watch_all(all, context))

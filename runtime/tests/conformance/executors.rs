@@ -3,13 +3,15 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
-use std::thread;
+use std::{panic, thread};
 
 use farside::{Job, Segment};
 use futures::future::join_all;
 use tokio::runtime;
+use tokio::time::timeout;
 
 use crate::calls::{BOUNCE, DOUBLE, HELD, OPEN};
+use crate::setup::Setup;
 use crate::support::{
     A_WHILE, Checked, TOKIO, Tally, assert_same, behaviours, next, noise, on_threads,
     without_polling_until,
@@ -18,7 +20,6 @@ use crate::support::{
 behaviours![
     tasks_run_on_a_current_thread_tokio,
     tasks_run_on_a_multi_thread_tokio,
-    tasks_run_on_a_tokio_without_a_reactor,
     tasks_run_on_another_executor,
     executors_and_blocking_threads_work_side_by_side,
     a_pending_handle_leaves_its_executor_free,
@@ -68,9 +69,36 @@ fn tasks_run_on_a_multi_thread_tokio(job: &Job) -> Checked {
     TOKIO.block_on(spawned_tasks(job))
 }
 
-fn tasks_run_on_a_tokio_without_a_reactor(job: &Job) -> Checked {
-    let bare = runtime::Builder::new_current_thread().build().unwrap();
-    bare.block_on(spawned_tasks(job))
+/// A job of its own, since the reactor of any earlier runtime that still lives would serve.
+pub fn tokio_without_io(setup: &Setup) {
+    static REFUSALS: Tally = Tally::new();
+    setup.run(setup.ranks(), || {
+        let other_panic = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            match panic.to_string().contains("IO is disabled") {
+                true => REFUSALS.add(1),
+                false => other_panic(panic),
+            }
+        }));
+        let job = crate::start(setup.builder().lanes(3))?;
+        let words = job.alloc::<u64>(1).wait()?;
+        let bare = || {
+            runtime::Builder::new_current_thread()
+                .enable_time()
+                .build()
+                .unwrap()
+        };
+        let runtimes = [bare(), bare()];
+        for (earlier, runtime) in runtimes.iter().enumerate() {
+            while REFUSALS.get() <= earlier as u64 {
+                let rest = async { timeout(A_WHILE, words.signalled(0, 1)).await };
+                assert!(runtime.block_on(rest).is_err());
+            }
+        }
+        runtimes[0].block_on(spawned_tasks(&job))?;
+        assert_eq!(REFUSALS.get(), 2);
+        Ok(job.finish().wait()?)
+    });
 }
 
 fn tasks_run_on_another_executor(job: &Job) -> Checked {

@@ -115,6 +115,7 @@ macro_rules! jobs {
 
 mod jobs {
     pub(crate) use crate::calls::oversized;
+    pub(crate) use crate::executors::tokio_without_io;
     pub(crate) use crate::failure::{busy_in_handlers, computing, deserting, killed, stopped};
     pub(crate) use crate::lifecycle::{
         disagreeing, uncollected_error, unheard_panic, without_tokio,
@@ -126,7 +127,7 @@ jobs! {
     tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error];
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
-        unheard_panic, without_tokio, sixteen_ranks];
+        unheard_panic, without_tokio, tokio_without_io, sixteen_ranks];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed];
     one_credit = ONE_CREDIT: [behaviours];
