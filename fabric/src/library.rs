@@ -21,7 +21,8 @@ const INTERFACE: Version = Version::new(1, 18);
 pub struct Version(u32);
 
 impl Version {
-    pub(crate) const fn new(major: u32, minor: u32) -> Self {
+    /// The release with these numbers.
+    pub const fn new(major: u32, minor: u32) -> Self {
         Self(major << 16 | minor)
     }
 }

@@ -42,6 +42,11 @@ impl<T> Handle<T> {
         fid.is_null() || unsafe { call!(fid, ops.close(fid)) } == 0
     }
 
+    /// Leaves it open for good, after which it may only be dropped.
+    fn leak(&mut self) {
+        self.0 = null_mut();
+    }
+
     /// The descriptor of a queue or wait set that was opened with `FI_WAIT_FD`.
     fn wait_fd(&self) -> Option<RawFd> {
         let (fid, mut fd) = (self.fid(), -1);
@@ -136,6 +141,16 @@ impl Objects {
             }
             Ok(objects)
         }
+    }
+
+    /// Leaves them all open for good, after which they may only be dropped.
+    pub(crate) fn leak(&mut self) {
+        self.endpoint.leak();
+        self.queue.leak();
+        self.wait_set.iter_mut().for_each(Handle::leak);
+        self.addresses.leak();
+        self.domain.leak();
+        self.fabric.leak();
     }
 
     pub(crate) fn own_address(&self) -> Result<Vec<u8>> {

@@ -23,6 +23,7 @@ pub(crate) enum Operation {
     Transfer {
         peer: Peer,
         token: u64,
+        is_read: bool,
         region: Option<RegionId>,
         memory: Arc<dyn Memory>,
     },
@@ -74,6 +75,11 @@ impl Operations {
         let operation = self.slots.get_mut(index)?.take()?;
         self.vacant.push(index);
         Some(operation)
+    }
+
+    pub(crate) fn has_reads(&self) -> bool {
+        let mut in_flight = self.slots.iter().flatten();
+        in_flight.any(|it| matches!(it, Operation::Transfer { is_read: true, .. }))
     }
 
     /// Never frees the contexts, or the memory of the operations in flight.

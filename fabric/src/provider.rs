@@ -89,6 +89,13 @@ impl<'a> Provider<'a> {
         self.core() == self.0 || matches!(self.core(), "tcp" | "net")
     }
 
+    /// Before 1.18, closing TCP cancels a half-received read twice. Nothing reads the second report
+    /// on native TCP, but a layer on top does, and crashes.
+    pub(crate) fn can_close_during_reads(self, version: Version) -> bool {
+        let is_layered_tcp = matches!(self.core(), "tcp" | "net") && !self.is_native_tcp();
+        !is_layered_tcp || version >= Version::new(1, 18)
+    }
+
     /// Before 1.18.1, `fi_trywait` on native TCP never clears the descriptor. A wait set does.
     pub(crate) fn needs_wait_set(self, version: Version) -> bool {
         self.is_native_tcp() && version < Version::new(1, 19)

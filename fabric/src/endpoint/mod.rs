@@ -52,6 +52,7 @@ struct Route {
 pub struct Endpoint {
     traits: Traits,
     inject_size: usize,
+    can_close_during_reads: bool,
     routes: Vec<Route>,
     operations: Operations,
     send_pool: SendPool,
@@ -115,6 +116,7 @@ impl Endpoint {
         let mut endpoint = Self {
             traits,
             inject_size,
+            can_close_during_reads: provider.can_close_during_reads(library.version()),
             routes: Vec::new(),
             operations: Operations::new()?,
             send_pool: SendPool::new(traits.packet_size),
@@ -201,6 +203,16 @@ impl Endpoint {
         self.objects.wait_fd()
     }
 
+    /// False if the provider may still refer to this endpoint's memory.
+    fn close(&mut self) -> bool {
+        if !self.can_close_during_reads && self.operations.has_reads() {
+            return false;
+        }
+        let unbound = !self.regions.modes.bound || self.regions.close_all();
+        let stopped = self.objects.endpoint.close();
+        unbound && stopped && self.regions.close_all()
+    }
+
     /// A child that inherited a socket would hold the connection open after this process has died.
     fn hide_sockets_from_children(&self) {
         if let Some(fd) = self.wait_fd() {
@@ -211,10 +223,9 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let unbound = !self.regions.modes.bound || self.regions.close_all();
-        let stopped = self.objects.endpoint.close();
-        if !(unbound && stopped && self.regions.close_all()) {
-            tracing::warn!("the provider would not close an endpoint, so its memory stays mapped");
+        if !self.close() {
+            tracing::warn!("the provider cannot close an endpoint, so its memory stays mapped");
+            self.objects.leak();
             self.operations.leak();
             self.regions.leak();
         }

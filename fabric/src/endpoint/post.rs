@@ -149,6 +149,7 @@ impl Endpoint {
         let context = self.operations.begin(Operation::Transfer {
             peer,
             token,
+            is_read: matches!(direction, Direction::Read),
             region,
             memory,
         });

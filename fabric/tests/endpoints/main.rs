@@ -6,7 +6,7 @@ mod process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use farside_fabric::{Local, Memory, RemoteKey};
+use farside_fabric::{Libfabric, Local, Memory, Provider, RemoteKey, Version};
 use pair::{Bytes, DEADLINE, Pair, Side, deregister, pattern, whole};
 use process::{children_inherit_no_connection, steady_traffic_allocates_nothing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -33,6 +33,7 @@ on_every_kind!(
     a_wrong_key_fails_and_leaves_memory_alone,
     an_idle_endpoint_sleeps_and_traffic_wakes_it,
     memory_outlives_its_owner_while_in_flight,
+    closing_survives_half_done_transfers,
     a_peer_that_stops_reading_blocks_no_other,
     transfers_to_a_closed_peer_fail,
     children_inherit_no_connection,
@@ -183,13 +184,50 @@ fn memory_outlives_its_owner_while_in_flight(mut pair: Pair) {
     let (_, key) = pair.far.endpoint.register(Bytes::new(&[0; 4096])).unwrap();
     let memory: Arc<dyn Memory> = Bytes::new(&[1; 4096]);
     let (region, _) = pair.near.endpoint.register(memory.clone()).unwrap();
-    pair.post(|near, peer| near.read(peer, whole(&memory, Some(region)), key, 0, 1));
+    pair.post(|near, peer| near.write(peer, whole(&memory, Some(region)), key, 0, true, 1));
     let watcher = Arc::downgrade(&memory);
     deregister(&mut pair.near.endpoint, region);
     drop(memory);
     assert!(watcher.upgrade().is_some());
     drop(pair.near);
     assert!(watcher.upgrade().is_none());
+}
+
+fn closing_survives_half_done_transfers(pair: Pair) {
+    // More than the sockets hold, so that one poll cannot move it all.
+    const SIZE: usize = 16 << 20;
+    let is_old = Libfabric::get().unwrap().version() < Version::new(1, 18);
+    let is_layered = !Provider(&pair.offer.provider).is_native_tcp();
+    for (is_read, closes_near) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut pair = Pair::on(pair.offer.clone(), pair.strict);
+        let (source, sink) = (Bytes::filled(1, SIZE), Bytes::filled(0, SIZE));
+        let (here, there) = match is_read {
+            true => (&sink, &source),
+            false => (&source, &sink),
+        };
+        let (_, key) = pair.far.endpoint.register(there.clone()).unwrap();
+        let memory: Arc<dyn Memory> = here.clone();
+        pair.post(|near, peer| match is_read {
+            true => near.read(peer, whole(&memory, None), key, 0, 1),
+            false => near.write(peer, whole(&memory, None), key, 0, true, 1),
+        });
+        pair.until(|_| sink.at(0) == 1);
+        assert_eq!(sink.at(SIZE - 1), 0, "the transfer is already over");
+
+        if closes_near {
+            drop((pair.near, memory));
+            let stays_open = is_read && is_old && is_layered;
+            assert_eq!(Arc::strong_count(here) > 1, stays_open);
+        } else {
+            drop(pair.far);
+            assert_eq!(Arc::strong_count(there), 1);
+            let start = Instant::now();
+            while pair.near.failed != [1] {
+                assert!(start.elapsed() < DEADLINE);
+                pair.near.poll();
+            }
+        }
+    }
 }
 
 fn a_peer_that_stops_reading_blocks_no_other(mut pair: Pair) {

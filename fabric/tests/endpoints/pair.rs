@@ -20,6 +20,17 @@ impl Bytes {
         Arc::new(Self(bytes.iter().copied().map(AtomicU8::new).collect()))
     }
 
+    /// Quick even in a debug build.
+    pub fn filled(byte: u8, len: usize) -> Arc<Self> {
+        let bytes = Box::into_raw(vec![byte; len].into_boxed_slice());
+        // SAFETY: an `AtomicU8` is laid out as a `u8`, and the box has just been given up.
+        Arc::new(Self(unsafe { Box::from_raw(bytes as *mut [AtomicU8]) }))
+    }
+
+    pub fn at(&self, index: usize) -> u8 {
+        self.0[index].load(Relaxed)
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         self.0.iter().map(|byte| byte.load(Relaxed)).collect()
     }
@@ -108,6 +119,10 @@ impl Pair {
             .into_iter()
             .find(fits)
             .expect("the provider is offered on loopback");
+        Self::on(offer, strict)
+    }
+
+    pub fn on(offer: Offer, strict: bool) -> Self {
         let (mut near, far) = (Side::open(&offer, strict), Side::open(&offer, strict));
         let peer = near.endpoint.insert(far.endpoint.address()).unwrap();
         Self {
