@@ -55,7 +55,8 @@ impl fmt::Display for Ending {
     }
 }
 
-/// The first rank to fail. It displays as a sentence: which rank, where, and how.
+/// The first rank to fail. It displays as a sentence: which rank, where, and how. If
+/// a later rank crashed in another way, the sentence names that one too.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub(super) rank: usize,
@@ -73,6 +74,19 @@ impl Failure {
     /// Its host.
     pub fn host(&self) -> &str {
         &self.host
+    }
+
+    /// A rank that exits has had its say, but one that is killed would go unnoticed.
+    pub(super) fn followed_by(mut self, later: impl Iterator<Item = Self>) -> Self {
+        let mut crashes =
+            later.filter(|it| matches!(it.ending, Ending::Killed(_)) && it.ending != self.ending);
+        if let Some(crash) = crashes.next() {
+            self.how += &format!("; then {crash}");
+            if let more @ 1.. = crashes.count() {
+                self.how += &format!(", and signals killed {more} more");
+            }
+        }
+        self
     }
 }
 

@@ -58,7 +58,7 @@ pub(super) struct Supervisor {
     stage: Stage,
     next_stage_at: Duration,
     last_change_at: Duration,
-    failure: Option<(Duration, Failure)>,
+    failures: Vec<(Duration, Failure)>,
     interrupt: Option<(Duration, i32)>,
     broadcasts: Vec<Order>,
 }
@@ -79,7 +79,7 @@ impl Supervisor {
             stage: Stage::Running,
             next_stage_at: Duration::MAX,
             last_change_at: Duration::ZERO,
-            failure: None,
+            failures: Vec::new(),
             interrupt: None,
             broadcasts: Vec::new(),
         }
@@ -173,11 +173,7 @@ impl Supervisor {
         };
         self.server
             .break_barriers(format!("{failure} while the others waited for it"));
-        if let Some(at) = failed_at
-            && self.failure.as_ref().is_none_or(|(first, _)| at < *first)
-        {
-            self.failure = Some((at, failure));
-        }
+        self.failures.extend(failed_at.map(|at| (at, failure)));
     }
 
     /// Passes a signal on. A second one ends the job at once.
@@ -248,7 +244,9 @@ impl Supervisor {
         self.stage == Stage::GivenUp && (self.running > 0 || self.interrupt.is_some())
     }
 
-    pub(super) fn outcome(self) -> Outcome {
+    pub(super) fn outcome(mut self) -> Outcome {
+        self.failures.sort_by_key(|(at, _)| *at);
+        let mut failures = self.failures.into_iter().map(|(_, failure)| failure);
         let unconfirmed = || Ending::Lost("its end was never confirmed".into());
         let endings = self
             .ranks
@@ -256,7 +254,7 @@ impl Supervisor {
             .map(|rank| rank.ending.unwrap_or_else(unconfirmed));
         Outcome {
             endings: endings.collect(),
-            failure: self.failure.map(|(_, failure)| failure),
+            failure: failures.next().map(|first| first.followed_by(failures)),
             interrupt: self.interrupt.map(|(_, signal)| signal),
         }
     }

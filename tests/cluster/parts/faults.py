@@ -73,6 +73,7 @@ def perform(site: Cluster, trial: Trial) -> float:
 
 def judge(job: Soak, trial: Trial, victim: str) -> float:
     survivors = [rank for rank in range(RANKS) if rank != trial.victim]
+    assert "; then rank" not in job.errors, f"a survivor crashed in {trial}"
     failures = job.events("failed")
     assert set(survivors) <= set(failures), f"a survivor never failed in {trial}"
     if trial.keep_going:

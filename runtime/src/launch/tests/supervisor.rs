@@ -85,6 +85,24 @@ fn a_killed_rank_is_blamed_before_one_that_noticed_and_a_3_comes_through() {
 }
 
 #[test]
+fn survivors_that_crash_are_named_unless_all_died_alike() {
+    let first = "rank 1 on b was killed by signal 9 (SIGKILL)";
+    let second = "; then rank 0 on a was killed by signal 11 (SIGSEGV)";
+    let third = ", and signals killed 1 more";
+    for (later, sequel) in [
+        ([Killed(SIGKILL), Exited(1)], String::new()),
+        ([Killed(11), Exited(1)], second.into()),
+        ([Killed(11), Killed(6)], format!("{second}{third}")),
+    ] {
+        let mut job = three_ranks(true);
+        job.ended(1, Killed(SIGKILL), at(1000));
+        job.ended(0, later[0].clone(), at(2000));
+        job.ended(2, later[1].clone(), at(3000));
+        assert_eq!(verdict(job), (1, format!("{first}{sequel}")));
+    }
+}
+
+#[test]
 fn a_frozen_rank_is_ended_and_blamed_once_the_others_have_left() {
     let mut job = three_ranks(true);
     job.paused(2, true, at(100));
