@@ -1,6 +1,6 @@
 //! Safe, owning wrappers over libfabric.
 //!
-//! [`Libfabric::get`] loads the library, [`Libfabric::offers`] lists the providers and interfaces
+//! [`Libfabric::get`] loads the library, [`Libfabric::entries`] lists the providers and interfaces
 //! that can carry a job, and [`Endpoint::open`] opens one. An endpoint moves packets and bytes, and
 //! hides what differs between providers: memory registration, operation contexts and sleeping.
 //!
@@ -17,11 +17,14 @@ mod packets;
 mod provider;
 mod query;
 mod regions;
+mod registrar;
 
-pub use endpoint::{Endpoint, Event, Options, Peer};
-pub use error::{Error, Result};
+pub use endpoint::{Completion, Endpoint, Options, Peer};
+pub use error::{FabricError, FabricResult};
 pub use library::{Libfabric, Version};
-pub use memory::{Local, Memory, RemoteKey};
-pub use provider::{Provider, Traits};
-pub use query::Offer;
+pub use memory::{Local, RemoteKey};
+pub use os::NewSockets;
+pub use provider::{Provider, ProviderCapabilities};
+pub use query::ProviderEntry;
 pub use regions::RegionId;
+pub use registrar::{Registrar, Registration};

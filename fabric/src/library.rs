@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use farside_libfabric_sys as sys;
 
-use crate::{Error, Result, os};
+use crate::{FabricError, FabricResult, os};
 
 const FILE_NAME: &str = "libfabric.so.1";
 const FILE_VARIABLE: &str = "FARSIDE_LIBFABRIC";
@@ -44,16 +44,16 @@ impl Libfabric {
     ///
     /// It is the file that `FARSIDE_LIBFABRIC` names, or else the one on the loader's search path,
     /// or else the one that this crate was built against.
-    pub fn get() -> Result<&'static Self> {
-        static LOADED: OnceLock<Result<Libfabric>> = OnceLock::new();
+    pub fn get() -> FabricResult<&'static Self> {
+        static LOADED: OnceLock<FabricResult<Libfabric>> = OnceLock::new();
         let loaded = LOADED.get_or_init(|| os::undisturbed(Self::find));
         loaded.as_ref().map_err(Clone::clone)
     }
 
-    fn find() -> Result<Self> {
+    fn find() -> FabricResult<Self> {
         if let Some(file) = std::env::var_os(FILE_VARIABLE).filter(|file| !file.is_empty()) {
             return Self::load(&file).map_err(|cause| {
-                Error(format!(
+                FabricError(format!(
                     "cannot load libfabric from {FILE_VARIABLE}={}: {cause}. Name the file \
                      {FILE_NAME} itself, or unset the variable to use the system's",
                     file.display()
@@ -64,7 +64,7 @@ impl Libfabric {
         Self::load(FILE_NAME.as_ref())
             .or_else(|cause| Self::load(built_against.as_ref()).map_err(|_| cause))
             .map_err(|cause| {
-                Error(format!(
+                FabricError(format!(
                     "cannot load libfabric: {cause}. Install it (apt install libfabric1, dnf \
                      install libfabric, or without root conda install -c conda-forge libfabric), \
                      then put its directory in LD_LIBRARY_PATH or its file in {FILE_VARIABLE}"
@@ -99,13 +99,13 @@ impl Libfabric {
 
     /// The error for a `call` that gave the error number `code`, of either sign.
     #[cold]
-    pub(crate) fn error(&self, call: &str, code: c_int) -> Error {
+    pub(crate) fn error(&self, call: &str, code: c_int) -> FabricError {
         // SAFETY: it returns a terminated string for any number.
         let text = unsafe { CStr::from_ptr((self.exports.fi_strerror)(code.saturating_abs())) };
-        Error(format!("{call} failed: {}", text.to_string_lossy()))
+        FabricError(format!("{call} failed: {}", text.to_string_lossy()))
     }
 
-    pub(crate) fn check(&self, call: &str, status: c_int) -> Result<()> {
+    pub(crate) fn check(&self, call: &str, status: c_int) -> FabricResult<()> {
         if status < 0 {
             return Err(self.error(call, status));
         }

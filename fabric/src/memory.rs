@@ -1,22 +1,10 @@
 //! How callers name the memory at each end of a transfer.
-#![allow(unsafe_code)]
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::{Error, RegionId, Result};
+use farside_common::Memory;
 
-/// Bytes that a provider may read and write at any time.
-///
-/// # Safety
-/// `base` and `size` must always give the same range, which must stay readable and writable until
-/// the value is dropped. No Rust reference into it may live while an endpoint holds the value.
-pub unsafe trait Memory: Send + Sync + 'static {
-    /// The first byte.
-    fn base(&self) -> NonNull<u8>;
-    /// The number of bytes.
-    fn size(&self) -> usize;
-}
+use crate::{FabricError, FabricResult, RegionId};
 
 /// What a peer needs to reach a registered region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,10 +31,10 @@ pub struct Local<'a> {
 
 impl Local<'_> {
     /// The address of the first byte, if all of them lie in the memory.
-    pub(crate) fn start(&self) -> Result<*mut u8> {
+    pub(crate) fn start(&self) -> FabricResult<*mut u8> {
         let (offset, len, size) = (self.offset, self.len, self.memory.size());
         if offset > size || len > size - offset {
-            return Err(Error(format!(
+            return Err(FabricError(format!(
                 "{len} bytes at offset {offset} do not fit in a buffer of {size}"
             )));
         }

@@ -4,19 +4,21 @@
 use std::ffi::c_int;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{self, null_mut};
+use std::sync::Arc;
 
 use farside_libfabric_sys::{self as sys, call};
 
 use crate::query::InfoList;
-use crate::{Error, Libfabric, Result};
+use crate::registrar::Modes;
+use crate::{FabricError, FabricResult, Libfabric};
 
 /// Room for any provider's address.
 const MAX_ADDRESS: usize = 256;
 
 /// An open libfabric object, closed on drop. Every such object starts with a `fid`.
-pub(crate) struct Handle<T>(*mut T);
+pub(crate) struct OwnedFid<T>(*mut T);
 
-impl<T> Handle<T> {
+impl<T> OwnedFid<T> {
     /// # Safety
     /// If `open` succeeds it must have stored a new libfabric object.
     pub(crate) unsafe fn open(open: impl FnOnce(*mut *mut T) -> c_int) -> Result<Self, c_int> {
@@ -57,65 +59,82 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Drop for Handle<T> {
+impl<T> Drop for OwnedFid<T> {
     fn drop(&mut self) {
         self.close();
     }
 }
 
 /// How many things the objects must hold, and how to sleep on them.
-pub(crate) struct Shape {
+pub(crate) struct QueueSizes {
     pub peers: usize,
     pub completions: usize,
     pub wait_set: bool,
 }
 
+/// What an endpoint shares with its registrars and registrations. The fields close in this order.
+pub(crate) struct Domain {
+    pub handle: OwnedFid<sys::fid_domain>,
+    fabric: OwnedFid<sys::fid_fabric>,
+    _info: InfoList,
+    pub modes: Modes,
+    pub library: &'static Libfabric,
+}
+
+// SAFETY: libfabric's objects belong to no thread, and these close only once nothing else has them.
+unsafe impl Send for Domain {}
+// SAFETY: its fields never change. Only `Registration` calls it from outside the endpoint.
+unsafe impl Sync for Domain {}
+
 /// An enabled endpoint with all that it needs. The fields close in this order.
 pub(crate) struct Objects {
-    pub endpoint: Handle<sys::fid_ep>,
-    pub queue: Handle<sys::fid_cq>,
-    wait_set: Option<Handle<sys::fid_wait>>,
-    addresses: Handle<sys::fid_av>,
-    pub domain: Handle<sys::fid_domain>,
-    fabric: Handle<sys::fid_fabric>,
-    _info: InfoList,
+    pub endpoint: OwnedFid<sys::fid_ep>,
+    pub queue: OwnedFid<sys::fid_cq>,
+    wait_set: Option<OwnedFid<sys::fid_wait>>,
+    addresses: OwnedFid<sys::fid_av>,
+    pub domain: Arc<Domain>,
     wait_fd: Option<RawFd>,
     pub library: &'static Libfabric,
 }
 
 impl Objects {
     /// Opens the first entry of `list`, which must have one.
-    pub(crate) fn open(library: &'static Libfabric, list: InfoList, shape: &Shape) -> Result<Self> {
+    pub(crate) fn open(
+        library: &'static Libfabric,
+        list: InfoList,
+        modes: Modes,
+        sizes: &QueueSizes,
+    ) -> FabricResult<Self> {
         let failed = |call| move |status| library.error(call, status);
         let info = list.as_ptr();
         let mut table = sys::fi_av_attr {
             type_: sys::FI_AV_TABLE,
-            count: shape.peers,
+            count: sizes.peers,
             ..Default::default()
         };
         // SAFETY: each call gets open objects and attributes that outlive it. On an early return
         // the handles close in the reverse of the order in which they were opened.
         unsafe {
             let open_fabric = library.exports.fi_fabric;
-            let fabric = Handle::open(|out| open_fabric((*info).fabric_attr, out, null_mut()))
+            let fabric = OwnedFid::open(|out| open_fabric((*info).fabric_attr, out, null_mut()))
                 .map_err(failed("fi_fabric"))?;
             let f = fabric.as_ptr();
-            let domain = Handle::open(|out| call!(f, ops.domain(f, info, out, null_mut())))
+            let domain = OwnedFid::open(|out| call!(f, ops.domain(f, info, out, null_mut())))
                 .map_err(failed("fi_domain"))?;
             let d = domain.as_ptr();
             let addresses =
-                Handle::open(|out| call!(d, ops.av_open(d, &mut table, out, null_mut())))
+                OwnedFid::open(|out| call!(d, ops.av_open(d, &mut table, out, null_mut())))
                     .map_err(failed("fi_av_open"))?;
 
-            let wait_set = shape
+            let wait_set = sizes
                 .wait_set
                 .then(|| open_wait_set(&fabric))
                 .transpose()
                 .map_err(failed("fi_wait_open"))?;
             let (queue, wait_fd) =
-                open_queue(&domain, wait_set.as_ref(), shape).map_err(failed("fi_cq_open"))?;
+                open_queue(&domain, wait_set.as_ref(), sizes).map_err(failed("fi_cq_open"))?;
 
-            let endpoint = Handle::open(|out| call!(d, ops.endpoint(d, info, out, null_mut())))
+            let endpoint = OwnedFid::open(|out| call!(d, ops.endpoint(d, info, out, null_mut())))
                 .map_err(failed("fi_endpoint"))?;
             let e = endpoint.fid();
             let both_ways = sys::FI_TRANSMIT | sys::FI_RECV;
@@ -129,9 +148,13 @@ impl Objects {
                 queue,
                 wait_set,
                 addresses,
-                domain,
-                fabric,
-                _info: list,
+                domain: Arc::new(Domain {
+                    handle: domain,
+                    fabric,
+                    _info: list,
+                    modes,
+                    library,
+                }),
                 wait_fd,
                 library,
             };
@@ -147,13 +170,12 @@ impl Objects {
     pub(crate) fn leak(&mut self) {
         self.endpoint.leak();
         self.queue.leak();
-        self.wait_set.iter_mut().for_each(Handle::leak);
+        self.wait_set.iter_mut().for_each(OwnedFid::leak);
         self.addresses.leak();
-        self.domain.leak();
-        self.fabric.leak();
+        std::mem::forget(self.domain.clone());
     }
 
-    pub(crate) fn own_address(&self) -> Result<Vec<u8>> {
+    pub(crate) fn own_address(&self) -> FabricResult<Vec<u8>> {
         let (ep, fid) = (self.endpoint.as_ptr(), self.endpoint.fid());
         let (mut address, mut len) = (vec![0; MAX_ADDRESS], MAX_ADDRESS);
         // SAFETY: the endpoint is open, and stores at most `len` bytes.
@@ -163,7 +185,7 @@ impl Objects {
         Ok(address)
     }
 
-    pub(crate) fn insert(&mut self, address: &[u8]) -> Result<sys::fi_addr_t> {
+    pub(crate) fn insert(&mut self, address: &[u8]) -> FabricResult<sys::fi_addr_t> {
         // The provider goes by the address's own family for its length, and expects it aligned.
         #[repr(align(8))]
         struct Padded([u8; MAX_ADDRESS]);
@@ -175,7 +197,7 @@ impl Objects {
         // SAFETY: the table is open, and reads one address, which is at most `MAX_ADDRESS` long.
         match unsafe { call!(av, ops.insert(av, bytes, 1, &mut inserted, 0, null_mut())) } {
             1 => Ok(inserted),
-            0 => Err(Error("the provider refused a peer's address".into())),
+            0 => Err(FabricError("the provider refused a peer's address".into())),
             status => Err(self.library.error("fi_av_insert", status)),
         }
     }
@@ -186,11 +208,11 @@ impl Objects {
     }
 
     /// Clears the descriptor. False if there are completions to read first.
-    pub(crate) fn arm(&mut self) -> Result<bool> {
+    pub(crate) fn arm(&mut self) -> FabricResult<bool> {
         if self.wait_fd.is_none() {
             return Ok(true);
         }
-        if let Some(set) = self.wait_set.as_ref().map(Handle::as_ptr) {
+        if let Some(set) = self.wait_set.as_ref().map(OwnedFid::as_ptr) {
             // SAFETY: the set is open.
             return match -unsafe { call!(set, ops.wait(set, 0)) } {
                 sys::FI_ETIMEDOUT => Ok(true),
@@ -198,7 +220,7 @@ impl Objects {
                 code => Err(self.library.error("fi_wait", code)),
             };
         }
-        let (fabric, mut queue) = (self.fabric.as_ptr(), self.queue.fid());
+        let (fabric, mut queue) = (self.domain.fabric.as_ptr(), self.queue.fid());
         // SAFETY: both are open, and the list has the one element that the count says.
         match -unsafe { call!(fabric, ops.trywait(fabric, &mut queue, 1)) } {
             0 => Ok(true),
@@ -208,34 +230,34 @@ impl Objects {
     }
 }
 
-fn open_wait_set(fabric: &Handle<sys::fid_fabric>) -> Result<Handle<sys::fid_wait>, c_int> {
+fn open_wait_set(fabric: &OwnedFid<sys::fid_fabric>) -> Result<OwnedFid<sys::fid_wait>, c_int> {
     let fabric = fabric.as_ptr();
     let mut attributes = sys::fi_wait_attr {
         wait_obj: sys::FI_WAIT_FD,
         flags: 0,
     };
     // SAFETY: the fabric is open, and the call stores a wait set.
-    unsafe { Handle::open(|out| call!(fabric, ops.wait_open(fabric, &mut attributes, out))) }
+    unsafe { OwnedFid::open(|out| call!(fabric, ops.wait_open(fabric, &mut attributes, out))) }
 }
 
 /// Opens the completion queue, with a descriptor to sleep on if one can be had.
 fn open_queue(
-    domain: &Handle<sys::fid_domain>,
-    wait_set: Option<&Handle<sys::fid_wait>>,
-    shape: &Shape,
-) -> Result<(Handle<sys::fid_cq>, Option<RawFd>), c_int> {
+    domain: &OwnedFid<sys::fid_domain>,
+    wait_set: Option<&OwnedFid<sys::fid_wait>>,
+    sizes: &QueueSizes,
+) -> Result<(OwnedFid<sys::fid_cq>, Option<RawFd>), c_int> {
     let domain = domain.as_ptr();
     let open = |wait_obj| {
         let mut attributes = sys::fi_cq_attr {
-            size: shape.completions,
+            size: sizes.completions,
             format: sys::FI_CQ_FORMAT_MSG,
             wait_obj,
-            wait_set: wait_set.map_or(ptr::null_mut(), Handle::as_ptr),
+            wait_set: wait_set.map_or(ptr::null_mut(), OwnedFid::as_ptr),
             ..Default::default()
         };
         // SAFETY: the domain and the wait set are open, and the call stores a queue.
         unsafe {
-            Handle::open(|out| {
+            OwnedFid::open(|out| {
                 call!(
                     domain,
                     ops.cq_open(domain, &mut attributes, out, null_mut())

@@ -3,11 +3,13 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use farside_common::Memory;
+use farside_common::mapping::Mapping;
 use farside_libfabric_sys as sys;
+use slab::Slab;
 
-use crate::os::Pages;
-use crate::packets::Buffer;
-use crate::{Memory, Peer, RegionId, Result};
+use crate::packets::{self, PacketBuffer};
+use crate::{FabricResult, Peer, RegionId};
 
 /// The most operations in flight on an endpoint. The completion queue has room for them all.
 pub(crate) const CAPACITY: usize = 8192;
@@ -15,10 +17,10 @@ const CONTEXT_SIZE: usize = size_of::<sys::fi_context2>();
 
 /// What a posted operation holds on to.
 pub(crate) enum Operation {
-    Receive(Buffer),
+    Receive(PacketBuffer),
     Send {
         peer: Peer,
-        buffer: Buffer,
+        buffer: PacketBuffer,
     },
     Transfer {
         peer: Peer,
@@ -32,38 +34,32 @@ pub(crate) enum Operation {
 /// Gives each operation an `fi_context2` that does not move. Providers in a context mode write to
 /// it; nothing here does, and only its address identifies the operation.
 pub(crate) struct Operations {
-    contexts: Arc<Pages>,
+    contexts: Arc<Mapping>,
     first_context: *mut u8,
-    slots: Vec<Option<Operation>>,
-    vacant: Vec<usize>,
+    slots: Slab<Operation>,
 }
 
 impl Operations {
-    pub(crate) fn new() -> Result<Self> {
-        let contexts = Arc::new(Pages::new(CAPACITY * CONTEXT_SIZE)?);
+    pub(crate) fn new() -> FabricResult<Self> {
+        let contexts = Arc::new(packets::map(CAPACITY * CONTEXT_SIZE)?);
         Ok(Self {
             first_context: contexts.base().as_ptr(),
             contexts,
-            slots: Vec::with_capacity(CAPACITY),
-            vacant: Vec::with_capacity(CAPACITY),
+            slots: Slab::with_capacity(CAPACITY),
         })
     }
 
     /// How many more operations fit.
     #[inline]
     pub(crate) fn room(&self) -> usize {
-        CAPACITY - self.slots.len() + self.vacant.len()
+        CAPACITY - self.slots.len()
     }
 
     /// Records an operation that is about to be posted, and returns its context.
     #[inline]
     pub(crate) fn begin(&mut self, operation: Operation) -> *mut c_void {
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            assert!(self.slots.len() < CAPACITY, "callers check for room");
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
-        self.slots[index] = Some(operation);
+        assert!(self.room() > 0, "callers check for room");
+        let index = self.slots.insert(operation);
         self.first_context.wrapping_add(index * CONTEXT_SIZE).cast()
     }
 
@@ -72,14 +68,12 @@ impl Operations {
     #[inline]
     pub(crate) fn end(&mut self, context: *mut c_void) -> Option<Operation> {
         let index = context.addr().wrapping_sub(self.first_context.addr()) / CONTEXT_SIZE;
-        let operation = self.slots.get_mut(index)?.take()?;
-        self.vacant.push(index);
-        Some(operation)
+        self.slots.try_remove(index)
     }
 
     pub(crate) fn has_reads(&self) -> bool {
-        let mut in_flight = self.slots.iter().flatten();
-        in_flight.any(|it| matches!(it, Operation::Transfer { is_read: true, .. }))
+        let mut in_flight = self.slots.iter();
+        in_flight.any(|(_, it)| matches!(it, Operation::Transfer { is_read: true, .. }))
     }
 
     /// Never frees the contexts, or the memory of the operations in flight.

@@ -1,21 +1,19 @@
-//! Every call that this crate makes to the operating system.
+//! Keeping providers from changing the process: its signal handlers, cores and descriptors.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::ptr::{self, NonNull};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+use std::{fs, ptr};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-use rustix::rand::{GetRandomFlags, getrandom};
+use farside_common::locked;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
-use crate::{Error, Memory, Result};
-
 /// The signals that providers, and the libraries they link, take for themselves.
-const COVETED: [c_int; 6] = [
+const TAKEN_BY_PROVIDERS: [c_int; 6] = [
     libc::SIGINT,
     libc::SIGILL,
     libc::SIGABRT,
@@ -28,12 +26,12 @@ const COVETED: [c_int; 6] = [
 pub(crate) fn undisturbed<T>(start_up: impl FnOnce() -> T) -> T {
     // A second thread would otherwise save the handlers that the first is about to undo.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = locked(&ONE_AT_A_TIME);
 
     let cores = sched_getaffinity(None);
-    let actions = COVETED.map(signal_action);
+    let actions = TAKEN_BY_PROVIDERS.map(signal_action);
     let result = start_up();
-    for (signal, before) in COVETED.into_iter().zip(actions) {
+    for (signal, before) in TAKEN_BY_PROVIDERS.into_iter().zip(actions) {
         let handler = signal_action(signal).sa_sigaction;
         // Another thread of the program may have installed one of its own in the meantime.
         let is_programs = || file_holding(handler as _) == file_holding(signal_action as _);
@@ -69,69 +67,44 @@ pub(crate) fn file_holding(code: *const c_void) -> Option<PathBuf> {
     }
 }
 
-pub(crate) fn random() -> Result<u64> {
-    let mut bytes = [0; 8];
-    getrandom(&mut bytes, GetRandomFlags::empty())
-        .map_err(|cause| Error(format!("cannot draw a random key: {cause}")))?;
-    Ok(u64::from_ne_bytes(bytes))
+/// Sockets that a provider has opened, and that a child process would inherit. The child would hold
+/// their connections open after this process has died.
+pub struct NewSockets {
+    /// A copy of the endpoint's epoll descriptor, so that it stays valid if the endpoint closes.
+    epoll: OwnedFd,
+}
+
+impl NewSockets {
+    pub(crate) fn watched_by(epoll: BorrowedFd<'_>) -> Option<Self> {
+        let epoll = epoll.try_clone_to_owned().ok()?;
+        Some(Self { epoll })
+    }
+
+    /// Marks them as closed on `exec`. It reads `/proc`, so hold no lock. Other threads may use or
+    /// close the endpoint meanwhile.
+    pub fn close_on_exec(self) {
+        close_watched_on_exec(self.epoll.as_raw_fd());
+    }
 }
 
 /// Marks an epoll descriptor, and all that it watches however deeply, as closed on `exec`.
 ///
 /// The TCP providers open their sockets without that mark, and never say which they are.
 pub(crate) fn close_watched_on_exec(fd: RawFd) {
-    // SAFETY: the call touches no memory. The descriptor is the provider's, which closes one only
-    // within a call on the endpoint that the caller has borrowed.
+    // SAFETY: the call touches no memory, and fails cleanly if the provider has just closed the
+    // descriptor. If the number was reused in the instant since its inode was compared, another
+    // descriptor gets the mark that Rust gives all of its own; none is closed, read or written.
     unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
-    let facts = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
-    facts
-        .lines()
-        .filter_map(|line| {
-            line.strip_prefix("tfd:")?
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
-        })
-        .for_each(close_watched_on_exec);
+    let facts = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
+    let watched = facts.lines().filter_map(watched_descriptor);
+    watched.for_each(close_watched_on_exec);
 }
 
-/// Zeroed pages, which take up memory only once they are touched.
-pub(crate) struct Pages {
-    base: NonNull<u8>,
-    size: usize,
-}
-
-impl Pages {
-    pub(crate) fn new(size: usize) -> Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let base = unsafe { mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE) }
-            .map_err(|cause| Error(format!("cannot map {size} bytes for packets: {cause}")))?;
-        let base = NonNull::new(base.cast()).expect("the kernel never chooses address 0");
-        Ok(Self { base, size })
-    }
-}
-
-// SAFETY: the mapping belongs to no thread, and `Pages` hands out only a raw pointer to it.
-unsafe impl Send for Pages {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Pages {}
-
-// SAFETY: the mapping is writable and stays where it is until the drop.
-unsafe impl Memory for Pages {
-    fn base(&self) -> NonNull<u8> {
-        self.base
-    }
-
-    fn size(&self) -> usize {
-        self.size
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and its last owner is gone.
-        let _ = unsafe { munmap(self.base.as_ptr().cast(), self.size) };
-    }
+/// The descriptor in a line of an epoll's `fdinfo`, unless that number is now another file's.
+fn watched_descriptor(line: &str) -> Option<RawFd> {
+    let mut words = line.strip_prefix("tfd:")?.split_whitespace();
+    let fd = words.next()?.parse().ok()?;
+    let now = fs::metadata(format!("/proc/self/fd/{fd}")).ok()?.ino();
+    let then = words.find_map(|word| u64::from_str_radix(word.strip_prefix("ino:")?, 16).ok());
+    then.is_none_or(|then| then == now).then_some(fd)
 }

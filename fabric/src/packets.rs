@@ -3,10 +3,12 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use farside_common::Memory;
+use farside_common::mapping::Mapping;
+
 use crate::objects::Objects;
-use crate::os::Pages;
-use crate::regions::Regions;
-use crate::{Memory, Result};
+use crate::regions::RegionTable;
+use crate::{FabricError, FabricResult};
 
 /// How many send buffers are added at a time.
 const GROWTH: usize = 8;
@@ -15,22 +17,28 @@ const SEND_BUDGET: usize = 1 << 20;
 
 /// Room for one packet, aligned to 64 bytes. The endpoint's regions keep it mapped.
 #[derive(Clone, Copy)]
-pub(crate) struct Buffer {
+pub(crate) struct PacketBuffer {
     pub start: *mut u8,
     pub descriptor: *mut c_void,
+}
+
+/// Maps pages for packets or contexts, most of which may never be touched.
+pub(crate) fn map(size: usize) -> FabricResult<Mapping> {
+    Mapping::sparse(size)
+        .map_err(|cause| FabricError(format!("cannot map {size} bytes for packets: {cause}")))
 }
 
 /// Maps and registers `count` buffers.
 pub(crate) fn allocate(
     objects: &Objects,
-    regions: &mut Regions,
+    regions: &mut RegionTable,
     count: usize,
     packet_size: usize,
-) -> Result<Vec<Buffer>> {
-    let pages = Pages::new(count * packet_size)?;
+) -> FabricResult<Vec<PacketBuffer>> {
+    let pages = map(count * packet_size)?;
     let base = pages.base().as_ptr();
     let descriptor = regions.keep(objects, Arc::new(pages))?;
-    let buffer = |index| Buffer {
+    let buffer = |index| PacketBuffer {
         start: base.wrapping_add(index * packet_size),
         descriptor,
     };
@@ -39,7 +47,7 @@ pub(crate) fn allocate(
 
 /// Send buffers. The one returned last is used first, as it is still in the cache.
 pub(crate) struct SendPool {
-    free: Vec<Buffer>,
+    free: Vec<PacketBuffer>,
     total: usize,
     packet_size: usize,
 }
@@ -60,9 +68,9 @@ impl SendPool {
     pub(crate) fn take(
         &mut self,
         objects: &Objects,
-        regions: &mut Regions,
+        regions: &mut RegionTable,
         held: usize,
-    ) -> Result<Option<Buffer>> {
+    ) -> FabricResult<Option<PacketBuffer>> {
         if held * self.packet_size >= SEND_BUDGET {
             return Ok(None);
         }
@@ -75,7 +83,7 @@ impl SendPool {
     }
 
     #[inline]
-    pub(crate) fn give_back(&mut self, buffer: Buffer) {
+    pub(crate) fn give_back(&mut self, buffer: PacketBuffer) {
         self.free.push(buffer);
     }
 }

@@ -24,7 +24,7 @@ const PREFERENCE: [&str; 10] = [
 
 /// What an open endpoint can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Traits {
+pub struct ProviderCapabilities {
     /// The CPU moves the data, so a packet costs a system call and nothing moves without polling.
     pub software: bool,
     /// A packet arrives only once earlier writes to the same peer are in place.
@@ -87,6 +87,16 @@ impl<'a> Provider<'a> {
     /// The layers accept `FI_DELIVERY_COMPLETE` whether or not what lies beneath can honour it.
     pub(crate) fn may_report_delivery(self) -> bool {
         self.core() == self.0 || matches!(self.core(), "tcp" | "net")
+    }
+
+    /// Whether `fi_mr_reg`, and closing a region, may run while another thread uses the endpoint.
+    ///
+    /// The manual promises it of every provider, but `net` in 1.17 changes its tree of keys under
+    /// no lock, whatever the hints, while progress searches it. So this lists only providers whose
+    /// source was read, in 1.17 and 2.x, and that gain by it. Verbs pins pages, and rxm on top
+    /// locks its own map. For TCP a registration is one insertion into that tree.
+    pub(crate) fn registers_concurrently(self) -> bool {
+        self.core() == "verbs"
     }
 
     /// Before 1.18, closing TCP cancels a half-received read twice. Nothing reads the second report

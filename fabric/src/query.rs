@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::ptr::{self, NonNull};
 
+use farside_common::socket::ip_address;
 use farside_libfabric_sys as sys;
 
 use crate::provider::EAGER_PACKET;
-use crate::{Error, Libfabric, Result, os};
+use crate::{FabricError, FabricResult, Libfabric, os};
 
 /// Every registration mode that endpoints can work in.
 const REGISTRATION_MODES: c_int = sys::FI_MR_LOCAL
@@ -19,7 +20,7 @@ const REGISTRATION_MODES: c_int = sys::FI_MR_LOCAL
 
 /// One way to open an endpoint: a provider on one interface or adapter.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Offer {
+pub struct ProviderEntry {
     /// The provider's full name.
     pub provider: String,
     /// The network that it is attached to, in the provider's words.
@@ -32,7 +33,7 @@ pub struct Offer {
 
 /// What to ask for, beyond reliable messages, writes and reads.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Wishes<'a> {
+pub(crate) struct Hints<'a> {
     pub provider: Option<&'a str>,
     /// `FI_ORDER_*` bits.
     pub order: u64,
@@ -49,28 +50,28 @@ pub(crate) struct InfoList {
 
 /// One entry of an [`InfoList`].
 #[derive(Clone, Copy)]
-pub(crate) struct Info<'a>(&'a sys::fi_info);
+pub(crate) struct InfoRef<'a>(&'a sys::fi_info);
 
 impl Libfabric {
     /// The providers and interfaces that can carry a job, in libfabric's order.
-    pub fn offers(&'static self) -> Result<Vec<Offer>> {
-        let mut offers = Vec::new();
-        for info in os::undisturbed(|| self.query(Wishes::default()))?.iter() {
-            let offer = info.offer();
-            if info.is_usable() && !offers.contains(&offer) {
-                offers.push(offer);
+    pub fn entries(&'static self) -> FabricResult<Vec<ProviderEntry>> {
+        let mut entries = Vec::new();
+        for info in os::undisturbed(|| self.query(Hints::default()))?.iter() {
+            let entry = info.entry();
+            if info.is_usable() && !entries.contains(&entry) {
+                entries.push(entry);
             }
         }
-        Ok(offers)
+        Ok(entries)
     }
 
-    pub(crate) fn query(&'static self, wishes: Wishes<'_>) -> Result<InfoList> {
-        let hints = self.hints(wishes)?;
+    pub(crate) fn query(&'static self, hints: Hints<'_>) -> FabricResult<InfoList> {
+        let asked = self.hints_info(hints)?;
         let (version, anywhere) = (self.interface_version(), ptr::null());
         let mut head = ptr::null_mut();
         // SAFETY: the hints are a complete `fi_info`, and `head` receives a list that we then own.
         let status = unsafe {
-            (self.exports.fi_getinfo)(version, anywhere, anywhere, 0, hints.head, &mut head)
+            (self.exports.fi_getinfo)(version, anywhere, anywhere, 0, asked.head, &mut head)
         };
         if status == -sys::FI_ENODATA {
             head = ptr::null_mut();
@@ -83,69 +84,70 @@ impl Libfabric {
         })
     }
 
-    fn hints(&'static self, wishes: Wishes<'_>) -> Result<InfoList> {
-        let provider = wishes.provider.map(CString::new).transpose();
-        let provider = provider.map_err(|cause| Error(format!("bad provider name: {cause}")))?;
+    fn hints_info(&'static self, hints: Hints<'_>) -> FabricResult<InfoList> {
+        let provider = hints.provider.map(CString::new).transpose();
+        let provider =
+            provider.map_err(|cause| FabricError(format!("bad provider name: {cause}")))?;
         let list = self.duplicate(ptr::null())?;
         // SAFETY: a new entry is zeroed, has all its attribute structures, and is ours alone.
         // `fi_freeinfo` releases the name with `free`, so it comes from `strdup`.
         unsafe {
-            let hints = &mut *list.head;
-            hints.caps = sys::FI_MSG | sys::FI_RMA;
-            hints.mode = sys::FI_CONTEXT | sys::FI_CONTEXT2;
-            (*hints.ep_attr).type_ = sys::FI_EP_RDM;
-            (*hints.rx_attr).msg_order = wishes.order;
-            (*hints.tx_attr).msg_order = wishes.order;
-            (*hints.tx_attr).op_flags = sys::FI_COMPLETION;
-            if wishes.delivery {
-                (*hints.tx_attr).op_flags |= sys::FI_DELIVERY_COMPLETE;
+            let info = &mut *list.head;
+            info.caps = sys::FI_MSG | sys::FI_RMA;
+            info.mode = sys::FI_CONTEXT | sys::FI_CONTEXT2;
+            (*info.ep_attr).type_ = sys::FI_EP_RDM;
+            (*info.rx_attr).msg_order = hints.order;
+            (*info.tx_attr).msg_order = hints.order;
+            (*info.tx_attr).op_flags = sys::FI_COMPLETION;
+            if hints.delivery {
+                (*info.tx_attr).op_flags |= sys::FI_DELIVERY_COMPLETE;
             }
-            let domain = &mut *hints.domain_attr;
+            let domain = &mut *info.domain_attr;
             domain.threading = sys::FI_THREAD_DOMAIN;
             domain.resource_mgmt = sys::FI_RM_ENABLED;
             domain.set_data_progress(sys::FI_PROGRESS_MANUAL);
-            domain.mr_mode = if wishes.basic_registration {
+            domain.mr_mode = if hints.basic_registration {
                 sys::FI_MR_BASIC
             } else {
                 REGISTRATION_MODES
             };
             if let Some(name) = provider {
-                (*hints.fabric_attr).prov_name = libc::strdup(name.as_ptr());
+                (*info.fabric_attr).prov_name = libc::strdup(name.as_ptr());
             }
         }
         Ok(list)
     }
 
-    fn duplicate(&'static self, info: *const sys::fi_info) -> Result<InfoList> {
+    fn duplicate(&'static self, info: *const sys::fi_info) -> FabricResult<InfoList> {
         // SAFETY: callers pass a live entry, or null for an empty one.
         let head = NonNull::new(unsafe { (self.exports.fi_dupinfo)(info) });
-        let head = head.ok_or_else(|| Error("fi_dupinfo ran out of memory".into()))?;
+        let head = head.ok_or_else(|| FabricError("fi_dupinfo ran out of memory".into()))?;
         Ok(InfoList {
             library: self,
             head: head.as_ptr(),
         })
     }
 
-    /// The entry for `offer` alone, if it can grant `wishes`.
+    /// The entry for `entry` alone, if it can grant `hints`.
     pub(crate) fn grant(
         &'static self,
-        offer: &Offer,
-        wishes: Wishes<'_>,
-    ) -> Result<Option<InfoList>> {
-        let provider = Some(offer.provider.as_str());
-        let list = self.query(Wishes { provider, ..wishes })?;
+        entry: &ProviderEntry,
+        hints: Hints<'_>,
+    ) -> FabricResult<Option<InfoList>> {
+        let provider = Some(entry.provider.as_str());
+        let list = self.query(Hints { provider, ..hints })?;
         // A provider's name also matches the layers over it, so compare the whole offer.
         let found = list
             .iter()
-            .find(|info| info.is_usable() && info.offer() == *offer);
+            .find(|info| info.is_usable() && info.entry() == *entry);
         found.map(|info| self.duplicate(info.0)).transpose()
     }
 }
 
 impl InfoList {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Info<'_>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = InfoRef<'_>> {
         // SAFETY: each link is null or points to an entry that the list owns.
-        let follow = |link: *mut sys::fi_info| unsafe { link.as_ref() }.map(Info);
+        let follow = |link: *mut sys::fi_info| unsafe { link.as_ref() }.map(InfoRef);
         std::iter::successors(follow(self.head), move |info| follow(info.0.next))
     }
 
@@ -161,7 +163,7 @@ impl Drop for InfoList {
     }
 }
 
-impl<'a> Info<'a> {
+impl<'a> InfoRef<'a> {
     pub(crate) fn domain(self) -> &'a sys::fi_domain_attr {
         // SAFETY: the entry owns its attributes.
         unsafe { &*self.0.domain_attr }
@@ -187,14 +189,14 @@ impl<'a> Info<'a> {
     fn is_usable(self) -> bool {
         self.0.addr_format != sys::FI_ADDR_STR
             && self.endpoint().max_msg_size >= EAGER_PACKET
-            && self.offer().fabric != "efa-direct"
+            && self.entry().fabric != "efa-direct"
     }
 
-    fn offer(self) -> Offer {
+    fn entry(self) -> ProviderEntry {
         // SAFETY: the entry owns its attributes, and their names are null or terminated.
         unsafe {
             let fabric = &*self.0.fabric_attr;
-            Offer {
+            ProviderEntry {
                 provider: text(fabric.prov_name),
                 fabric: text(fabric.name),
                 domain: text(self.domain().name),
@@ -209,21 +211,8 @@ impl<'a> Info<'a> {
             self.0.addr_format,
             sys::FI_SOCKADDR | sys::FI_SOCKADDR_IN | sys::FI_SOCKADDR_IN6
         );
-        if !is_socket_address || address.is_null() || len < size_of::<libc::sockaddr_in>() {
-            return None;
-        }
-        // SAFETY: the entry owns `len` bytes there, and each read is checked to fit in them.
-        unsafe {
-            let v4 = address.cast::<libc::sockaddr_in>().read_unaligned();
-            match c_int::from(v4.sin_family) {
-                libc::AF_INET => Some(Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()).into()),
-                libc::AF_INET6 if len >= size_of::<libc::sockaddr_in6>() => {
-                    let v6 = address.cast::<libc::sockaddr_in6>().read_unaligned();
-                    Some(Ipv6Addr::from(v6.sin6_addr.s6_addr).into())
-                }
-                _ => None,
-            }
-        }
+        // SAFETY: the entry owns `len` bytes there, unless the pointer is null.
+        is_socket_address.then(|| unsafe { ip_address(address.cast(), len) })?
     }
 }
 

@@ -5,6 +5,7 @@ use std::any::TypeId;
 use crate::engine::Caller;
 use crate::protocol::wire::{Kind, Label};
 use crate::{Context, Error, Message, Reply, Result};
+use farside_common::error;
 
 type OnRequest = dyn Fn(&Context, &Message<'_>, Reply<'_>) + Send + Sync;
 type OnReply = dyn Fn(&Context, &Message<'_>) + Send + Sync;
@@ -63,7 +64,7 @@ pub(crate) struct Handlers {
 
 impl Handlers {
     pub fn new(mut all: Vec<(Name, Handler)>) -> Result<Self> {
-        Error::check_size("handlers", all.len(), u16::MAX.into())?;
+        error::check_size("handlers", all.len(), u16::MAX.into())?;
         all.sort_by_key(|(name, _)| name.hash);
         if let Some(pair) = all.windows(2).find(|pair| pair[0].0.hash == pair[1].0.hash) {
             return Err(Error::Invalid(format!("{} has two handlers", pair[0].0)));
@@ -120,11 +121,7 @@ impl Handlers {
     }
 
     pub fn failure(&self, code: u16, rank: usize, cause: String) -> Error {
-        Error::Handler {
-            rank,
-            name: self.all[usize::from(code)].0.text.into(),
-            cause,
-        }
+        error::handler(rank, self.all[usize::from(code)].0.text.into(), cause)
     }
 }
 

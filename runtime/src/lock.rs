@@ -1,6 +1,5 @@
 //! Locks: an ordinary mutex, and one for the hot path, where it is nearly always free.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -10,11 +9,6 @@ pub(crate) use spin::mutex::SpinMutexGuard as Held;
 const SPINS: u32 = 16;
 const YIELDS: u32 = 256;
 const SLEEP: Duration = Duration::from_micros(50);
-
-/// Locks a mutex whose data no panic can leave half changed.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Releasing it is a plain store, as it wakes no one. That is half the cost of a futex's pair.
 #[derive(Default)]

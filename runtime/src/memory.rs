@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
-use farside_fabric::Memory;
+use farside_common::Memory;
 
 /// Memory that an operation can hold, and give back as what it was.
 pub(crate) trait Buffer: Memory + Any {}

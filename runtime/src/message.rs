@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::engine::{Core, Origin};
 use crate::handlers::Name;
-use crate::{Error, Job, MAX_ARGS, MAX_MEDIUM, Op, Pod, Result, Segment};
+use crate::{Job, MAX_ARGS, MAX_MEDIUM, Op, Pod, Result, Segment};
+use farside_common::error;
 
 /// Names a request's handler. See [`Builder::on_request`](crate::Builder::on_request).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -167,8 +168,8 @@ impl fmt::Debug for Reply<'_> {
 /// Checks a message against the limits, and gives its handler's number.
 #[inline]
 fn prepare(core: &Core, name: &Name, args: &[u64], payload: &[u8]) -> Result<u16> {
-    Error::check_size("arguments", args.len(), MAX_ARGS)?;
-    Error::check_size("bytes in a Medium payload", payload.len(), MAX_MEDIUM)?;
+    error::check_size("arguments", args.len(), MAX_ARGS)?;
+    error::check_size("bytes in a Medium payload", payload.len(), MAX_MEDIUM)?;
     core.handlers.code(name)
 }
 

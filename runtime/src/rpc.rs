@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::engine::{Caller, Outcome, catch_panic};
 use crate::handlers::{Handler, Name};
 use crate::{Context, Error, Job, MAX_CALL, Op, Result};
+use farside_common::error;
 
 pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 /// Set when the job starts.
@@ -56,7 +57,7 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     let bytes = postcard::to_stdvec(value);
     let bytes =
         bytes.map_err(|cause| Error::Encoding(format!("cannot serialise a value: {cause}")))?;
-    Error::check_size("bytes in a call or its result", bytes.len(), MAX_CALL).map(|()| bytes)
+    error::check_size("bytes in a call or its result", bytes.len(), MAX_CALL).map(|()| bytes)
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -4,11 +4,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use farside_fabric::Memory;
+use farside_common::Memory;
 
 use crate::engine::{Core, Symmetric};
 use crate::memory::Span;
 use crate::{Error, Job, Op, Pod, Remote, Result};
+use farside_common::error;
 
 /// Segments start on a page, and no page is smaller.
 const ALIGNMENT: usize = 4096;
@@ -130,7 +131,7 @@ impl<T: Pod> Segment<T> {
     pub(crate) fn locate(&self, offset: usize, count: usize) -> Result<usize> {
         let len = self.len();
         if offset > len || count > len - offset {
-            return Err(Error::OutOfRange { offset, count, len });
+            return Err(error::out_of_range(offset, count, len));
         }
         self.memory.own.check().map(|()| offset * size_of::<T>())
     }

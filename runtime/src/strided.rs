@@ -1,7 +1,8 @@
 //! Places in a segment that repeat at regular steps.
 
 use crate::engine::Pieces;
-use crate::{Error, Pod, Result, Segment};
+use crate::{Pod, Result, Segment};
+use farside_common::error;
 
 /// Runs of elements at regular steps: a column of a matrix, or a block or face of a grid.
 ///
@@ -69,7 +70,7 @@ impl Strided {
         };
         let start = segment.locate(offset, extent)?;
         // Only runs that overlap can get this far with more.
-        Error::check_size(
+        error::check_size(
             "elements in a strided transfer",
             count.saturating_mul(run),
             segment.len(),

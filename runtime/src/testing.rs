@@ -6,9 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 use std::{env, process, thread};
 
-use crate::launch::{Ending, Launch, Outcome, Transcript};
-use crate::lock::locked;
-use crate::os::signals::{SIGABRT, SIGKILL, SIGTERM};
+use farside_launch::{Ending, Launch, Outcome, run_for_test};
+use libc::{SIGABRT, SIGKILL, SIGTERM};
 
 /// Tells a rank which of its test's calls to [`Ranks::run`] it was started for.
 const CALL_VARIABLE: &str = "FARSIDE_TEST_CALL";
@@ -99,7 +98,6 @@ impl Ranks {
     }
 
     fn launch(&self, test: &str, call: String) -> Result<(), String> {
-        let transcript = Transcript::default();
         let mut launch = Launch::new(env::current_exe().map_err(|cause| cause.to_string())?)
             .args([
                 test,
@@ -110,14 +108,13 @@ impl Ranks {
             ])
             .ranks(self.count)
             .keep_going(self.keep_going)
-            .env(CALL_VARIABLE, call)
-            .for_test(self.deadline, transcript.clone());
+            .env(CALL_VARIABLE, call);
         for (name, value) in &self.variables {
             launch = launch.env(name, value);
         }
-        let outcome = launch.run().map_err(|cause| cause.to_string())?;
+        let (outcome, endings, transcript) =
+            run_for_test(launch, self.deadline).map_err(|cause| cause.to_string())?;
 
-        let transcript = locked(&transcript);
         let mut returned = 0;
         for line in String::from_utf8_lossy(&transcript).lines() {
             match line.split_once("] ").map_or(line, |(_, text)| text) {
@@ -126,10 +123,10 @@ impl Ranks {
                 _ => println!("{line}"),
             }
         }
-        self.judge(&outcome, returned)
+        self.judge(&outcome, &endings, returned)
     }
 
-    fn judge(&self, outcome: &Outcome, returned: usize) -> Result<(), String> {
+    fn judge(&self, outcome: &Outcome, endings: &[Ending], returned: usize) -> Result<(), String> {
         if let Some(failure) = outcome.failure().filter(|_| !self.keep_going) {
             return Err(failure.to_string());
         }
@@ -139,7 +136,7 @@ impl Ranks {
                 self.deadline
             ));
         }
-        for (rank, ending) in outcome.endings.iter().enumerate() {
+        for (rank, ending) in endings.iter().enumerate() {
             let allowed = match ending {
                 Ending::Exited(0) => true,
                 Ending::Exited(PANIC_STATUS) => return Err(format!("rank {rank} panicked")),

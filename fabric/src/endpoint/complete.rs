@@ -6,14 +6,14 @@ use farside_libfabric_sys::{self as sys, call};
 
 use super::{Endpoint, Peer};
 use crate::operations::Operation;
-use crate::{Error, Result};
+use crate::{FabricError, FabricResult};
 
 /// The most completions read at once. Each read costs TCP a system call, however many it gives.
 const BATCH: usize = 64;
 
 /// Something that [`Endpoint::poll`] found.
 #[derive(Debug)]
-pub enum Event<'a> {
+pub enum Completion<'a> {
     /// A packet has arrived, from anyone at all. It is aligned to 64 bytes.
     Packet(&'a [u8]),
     /// A write or a read has finished, and the endpoint has let go of its memory.
@@ -26,14 +26,14 @@ pub enum Event<'a> {
         /// The token that it was started with.
         token: u64,
         /// What the provider said.
-        cause: Error,
+        cause: FabricError,
     },
     /// A packet was not sent. Small packets fail without this event.
     SendFailed {
         /// Where it was going.
         peer: Peer,
         /// What the provider said.
-        cause: Error,
+        cause: FabricError,
     },
 }
 
@@ -43,13 +43,13 @@ impl Endpoint {
     /// The buffers of the packets go back to the provider at the next call, so that a reply can
     /// leave first.
     #[inline]
-    pub fn poll(&mut self, mut report: impl FnMut(Event<'_>)) -> Result<usize> {
+    pub fn poll(&mut self, mut report: impl FnMut(Completion<'_>)) -> FabricResult<usize> {
         self.post_receives()?;
         if !self.empty_transfers.is_empty() {
             let count = self.empty_transfers.len();
             self.empty_transfers
                 .drain(..)
-                .for_each(|token| report(Event::Done { token }));
+                .for_each(|token| report(Completion::Done { token }));
             return Ok(count);
         }
 
@@ -72,14 +72,16 @@ impl Endpoint {
             };
             let event = match operation {
                 Operation::Receive(buffer) => {
-                    let len = entry.len.min(self.traits.packet_size);
-                    // SAFETY: the provider is done with the buffer, and gets it back only in a
-                    // later call, which `report` cannot make while `self` is borrowed.
-                    Some(Event::Packet(unsafe {
+                    let len = entry.len.min(self.capabilities.packet_size);
+                    // SAFETY: nobody can write these bytes meanwhile, as `Memory` demands. Only
+                    // this endpoint holds their pages, which no peer has access to. The provider
+                    // is done with the buffer, and gets it back only in a later call, which
+                    // `report` cannot make while `self` is borrowed.
+                    Some(Completion::Packet(unsafe {
                         std::slice::from_raw_parts(buffer.start, len)
                     }))
                 }
-                Operation::Transfer { token, .. } => Some(Event::Done { token }),
+                Operation::Transfer { token, .. } => Some(Completion::Done { token }),
                 Operation::Send { .. } => None,
             };
             self.recycle(operation);
@@ -91,7 +93,7 @@ impl Endpoint {
     }
 
     #[cold]
-    fn report_failure(&mut self, report: &mut dyn FnMut(Event<'_>)) -> Result<usize> {
+    fn report_failure(&mut self, report: &mut dyn FnMut(Completion<'_>)) -> FabricResult<usize> {
         // The entry has grown since the oldest headers, so a newer library gets room to spare.
         let mut entries = [sys::fi_cq_err_entry::default(); 2];
         let queue = self.objects.queue.as_ptr();
@@ -104,13 +106,13 @@ impl Endpoint {
         }
         let [entry, _] = entries;
         let cause = match entry.err.saturating_abs() {
-            sys::FI_ECANCELED => Error("the connection was closed".into()),
+            sys::FI_ECANCELED => FabricError("the connection was closed".into()),
             code => self.objects.library.error("the transfer", code),
         };
         let operation = self.operations.end(entry.op_context);
         let event = match operation {
-            Some(Operation::Transfer { token, .. }) => Some(Event::Failed { token, cause }),
-            Some(Operation::Send { peer, .. }) => Some(Event::SendFailed { peer, cause }),
+            Some(Operation::Transfer { token, .. }) => Some(Completion::Failed { token, cause }),
+            Some(Operation::Send { peer, .. }) => Some(Completion::SendFailed { peer, cause }),
             Some(Operation::Receive(_)) | None => {
                 tracing::debug!(%cause, "a receive or an operation of the provider's own failed");
                 None
@@ -131,7 +133,7 @@ impl Endpoint {
         match operation {
             Operation::Receive(buffer) => self.unposted.push(buffer),
             Operation::Send { peer, buffer } => {
-                self.routes[peer.0 as usize].sends -= 1;
+                self.peer_states[peer.0 as usize].sends -= 1;
                 self.send_pool.give_back(buffer);
             }
             Operation::Transfer {
@@ -140,7 +142,7 @@ impl Endpoint {
                 memory,
                 ..
             } => {
-                self.routes[peer.0 as usize].transfers -= 1;
+                self.peer_states[peer.0 as usize].transfers -= 1;
                 if let Some(region) = region {
                     self.regions.release(region);
                 }

@@ -6,18 +6,21 @@ mod post;
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::Arc;
 
 use farside_libfabric_sys as sys;
 
-use crate::objects::{Objects, Shape};
+use crate::objects::{Objects, QueueSizes};
 use crate::operations::{self, Operations};
-use crate::packets::{self, Buffer, SendPool};
-use crate::query::{InfoList, Wishes};
-use crate::regions::{Modes, Regions};
-use crate::{Error, Libfabric, Memory, Offer, Provider, RegionId, RemoteKey, Result, Traits, os};
+use crate::packets::{self, PacketBuffer, SendPool};
+use crate::query::{Hints, InfoList};
+use crate::regions::RegionTable;
+use crate::registrar::Modes;
+use crate::{
+    FabricError, FabricResult, Libfabric, NewSockets, Provider, ProviderCapabilities,
+    ProviderEntry, RegionId, Registrar, Registration, RemoteKey, os,
+};
 
-pub use complete::Event;
+pub use complete::Completion;
 
 /// The orderings to ask for, best first.
 const ORDERS: [u64; 3] = [sys::FI_ORDER_SAS | sys::FI_ORDER_SAW, sys::FI_ORDER_SAS, 0];
@@ -37,7 +40,7 @@ pub struct Options {
 pub struct Peer(u32);
 
 /// What is in flight to one peer.
-struct Route {
+struct PeerState {
     address: sys::fi_addr_t,
     sends: usize,
     transfers: usize,
@@ -50,99 +53,108 @@ struct Route {
 /// Packets arrive whole and once, in no promised order. Connections are made on first use; until
 /// both ends have polled, posting returns `false`.
 pub struct Endpoint {
-    traits: Traits,
+    capabilities: ProviderCapabilities,
     inject_size: usize,
     can_close_during_reads: bool,
-    routes: Vec<Route>,
+    peer_states: Vec<PeerState>,
     operations: Operations,
     send_pool: SendPool,
     /// Receive buffers that the provider does not have at present.
-    unposted: Vec<Buffer>,
+    unposted: Vec<PacketBuffer>,
     /// The tokens of transfers of no bytes, which providers do not agree on and never see.
     empty_transfers: Vec<u64>,
     connections: usize,
+    has_new_sockets: bool,
     peers: HashMap<Vec<u8>, Peer>,
     address: Vec<u8>,
-    regions: Regions,
+    regions: RegionTable,
     objects: Objects,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` lets any one thread at a time use a domain's objects. This value owns
-// them all, with the buffers that its pointers refer to, and it is not `Sync`.
+// them, with the buffers that its pointers refer to, and it is not `Sync`. It shares only the
+// domain itself, on the terms that `Registration` states.
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
-    /// Opens an endpoint that listens where `offer` says.
-    pub fn open(offer: &Offer, options: Options) -> Result<Self> {
+    /// Opens an endpoint that listens where `entry` says.
+    pub fn open(entry: &ProviderEntry, options: Options) -> FabricResult<Self> {
         let library = Libfabric::get()?;
-        os::undisturbed(|| Self::open_with(library, offer, options)).map_err(|cause| {
-            let Offer {
+        os::undisturbed(|| Self::open_with(library, entry, options)).map_err(|cause| {
+            let ProviderEntry {
                 provider, domain, ..
-            } = offer;
-            Error(format!(
+            } = entry;
+            FabricError(format!(
                 "cannot open provider {provider} on {domain}: {cause}"
             ))
         })
     }
 
-    fn open_with(library: &'static Libfabric, offer: &Offer, options: Options) -> Result<Self> {
-        let provider = Provider(&offer.provider);
-        let (list, wishes) = negotiate(library, offer, options.strict)?;
+    fn open_with(
+        library: &'static Libfabric,
+        entry: &ProviderEntry,
+        options: Options,
+    ) -> FabricResult<Self> {
+        let provider = Provider(&entry.provider);
+        let (list, hints) = negotiate(library, entry, options.strict)?;
         let info = list.iter().next().expect("a grant has one entry");
-        let delivery = Wishes {
+        let delivery = Hints {
             delivery: true,
-            ..wishes
+            ..hints
         };
         let relaxed = !options.strict;
-        let traits = Traits {
+        let capabilities = ProviderCapabilities {
             software: relaxed && provider.is_software(),
-            sends_follow_writes: relaxed && wishes.order & sys::FI_ORDER_SAW != 0,
+            sends_follow_writes: relaxed && hints.order & sys::FI_ORDER_SAW != 0,
             writes_report_delivery: relaxed
                 && provider.may_report_delivery()
-                && library.grant(offer, delivery)?.is_some(),
+                && library.grant(entry, delivery)?.is_some(),
             packet_size: provider.packet_size(),
             max_transfer: info.endpoint().max_msg_size,
         };
-        let modes = Modes::new(info.domain(), traits.software, options.strict);
-        let inject_size = info.transmit().inject_size.min(traits.packet_size);
+        let modes = Modes::new(info.domain(), provider, options.strict);
+        let inject_size = info.transmit().inject_size.min(capabilities.packet_size);
         let receives = provider.receives().min(info.receive().size.max(1));
-        let shape = Shape {
+        let sizes = QueueSizes {
             peers: options.peers,
             completions: operations::CAPACITY,
             wait_set: provider.needs_wait_set(library.version()),
         };
 
-        let objects = Objects::open(library, list, &shape)?;
+        let objects = Objects::open(library, list, modes, &sizes)?;
         let mut endpoint = Self {
-            traits,
+            capabilities,
             inject_size,
             can_close_during_reads: provider.can_close_during_reads(library.version()),
-            routes: Vec::new(),
+            peer_states: Vec::new(),
             operations: Operations::new()?,
-            send_pool: SendPool::new(traits.packet_size),
+            send_pool: SendPool::new(capabilities.packet_size),
             unposted: Vec::new(),
             empty_transfers: Vec::new(),
             connections: 0,
+            has_new_sockets: false,
             peers: HashMap::new(),
             address: objects.own_address()?,
-            regions: Regions::new(modes),
+            regions: RegionTable::new(modes),
             objects,
         };
         endpoint.unposted = packets::allocate(
             &endpoint.objects,
             &mut endpoint.regions,
             receives,
-            traits.packet_size,
+            capabilities.packet_size,
         )?;
         endpoint.post_receives()?;
-        endpoint.hide_sockets_from_children();
+        if let Some(fd) = endpoint.wait_fd() {
+            os::close_watched_on_exec(fd.as_raw_fd());
+        }
         Ok(endpoint)
     }
 
     /// What this endpoint can do.
     #[inline]
-    pub fn traits(&self) -> Traits {
-        self.traits
+    pub fn capabilities(&self) -> ProviderCapabilities {
+        self.capabilities
     }
 
     /// What peers give to [`insert`](Self::insert).
@@ -151,19 +163,19 @@ impl Endpoint {
     }
 
     /// Names the endpoint at `address`, without contacting it. The same address gives the same peer.
-    pub fn insert(&mut self, address: &[u8]) -> Result<Peer> {
+    pub fn insert(&mut self, address: &[u8]) -> FabricResult<Peer> {
         if let Some(&peer) = self.peers.get(address) {
             return Ok(peer);
         }
         if address.len() != self.address.len() {
-            return Err(Error(format!(
+            return Err(FabricError(format!(
                 "a peer's address has {} bytes and ours has {}: it is on another kind of network",
                 address.len(),
                 self.address.len()
             )));
         }
-        let peer = Peer(self.routes.len() as u32);
-        self.routes.push(Route {
+        let peer = Peer(self.peer_states.len() as u32);
+        self.peer_states.push(PeerState {
             address: self.objects.insert(address)?,
             sends: 0,
             transfers: 0,
@@ -173,19 +185,26 @@ impl Endpoint {
         Ok(peer)
     }
 
-    /// Lets peers that know the key read and write `memory`. The key is random, unless the provider
-    /// chooses it.
-    pub fn register(&mut self, memory: Arc<dyn Memory>) -> Result<(RegionId, RemoteKey)> {
-        self.regions.expose(&self.objects, memory)
+    /// Registers memory for this endpoint without borrowing it.
+    pub fn registrar(&self) -> Registrar {
+        Registrar(self.objects.domain.clone())
     }
 
-    /// Closes a region and lets go of its memory, once this endpoint's own operations on it end.
+    /// Lets peers that know the key read and write memory from this endpoint's [`Registrar`]. The
+    /// key is random, unless the provider chooses it.
+    pub fn adopt(&mut self, mut registration: Registration) -> FabricResult<(RegionId, RemoteKey)> {
+        let key = registration.expose(&self.objects)?;
+        Ok((self.regions.insert(registration), key))
+    }
+
+    /// Gives a region up. Dropping the result closes it and lets go of its memory, which can be
+    /// slow. None if this endpoint's own operations still use it: it then closes with the last.
     ///
     /// # Safety
     /// No peer may be halfway through a write or a read of the region, as the TCP providers check a
     /// key only when a transfer begins. In doubt, leave the region for the endpoint's drop to close.
-    pub unsafe fn deregister(&mut self, region: RegionId) {
-        self.regions.retire(region);
+    pub unsafe fn deregister(&mut self, region: RegionId) -> Option<Registration> {
+        self.regions.retire(region)
     }
 
     /// Prepares to sleep: true if [`wait_fd`](Self::wait_fd) will turn readable on new activity,
@@ -193,7 +212,7 @@ impl Endpoint {
     ///
     /// Nothing signals that a refused post would now succeed, so a caller with one to retry must
     /// sleep with a timeout.
-    pub fn arm(&mut self) -> Result<bool> {
+    pub fn arm(&mut self) -> FabricResult<bool> {
         self.post_receives()?;
         Ok(self.empty_transfers.is_empty() && self.objects.arm()?)
     }
@@ -203,21 +222,26 @@ impl Endpoint {
         self.objects.wait_fd()
     }
 
+    /// Whether to call [`take_new_sockets`](Self::take_new_sockets). Only posting makes it true.
+    #[inline]
+    pub fn has_new_sockets(&self) -> bool {
+        self.has_new_sockets
+    }
+
+    /// The sockets of new connections, which the caller must hide from child processes.
+    pub fn take_new_sockets(&mut self) -> Option<NewSockets> {
+        let has_any = std::mem::take(&mut self.has_new_sockets);
+        NewSockets::watched_by(self.wait_fd().filter(|_| has_any)?)
+    }
+
     /// False if the provider may still refer to this endpoint's memory.
     fn close(&mut self) -> bool {
         if !self.can_close_during_reads && self.operations.has_reads() {
             return false;
         }
-        let unbound = !self.regions.modes.bound || self.regions.close_all();
+        let unbound = !self.objects.domain.modes.bound || self.regions.close_all();
         let stopped = self.objects.endpoint.close();
         unbound && stopped && self.regions.close_all()
-    }
-
-    /// A child that inherited a socket would hold the connection open after this process has died.
-    fn hide_sockets_from_children(&self) {
-        if let Some(fd) = self.wait_fd() {
-            os::close_watched_on_exec(fd.as_raw_fd());
-        }
     }
 }
 
@@ -232,13 +256,13 @@ impl Drop for Endpoint {
     }
 }
 
-/// Finds the most that `offer` will grant.
+/// Finds the most that `entry` will grant.
 fn negotiate(
     library: &'static Libfabric,
-    offer: &Offer,
+    entry: &ProviderEntry,
     strict: bool,
-) -> Result<(InfoList, Wishes<'static>)> {
-    let force_basic = strict && Provider(&offer.provider).is_software();
+) -> FabricResult<(InfoList, Hints<'static>)> {
+    let force_basic = strict && Provider(&entry.provider).is_software();
     let registrations: &[bool] = if force_basic {
         &[true, false]
     } else {
@@ -246,15 +270,15 @@ fn negotiate(
     };
     for &basic_registration in registrations {
         for order in ORDERS {
-            let wishes = Wishes {
+            let hints = Hints {
                 order,
                 basic_registration,
-                ..Wishes::default()
+                ..Hints::default()
             };
-            if let Some(list) = library.grant(offer, wishes)? {
-                return Ok((list, wishes));
+            if let Some(list) = library.grant(entry, hints)? {
+                return Ok((list, hints));
             }
         }
     }
-    Err(Error("libfabric does not offer it".into()))
+    Err(FabricError("libfabric does not offer it".into()))
 }

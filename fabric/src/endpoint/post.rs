@@ -2,9 +2,9 @@
 
 use farside_libfabric_sys::{self as sys, call};
 
-use super::{Endpoint, Peer, Route};
+use super::{Endpoint, Peer, PeerState};
 use crate::operations::Operation;
-use crate::{Error, Local, RemoteKey, Result};
+use crate::{FabricError, FabricResult, Local, RemoteKey};
 
 /// The most writes and reads in flight to one peer. The TCP provider would queue without limit.
 const TRANSFERS_PER_PEER: usize = 256;
@@ -20,29 +20,32 @@ enum Direction {
 impl Endpoint {
     /// Sends a copy of `packet`. False means that nothing was sent: poll, then try again.
     #[inline]
-    pub fn send(&mut self, peer: Peer, packet: &[u8]) -> Result<bool> {
+    pub fn send(&mut self, peer: Peer, packet: &[u8]) -> FabricResult<bool> {
         if packet.len() > self.inject_size {
             return self.send_joined(peer, &[packet]);
         }
-        let (ep, to) = (self.objects.endpoint.as_ptr(), self.route(peer)?.address);
+        let (ep, to) = (
+            self.objects.endpoint.as_ptr(),
+            self.peer_state(peer)?.address,
+        );
         // SAFETY: the endpoint is open, and an inject is done with the bytes when it returns.
         let status = unsafe { call!(ep, msg.inject(ep, packet.as_ptr().cast(), packet.len(), to)) };
         self.posted("fi_inject", peer, status)
     }
 
     /// As [`send`](Self::send), for a large packet that is its `parts` end to end.
-    pub fn send_joined(&mut self, peer: Peer, parts: &[&[u8]]) -> Result<bool> {
+    pub fn send_joined(&mut self, peer: Peer, parts: &[&[u8]]) -> FabricResult<bool> {
         let len = parts
             .iter()
             .map(|part| part.len())
             .fold(0, usize::saturating_add);
-        let limit = self.traits.packet_size;
+        let limit = self.capabilities.packet_size;
         if len > limit {
-            return Err(Error(format!(
+            return Err(FabricError(format!(
                 "a packet of {len} bytes is over the limit of {limit}"
             )));
         }
-        let &mut Route { address, sends, .. } = self.route(peer)?;
+        let &mut PeerState { address, sends, .. } = self.peer_state(peer)?;
         if !self.has_room() {
             return Ok(false);
         }
@@ -52,7 +55,7 @@ impl Endpoint {
         else {
             return Ok(false);
         };
-        self.route(peer)?.sends += 1;
+        self.peer_state(peer)?.sends += 1;
         let context = self.operations.begin(Operation::Send { peer, buffer });
         let ep = self.objects.endpoint.as_ptr();
         // SAFETY: the buffer was free and has room for a packet. It and the context now belong to
@@ -85,7 +88,7 @@ impl Endpoint {
     /// started: poll, then try again.
     ///
     /// The event with `token` means that `local` may be reused. With `delivered` it also means that
-    /// the data has arrived, as far as [`Traits::writes_report_delivery`](crate::Traits) says.
+    /// the data has arrived, as far as [`ProviderCapabilities::writes_report_delivery`](crate::Traits) says.
     #[inline]
     pub fn write(
         &mut self,
@@ -95,8 +98,8 @@ impl Endpoint {
         offset: u64,
         delivered: bool,
         token: u64,
-    ) -> Result<bool> {
-        let flags = match (delivered, self.traits.writes_report_delivery) {
+    ) -> FabricResult<bool> {
+        let flags = match (delivered, self.capabilities.writes_report_delivery) {
             (false, _) => 0,
             (true, true) => sys::FI_DELIVERY_COMPLETE,
             (true, false) => sys::FI_TRANSMIT_COMPLETE,
@@ -114,7 +117,7 @@ impl Endpoint {
         from: RemoteKey,
         offset: u64,
         token: u64,
-    ) -> Result<bool> {
+    ) -> FabricResult<bool> {
         self.transfer(Direction::Read, peer, local, from, offset, token)
     }
 
@@ -126,16 +129,16 @@ impl Endpoint {
         remote: RemoteKey,
         offset: u64,
         token: u64,
-    ) -> Result<bool> {
-        let (start, len, limit) = (local.start()?, local.len, self.traits.max_transfer);
+    ) -> FabricResult<bool> {
+        let (start, len, limit) = (local.start()?, local.len, self.capabilities.max_transfer);
         if len > limit {
-            return Err(Error(format!(
+            return Err(FabricError(format!(
                 "a transfer of {len} bytes is over the limit of {limit}"
             )));
         }
-        let &mut Route {
+        let &mut PeerState {
             address, transfers, ..
-        } = self.route(peer)?;
+        } = self.peer_state(peer)?;
         if len == 0 {
             self.empty_transfers.push(token);
             return Ok(true);
@@ -144,7 +147,7 @@ impl Endpoint {
             return Ok(false);
         }
         let (mut descriptor, region) = self.regions.acquire(&self.objects, &local)?;
-        self.route(peer)?.transfers += 1;
+        self.peer_state(peer)?.transfers += 1;
         let memory = local.memory.clone();
         let context = self.operations.begin(Operation::Transfer {
             peer,
@@ -197,10 +200,13 @@ impl Endpoint {
 
     /// Gives the provider every receive buffer that it will take.
     #[inline]
-    pub(super) fn post_receives(&mut self) -> Result<()> {
+    pub(super) fn post_receives(&mut self) -> FabricResult<()> {
         while let Some(buffer) = self.unposted.pop() {
             let context = self.operations.begin(Operation::Receive(buffer));
-            let (ep, len) = (self.objects.endpoint.as_ptr(), self.traits.packet_size);
+            let (ep, len) = (
+                self.objects.endpoint.as_ptr(),
+                self.capabilities.packet_size,
+            );
             let (start, anyone) = (buffer.start.cast(), sys::FI_ADDR_UNSPEC);
             // SAFETY: nothing refers to the buffer, which stays mapped until the endpoint closes.
             let status = unsafe {
@@ -223,9 +229,9 @@ impl Endpoint {
     }
 
     #[inline]
-    fn route(&mut self, peer: Peer) -> Result<&mut Route> {
-        let route = self.routes.get_mut(peer.0 as usize);
-        route.ok_or_else(|| Error("the peer belongs to another endpoint".into()))
+    fn peer_state(&mut self, peer: Peer) -> FabricResult<&mut PeerState> {
+        let peer_state = self.peer_states.get_mut(peer.0 as usize);
+        peer_state.ok_or_else(|| FabricError("the peer belongs to another endpoint".into()))
     }
 
     /// Undoes an operation that the provider did not take.
@@ -236,20 +242,20 @@ impl Endpoint {
     }
 
     #[inline]
-    fn posted(&mut self, call: &str, peer: Peer, status: isize) -> Result<bool> {
+    fn posted(&mut self, call: &str, peer: Peer, status: isize) -> FabricResult<bool> {
         if status != 0 {
             return self.refused(call, status);
         }
-        if !std::mem::replace(&mut self.route(peer)?.connected, true) {
+        if !std::mem::replace(&mut self.peer_state(peer)?.connected, true) {
             self.connections += 1;
             if self.connections < SOCKET_SWEEP || self.connections.is_multiple_of(SOCKET_SWEEP) {
-                self.hide_sockets_from_children();
+                self.has_new_sockets = true;
             }
         }
         Ok(true)
     }
 
-    fn refused(&self, call: &str, status: isize) -> Result<bool> {
+    fn refused(&self, call: &str, status: isize) -> FabricResult<bool> {
         match -status as i32 {
             sys::FI_EAGAIN => Ok(false),
             code => Err(self.objects.library.error(call, code)),

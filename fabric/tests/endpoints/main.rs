@@ -6,8 +6,9 @@ mod process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use farside_fabric::{Libfabric, Local, Memory, Provider, RemoteKey, Version};
-use pair::{Bytes, DEADLINE, Pair, Side, deregister, pattern, whole};
+use farside_common::Memory;
+use farside_fabric::{Libfabric, Local, Provider, RemoteKey, Version};
+use pair::{Bytes, DEADLINE, Pair, Side, deregister, pattern, register, whole};
 use process::{children_inherit_no_connection, steady_traffic_allocates_nothing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -41,7 +42,7 @@ on_every_kind!(
 );
 
 fn packets_of_every_size_arrive_once_and_intact(mut pair: Pair) {
-    let limit = pair.near.endpoint.traits().packet_size;
+    let limit = pair.near.endpoint.capabilities().packet_size;
     let sizes = [1, 8, 63, 64, 65, 128, 129, 4096, 9001, limit];
     // More than there are receives, so that buffers are reused and senders are refused.
     let mut sent: Vec<_> = (0..400)
@@ -58,16 +59,16 @@ fn packets_of_every_size_arrive_once_and_intact(mut pair: Pair) {
 
 fn writes_and_reads_move_exactly_their_range(mut pair: Pair) {
     const SIZE: usize = 300_000;
-    let traits = pair.near.endpoint.traits();
+    let capabilities = pair.near.endpoint.capabilities();
     let promises = [
-        traits.software,
-        traits.sends_follow_writes,
-        traits.writes_report_delivery,
+        capabilities.software,
+        capabilities.sends_follow_writes,
+        capabilities.writes_report_delivery,
     ];
     assert_eq!(promises, [!pair.strict; 3]);
 
     let (target, mut model) = (Bytes::new(&[0; SIZE]), vec![0; SIZE]);
-    let (_, key) = pair.far.endpoint.register(target.clone()).unwrap();
+    let (_, key) = register(&mut pair.far.endpoint, target.clone()).unwrap();
     assert_eq!(
         key.base != 0,
         pair.strict,
@@ -77,8 +78,8 @@ fn writes_and_reads_move_exactly_their_range(mut pair: Pair) {
     for (round, (at, len)) in ranges.into_iter().enumerate() {
         let data = pattern(round + 1, len + 3);
         let memory: Arc<dyn Memory> = Bytes::new(&data);
-        let register = || pair.near.endpoint.register(memory.clone()).unwrap().0;
-        let region = (round % 2 == 0).then(register);
+        let own = || register(&mut pair.near.endpoint, memory.clone()).unwrap().0;
+        let region = (round % 2 == 0).then(own);
         let local = Local {
             memory: &memory,
             region,
@@ -120,7 +121,7 @@ fn bad_arguments_are_errors_and_harm_nothing(mut pair: Pair) {
         assert!(near.read(peer, local, RemoteKey::default(), 0, 0).is_err());
     }
     assert!(
-        near.send(peer, &vec![0; near.traits().packet_size + 1])
+        near.send(peer, &vec![0; near.capabilities().packet_size + 1])
             .is_err()
     );
     assert!(near.insert(&[1, 2, 3]).is_err());
@@ -132,9 +133,9 @@ fn bad_arguments_are_errors_and_harm_nothing(mut pair: Pair) {
             .is_err()
     );
 
-    let (empty, _) = near.register(Bytes::new(&[])).unwrap();
+    let (empty, _) = register(near, Bytes::new(&[])).unwrap();
     deregister(near, empty);
-    let (_, _) = near.register(memory.clone()).unwrap();
+    let (_, _) = register(near, memory.clone()).unwrap();
     deregister(near, empty);
     assert_eq!(Arc::strong_count(&memory), 2, "a stale id closes nothing");
     pair.connect();
@@ -142,7 +143,7 @@ fn bad_arguments_are_errors_and_harm_nothing(mut pair: Pair) {
 
 fn a_wrong_key_fails_and_leaves_memory_alone(mut pair: Pair) {
     let target = Bytes::new(&[0; 64]);
-    let (_, key) = pair.far.endpoint.register(target.clone()).unwrap();
+    let (_, key) = register(&mut pair.far.endpoint, target.clone()).unwrap();
     let wrong = RemoteKey {
         key: key.key ^ 0x5555,
         ..key
@@ -163,7 +164,7 @@ fn is_woken(side: &Side, within: Duration) -> bool {
 
 fn an_idle_endpoint_sleeps_and_traffic_wakes_it(mut pair: Pair) {
     let target = Bytes::new(&[0; 8]);
-    let (_, key) = pair.far.endpoint.register(target.clone()).unwrap();
+    let (_, key) = register(&mut pair.far.endpoint, target.clone()).unwrap();
     let memory: Arc<dyn Memory> = Bytes::new(&[1; 8]);
     pair.connect();
     for round in 0..6 {
@@ -181,9 +182,9 @@ fn an_idle_endpoint_sleeps_and_traffic_wakes_it(mut pair: Pair) {
 }
 
 fn memory_outlives_its_owner_while_in_flight(mut pair: Pair) {
-    let (_, key) = pair.far.endpoint.register(Bytes::new(&[0; 4096])).unwrap();
+    let (_, key) = register(&mut pair.far.endpoint, Bytes::new(&[0; 4096])).unwrap();
     let memory: Arc<dyn Memory> = Bytes::new(&[1; 4096]);
-    let (region, _) = pair.near.endpoint.register(memory.clone()).unwrap();
+    let (region, _) = register(&mut pair.near.endpoint, memory.clone()).unwrap();
     pair.post(|near, peer| near.write(peer, whole(&memory, Some(region)), key, 0, true, 1));
     let watcher = Arc::downgrade(&memory);
     deregister(&mut pair.near.endpoint, region);
@@ -197,15 +198,15 @@ fn closing_survives_half_done_transfers(pair: Pair) {
     // More than the sockets hold, so that one poll cannot move it all.
     const SIZE: usize = 16 << 20;
     let is_old = Libfabric::get().unwrap().version() < Version::new(1, 18);
-    let is_layered = !Provider(&pair.offer.provider).is_native_tcp();
+    let is_layered = !Provider(&pair.entry.provider).is_native_tcp();
     for (is_read, closes_near) in [(true, true), (true, false), (false, true), (false, false)] {
-        let mut pair = Pair::on(pair.offer.clone(), pair.strict);
+        let mut pair = Pair::on(pair.entry.clone(), pair.strict);
         let (source, sink) = (Bytes::filled(1, SIZE), Bytes::filled(0, SIZE));
         let (here, there) = match is_read {
             true => (&sink, &source),
             false => (&source, &sink),
         };
-        let (_, key) = pair.far.endpoint.register(there.clone()).unwrap();
+        let (_, key) = register(&mut pair.far.endpoint, there.clone()).unwrap();
         let memory: Arc<dyn Memory> = here.clone();
         pair.post(|near, peer| match is_read {
             true => near.read(peer, whole(&memory, None), key, 0, 1),
@@ -232,11 +233,11 @@ fn closing_survives_half_done_transfers(pair: Pair) {
 
 fn a_peer_that_stops_reading_blocks_no_other(mut pair: Pair) {
     pair.connect();
-    let packet = pattern(0, pair.near.endpoint.traits().packet_size);
+    let packet = pattern(0, pair.near.endpoint.capabilities().packet_size);
     // From here on `far` is not polled, so its socket fills and then the send buffers.
     while pair.near.endpoint.send(pair.peer, &packet).unwrap() || pair.near.poll() > 0 {}
 
-    let _stalled = std::mem::replace(&mut pair.far, Side::open(&pair.offer, pair.strict));
+    let _stalled = std::mem::replace(&mut pair.far, Side::open(&pair.entry, pair.strict));
     pair.peer = pair
         .near
         .endpoint
@@ -248,7 +249,7 @@ fn a_peer_that_stops_reading_blocks_no_other(mut pair: Pair) {
 }
 
 fn transfers_to_a_closed_peer_fail(mut pair: Pair) {
-    let (_, key) = pair.far.endpoint.register(Bytes::new(&[0; 8])).unwrap();
+    let (_, key) = register(&mut pair.far.endpoint, Bytes::new(&[0; 8])).unwrap();
     let memory: Arc<dyn Memory> = Bytes::new(&[0; 8]);
     pair.post(|near, peer| near.read(peer, whole(&memory, None), key, 0, 5));
     drop(pair.far);

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use farside_common::Memory;
 use farside_fabric::{
-    Endpoint, Event, Libfabric, Local, Memory, Offer, Options, Peer, Provider, RegionId, Result,
+    Completion, Endpoint, FabricResult, Libfabric, Local, Options, Peer, Provider, ProviderEntry,
+    RegionId, RemoteKey,
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(30);
@@ -70,8 +72,8 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn open(offer: &Offer, strict: bool) -> Self {
-        let endpoint = Endpoint::open(offer, Options { peers: 2, strict }).unwrap();
+    pub fn open(entry: &ProviderEntry, strict: bool) -> Self {
+        let endpoint = Endpoint::open(entry, Options { peers: 2, strict }).unwrap();
         Self {
             endpoint,
             packets: Vec::new(),
@@ -82,13 +84,13 @@ impl Side {
 
     pub fn poll(&mut self) -> usize {
         let polled = self.endpoint.poll(|event| match event {
-            Event::Packet(packet) => {
+            Completion::Packet(packet) => {
                 assert_eq!(packet.as_ptr().addr() % 64, 0);
                 self.packets.push(packet.to_vec());
             }
-            Event::Done { token } => self.done.push(token),
-            Event::Failed { token, .. } => self.failed.push(token),
-            Event::SendFailed { .. } => {}
+            Completion::Done { token } => self.done.push(token),
+            Completion::Failed { token, .. } => self.failed.push(token),
+            Completion::SendFailed { .. } => {}
         });
         polled.unwrap()
     }
@@ -97,11 +99,18 @@ impl Side {
 /// For a region whose key the test has given to no peer.
 pub fn deregister(endpoint: &mut Endpoint, region: RegionId) {
     // SAFETY: no peer can reach it without the key.
-    unsafe { endpoint.deregister(region) }
+    unsafe { endpoint.deregister(region) };
+}
+
+pub fn register(
+    endpoint: &mut Endpoint,
+    memory: Arc<dyn Memory>,
+) -> FabricResult<(RegionId, RemoteKey)> {
+    endpoint.adopt(endpoint.registrar().register(memory)?)
 }
 
 pub struct Pair {
-    pub offer: Offer,
+    pub entry: ProviderEntry,
     pub strict: bool,
     pub near: Side,
     pub far: Side,
@@ -112,21 +121,22 @@ pub struct Pair {
 impl Pair {
     /// Opens both on the first provider that `wanted` accepts.
     pub fn open(wanted: fn(Provider<'_>) -> bool, strict: bool) -> Self {
-        let offers = Libfabric::get().unwrap().offers().unwrap();
+        let entries = Libfabric::get().unwrap().entries().unwrap();
         let loopback = Some(Ipv4Addr::LOCALHOST.into());
-        let fits = |offer: &Offer| offer.address == loopback && wanted(Provider(&offer.provider));
-        let offer = offers
+        let fits =
+            |entry: &ProviderEntry| entry.address == loopback && wanted(Provider(&entry.provider));
+        let entry = entries
             .into_iter()
             .find(fits)
             .expect("the provider is offered on loopback");
-        Self::on(offer, strict)
+        Self::on(entry, strict)
     }
 
-    pub fn on(offer: Offer, strict: bool) -> Self {
-        let (mut near, far) = (Side::open(&offer, strict), Side::open(&offer, strict));
+    pub fn on(entry: ProviderEntry, strict: bool) -> Self {
+        let (mut near, far) = (Side::open(&entry, strict), Side::open(&entry, strict));
         let peer = near.endpoint.insert(far.endpoint.address()).unwrap();
         Self {
-            offer,
+            entry,
             strict,
             near,
             far,
@@ -149,7 +159,7 @@ impl Pair {
     }
 
     /// Retries `post` on the near side until it is accepted.
-    pub fn post(&mut self, mut post: impl FnMut(&mut Endpoint, Peer) -> Result<bool>) {
+    pub fn post(&mut self, mut post: impl FnMut(&mut Endpoint, Peer) -> FabricResult<bool>) {
         self.until(|pair| post(&mut pair.near.endpoint, pair.peer).unwrap());
     }
 

@@ -6,9 +6,10 @@ use std::cell::Cell;
 use std::process::Command;
 use std::sync::Arc;
 
-use farside_fabric::{Event, Memory};
+use farside_common::Memory;
+use farside_fabric::Completion;
 
-use crate::pair::{Bytes, Pair, whole};
+use crate::pair::{Bytes, Pair, register, whole};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -34,7 +35,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 pub fn steady_traffic_allocates_nothing(mut pair: Pair) {
-    let (_, key) = pair.far.endpoint.register(Bytes::new(&[0; 64])).unwrap();
+    let (_, key) = register(&mut pair.far.endpoint, Bytes::new(&[0; 64])).unwrap();
     let memory: Arc<dyn Memory> = Bytes::new(&[0; 64]);
     let mut round = |token| {
         pair.post(|near, peer| near.send(peer, &[1; 8]));
@@ -45,8 +46,11 @@ pub fn steady_traffic_allocates_nothing(mut pair: Pair) {
         while events < 4 {
             assert!(start.elapsed() < crate::DEADLINE);
             for side in [&mut pair.near, &mut pair.far] {
-                let count = |event: Event<'_>| {
-                    events += usize::from(matches!(event, Event::Packet(_) | Event::Done { .. }))
+                let count = |event: Completion<'_>| {
+                    events += usize::from(matches!(
+                        event,
+                        Completion::Packet(_) | Completion::Done { .. }
+                    ))
                 };
                 side.endpoint.poll(count).unwrap();
             }
@@ -66,6 +70,12 @@ pub fn children_inherit_no_connection(mut pair: Pair) {
         .insert(pair.near.endpoint.address())
         .unwrap();
     pair.until(|pair| pair.far.endpoint.send(back, b"hello to you").unwrap());
+
+    for endpoint in [&mut pair.near.endpoint, &mut pair.far.endpoint] {
+        assert!(endpoint.has_new_sockets());
+        endpoint.take_new_sockets().unwrap().close_on_exec();
+        assert!(!endpoint.has_new_sockets() && endpoint.take_new_sockets().is_none());
+    }
 
     // Other tests have sockets too. Ours have the far side's port at one end.
     let address = pair.far.endpoint.address();

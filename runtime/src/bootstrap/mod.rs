@@ -1,9 +1,8 @@
 //! How a rank learns its place in the job, and swaps a few values with the others at start.
 
-mod deaths;
-pub(crate) mod line;
-pub(crate) mod origin;
-pub(crate) mod pmi;
+mod detect;
+mod notices;
+mod pmi;
 mod pmix;
 #[cfg(test)]
 mod tests;
@@ -14,17 +13,17 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub(crate) use deaths::{Complaint, Deaths};
-use origin::Origin;
+use farside_common::error;
+use farside_common::variables::{
+    DEFAULT_START_TIMEOUT, HOST_VARIABLE, NOTICES_VARIABLE, start_timeout,
+};
+
+use detect::LauncherKind;
+pub(crate) use notices::{FailureNotices, UnreachableReport};
 
 use crate::os::inherit;
 use crate::{Error, Result};
 
-/// Names the socket on which our launcher reports deaths.
-pub(crate) const DEATHS_VARIABLE: &str = "FARSIDE_DEATHS_FD";
-/// The host's name as it was given to our launcher.
-pub(crate) const HOST_VARIABLE: &str = "FARSIDE_HOST";
-pub(crate) const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(300);
 /// Our own launcher knows which rank is late, so a rank lets it give up first.
 const LAUNCHERS_HEAD_START: Duration = Duration::from_secs(10);
 
@@ -46,26 +45,12 @@ pub(crate) struct Bootstrap {
     host_name: Option<String>,
     /// `None` once finalised.
     store: Option<Box<dyn Store>>,
-    deaths: Option<Deaths>,
+    notices: Option<FailureNotices>,
 }
 
 /// Whether a launcher started this process, even one that offers no usable bootstrap.
 pub(crate) fn is_rank() -> bool {
-    JOINED.load(Ordering::Relaxed) || Origin::detect() != Origin::Alone
-}
-
-/// How long ranks wait for each other, and a launcher for a host, while a job starts.
-pub(crate) fn start_timeout() -> Result<Option<Duration>> {
-    let text = env::var("FARSIDE_START_TIMEOUT").unwrap_or_default();
-    if text.trim().is_empty() {
-        return Ok(None);
-    }
-    match humantime::parse_duration(text.trim()) {
-        Ok(timeout) if !timeout.is_zero() => Ok(Some(timeout)),
-        _ => Err(Error::Setting(format!(
-            "FARSIDE_START_TIMEOUT is {text:?}, not a duration such as 90s"
-        ))),
-    }
+    JOINED.load(Ordering::Relaxed) || LauncherKind::detect() != LauncherKind::Alone
 }
 
 impl Bootstrap {
@@ -73,17 +58,17 @@ impl Bootstrap {
         if JOINED.load(Ordering::Relaxed) {
             return Err(joined_twice());
         }
-        match Origin::detect() {
-            Origin::Alone => {
-                crate::launch::become_launcher_if_asked()?;
+        match LauncherKind::detect() {
+            LauncherKind::Alone => {
+                farside_launch::become_launcher_if_asked()?;
                 Ok(Self::new(0, 1, LoneStore::default()))
             }
-            Origin::Stranded(why) => Err(Error::Launch(why)),
-            Origin::Pmi { fd, rank, size } => {
+            LauncherKind::Stranded(why) => Err(Error::Launch(why)),
+            LauncherKind::Pmi { fd, rank, size } => {
                 Self::join(|timeout| Self::pmi(fd, rank, size, timeout))
             }
-            Origin::Pmix => Self::join(|timeout| {
-                let (client, rank, size) = pmix::Client::open(timeout)?;
+            LauncherKind::Pmix => Self::join(|timeout| {
+                let (client, rank, size) = pmix::PmixClient::open(timeout)?;
                 Ok(Self::new(rank, size, client))
             }),
         }
@@ -95,7 +80,7 @@ impl Bootstrap {
             size,
             host_name: None,
             store: Some(Box::new(store)),
-            deaths: None,
+            notices: None,
         }
     }
 
@@ -104,7 +89,7 @@ impl Bootstrap {
         if JOINED.swap(true, Ordering::Relaxed) {
             return Err(joined_twice());
         }
-        inherit::mark_as_rank().map_err(Error::system("mark this process as a rank"))?;
+        inherit::mark_as_rank().map_err(error::system("mark this process as a rank"))?;
         let mut bootstrap = open(timeout)?;
         bootstrap.host_name = env::var(HOST_VARIABLE).ok().or_else(|| {
             // Under mpirun in an allocation, the variable may be a copy from the first host.
@@ -116,21 +101,21 @@ impl Bootstrap {
 
     fn pmi(fd: RawFd, rank: usize, size: usize, timeout: Duration) -> Result<Self> {
         let socket = inherit::take_socket(fd).ok_or_else(joined_twice)?;
-        let deaths = env::var(DEATHS_VARIABLE)
+        let notices = env::var(NOTICES_VARIABLE)
             .ok()
             .and_then(|fd| inherit::take_socket(fd.parse().ok()?))
-            .map(|socket| Deaths::new(socket, size))
+            .map(|socket| FailureNotices::new(socket, size))
             .transpose()
-            .map_err(Error::system("set up the launcher's socket"))?;
-        let margin = deaths.as_ref().map(|_| LAUNCHERS_HEAD_START);
+            .map_err(error::system("set up the launcher's socket"))?;
+        let margin = notices.as_ref().map(|_| LAUNCHERS_HEAD_START);
         let timeout = timeout.saturating_add(margin.unwrap_or_default());
         socket
             .set_nonblocking(false)
             .and_then(|()| socket.set_read_timeout(Some(timeout)))
-            .map_err(Error::system("set up the launcher's socket"))?;
+            .map_err(error::system("set up the launcher's socket"))?;
         Ok(Self {
-            deaths,
-            ..Self::new(rank, size, pmi::Client::open(socket, rank)?)
+            notices,
+            ..Self::new(rank, size, pmi::PmiClient::open(socket, rank)?)
         })
     }
 
@@ -160,7 +145,7 @@ impl Bootstrap {
     pub(crate) fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>> {
         let size = self.size;
         if rank >= size {
-            return Err(Error::NoSuchRank { rank, size });
+            return Err(error::no_such_rank(rank, size));
         }
         self.store()?.get(rank, key)
     }
@@ -173,8 +158,8 @@ impl Bootstrap {
     }
 
     /// Only our own launcher reports deaths.
-    pub(crate) fn take_deaths(&mut self) -> Option<Deaths> {
-        self.deaths.take()
+    pub(crate) fn take_failure_notices(&mut self) -> Option<FailureNotices> {
+        self.notices.take()
     }
 
     fn store(&mut self) -> Result<&mut Box<dyn Store>> {

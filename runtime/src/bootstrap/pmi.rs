@@ -2,8 +2,9 @@
 
 use std::io::{self, BufReader, Read, Write};
 
+use farside_common::pmi::{PmiLine, read_line};
+
 use super::Store;
-use super::line::{Line, read_line};
 use crate::{Error, Result};
 
 /// Slurm takes a request with one read of this many bytes, so the whole line must fit.
@@ -11,7 +12,7 @@ const MAX_REQUEST: usize = 1023;
 /// Room in the first piece of a value for the number of pieces.
 const COUNT_WIDTH: usize = 12;
 
-pub(crate) struct Client<S> {
+pub(crate) struct PmiClient<S> {
     /// It is taken only on drop.
     stream: Option<BufReader<S>>,
     rank: usize,
@@ -23,7 +24,7 @@ pub(crate) struct Client<S> {
     breakage: Option<Error>,
 }
 
-impl<S: Read + Write> Client<S> {
+impl<S: Read + Write> PmiClient<S> {
     pub(crate) fn open(stream: S, rank: usize) -> Result<Self> {
         let mut client = Self {
             stream: Some(BufReader::new(stream)),
@@ -36,11 +37,11 @@ impl<S: Read + Write> Client<S> {
         client.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let limits = client.ask("get_maxes", "maxes")?;
         // The limits count C's terminating zero.
-        let limit = |name| Line(&limits).number(name)?.checked_sub(1);
+        let limit = |name| PmiLine(&limits).number(name)?.checked_sub(1);
         client.max_key = limit("keylen_max").ok_or_else(|| unexpected(&limits))?;
         client.max_value = limit("vallen_max").ok_or_else(|| unexpected(&limits))?;
         let name = client.ask("get_my_kvsname", "my_kvsname")?;
-        let store_name = Line(&name).field("kvsname");
+        let store_name = PmiLine(&name).field("kvsname");
         client.store_name = store_name.ok_or_else(|| unexpected(&name))?.to_owned();
         Ok(client)
     }
@@ -56,7 +57,7 @@ impl<S: Read + Write> Client<S> {
         let answer = sent
             .and_then(|()| read_line(stream))
             .map_err(|cause| self.breakage.insert(broken(expected, &cause)).clone())?;
-        let line = Line(&answer);
+        let line = PmiLine(&answer);
         if line.field("cmd") != Some(expected) {
             return Err(unexpected(&answer));
         }
@@ -86,12 +87,12 @@ impl<S: Read + Write> Client<S> {
         let name = self.piece_name(rank, key, piece)?;
         let request = format!("get kvsname={} key={name}", self.store_name);
         let answer = self.ask(&request, "get_result")?;
-        let value = Line(&answer).field("value");
+        let value = PmiLine(&answer).field("value");
         Ok(value.ok_or_else(|| unexpected(&answer))?.to_owned())
     }
 }
 
-impl<S> Drop for Client<S> {
+impl<S> Drop for PmiClient<S> {
     fn drop(&mut self) {
         // Hydra kills the job as this closes, which must not come before the program's message.
         if self.breakage.is_some() {
@@ -101,7 +102,7 @@ impl<S> Drop for Client<S> {
 }
 
 /// A value is stored as hex in numbered pieces. The first starts with their count and a colon.
-impl<S: Read + Write + Send> Store for Client<S> {
+impl<S: Read + Write + Send> Store for PmiClient<S> {
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
         let longest_name = self.piece_name(self.rank, key, value.len())?;
         let overhead = "cmd=put kvsname= key= value=\n".len() + self.store_name.len();

@@ -23,73 +23,73 @@ const TYPE_BYTES: u16 = 27;
 /// `pmix_proc_t`
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Process {
+struct PmixProc {
     namespace: [u8; 256],
     rank: u32,
 }
 
 /// `pmix_value_t`
 #[repr(C)]
-struct Value {
+struct PmixValue {
     kind: u16,
-    data: Data,
+    data: PmixData,
 }
 
 #[repr(C)]
-union Data {
+union PmixData {
     flag: bool,
     int: c_int,
     unsigned: u32,
-    bytes: Bytes,
+    bytes: PmixBytes,
     largest_member: [usize; 3],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Bytes {
+struct PmixBytes {
     start: *mut u8,
     len: usize,
 }
 
 /// `pmix_info_t`
 #[repr(C)]
-struct Directive {
+struct PmixInfo {
     key: [u8; 512],
     flags: u32,
-    value: Value,
+    value: PmixValue,
 }
 
-impl Directive {
-    fn new(name: &str, kind: u16, data: Data) -> Self {
+impl PmixInfo {
+    fn new(name: &str, kind: u16, data: PmixData) -> Self {
         let mut key = [0; 512];
         key[..name.len()].copy_from_slice(name.as_bytes());
         Self {
             key,
             flags: 0,
-            value: Value { kind, data },
+            value: PmixValue { kind, data },
         }
     }
 }
 
-type Get = unsafe extern "C" fn(
-    *const Process,
+type PmixGet = unsafe extern "C" fn(
+    *const PmixProc,
     *const c_char,
-    *const Directive,
+    *const PmixInfo,
     usize,
-    *mut *mut Value,
+    *mut *mut PmixValue,
 ) -> c_int;
 
-struct Calls {
-    init: unsafe extern "C" fn(*mut Process, *mut Directive, usize) -> c_int,
-    put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> c_int,
+struct PmixCalls {
+    init: unsafe extern "C" fn(*mut PmixProc, *mut PmixInfo, usize) -> c_int,
+    put: unsafe extern "C" fn(u8, *const c_char, *mut PmixValue) -> c_int,
     commit: unsafe extern "C" fn() -> c_int,
-    fence: unsafe extern "C" fn(*const Process, usize, *const Directive, usize) -> c_int,
-    get: Get,
-    finalize: unsafe extern "C" fn(*const Directive, usize) -> c_int,
+    fence: unsafe extern "C" fn(*const PmixProc, usize, *const PmixInfo, usize) -> c_int,
+    get: PmixGet,
+    finalize: unsafe extern "C" fn(*const PmixInfo, usize) -> c_int,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
-impl Calls {
+impl PmixCalls {
     fn load() -> Result<Self, libloading::Error> {
         let file = std::env::var_os("FARSIDE_LIBPMIX").unwrap_or(OsString::from("libpmix.so.2"));
         // SAFETY: the file is libpmix, whose functions have the signatures of the fields. It is
@@ -119,22 +119,22 @@ impl Calls {
     }
 }
 
-pub(super) struct Client {
-    calls: Calls,
-    me: Process,
+pub(super) struct PmixClient {
+    calls: PmixCalls,
+    me: PmixProc,
     timeout_s: c_int,
 }
 
-impl Client {
+impl PmixClient {
     /// Returns the client, the rank and the job's size.
     pub(super) fn open(timeout: Duration) -> Result<(Self, usize, usize)> {
-        let calls = Calls::load().map_err(|cause| {
+        let calls = PmixCalls::load().map_err(|cause| {
             Error::Launch(format!(
                 "the launcher speaks PMIx, but libpmix cannot be loaded ({cause}); install it \
                  (libpmix2 or pmix), name its file in FARSIDE_LIBPMIX, or use `srun --mpi=pmi2`"
             ))
         })?;
-        let mut me = Process {
+        let mut me = PmixProc {
             namespace: [0; 256],
             rank: 0,
         };
@@ -158,14 +158,14 @@ impl Client {
         Ok((client, me.rank as usize, size as usize))
     }
 
-    fn timeout(&self) -> Directive {
+    fn timeout(&self) -> PmixInfo {
         let int = self.timeout_s;
-        Directive::new("pmix.timeout", TYPE_INT, Data { int })
+        PmixInfo::new("pmix.timeout", TYPE_INT, PmixData { int })
     }
 
     /// The caller owns whatever the value points to.
-    fn fetch(&self, rank: u32, key: &CStr, kind: u16) -> Result<Value> {
-        let owner = Process { rank, ..self.me };
+    fn fetch(&self, rank: u32, key: &CStr, kind: u16) -> Result<PmixValue> {
+        let owner = PmixProc { rank, ..self.me };
         let mut found = ptr::null_mut();
         // SAFETY: every pointer is valid for the call, and one directive is passed.
         let status =
@@ -187,18 +187,18 @@ fn key_name(key: &str) -> Result<CString> {
     CString::new(format!("farside.{key}")).map_err(|cause| Error::Launch(cause.to_string()))
 }
 
-impl Store for Client {
+impl Store for PmixClient {
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
         let key = key_name(key)?;
         // A byte is added, as some versions drop empty values.
         let mut padded = [value, &[0]].concat();
-        let bytes = Bytes {
+        let bytes = PmixBytes {
             start: padded.as_mut_ptr(),
             len: padded.len(),
         };
-        let mut value = Value {
+        let mut value = PmixValue {
             kind: TYPE_BYTES,
-            data: Data { bytes },
+            data: PmixData { bytes },
         };
         // SAFETY: the key and the bytes outlive the call, which copies them.
         let status = unsafe { (self.calls.put)(SCOPE_GLOBAL, key.as_ptr(), &mut value) };
@@ -210,9 +210,9 @@ impl Store for Client {
         let status = unsafe { (self.calls.commit)() };
         self.calls.check("commit", status)?;
         // Each host's server collects the values, so that a later get needs no live peer.
-        let collect = Directive::new("pmix.collect", TYPE_BOOL, Data { flag: true });
+        let collect = PmixInfo::new("pmix.collect", TYPE_BOOL, PmixData { flag: true });
         let directives = [collect, self.timeout()];
-        let everyone = Process {
+        let everyone = PmixProc {
             rank: EVERY_RANK,
             ..self.me
         };
@@ -226,7 +226,7 @@ impl Store for Client {
         let value = self.fetch(rank as u32, &key_name(key)?, TYPE_BYTES)?;
         // SAFETY: `fetch` checked the type; the bytes come from `malloc` and belong to us.
         unsafe {
-            let Bytes { start, len } = value.data.bytes;
+            let PmixBytes { start, len } = value.data.bytes;
             if start.is_null() {
                 return Ok(Vec::new());
             }

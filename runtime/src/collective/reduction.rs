@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use crate::{Error, Result};
+use crate::Result;
+use farside_common::error;
 
 /// Where other members' values stand, in rank order, relative to those they are folded into.
 #[derive(Clone, Copy)]
@@ -102,11 +103,11 @@ impl<T: Pod> Reduction<T> {
         catch_unwind(AssertUnwindSafe(|| (self.fold)(mine, others, side))).map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
-            Error::Handler {
+            error::handler(
                 rank,
-                name: "reduction".into(),
-                cause: text.unwrap_or("it panicked").into(),
-            }
+                "reduction".into(),
+                text.unwrap_or("it panicked").into(),
+            )
         })
     }
 }

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::wire::{Key, digest};
-use crate::lock::locked;
 use crate::{Error, Result};
+use farside_common::error;
+use farside_common::locked;
 
 pub(super) struct Roster {
     /// The same on all members, who each derive it from how the team was made.
@@ -84,7 +85,7 @@ impl Roster {
         if rank < size {
             Ok(())
         } else {
-            Err(Error::NoSuchRank { rank, size })
+            Err(error::no_such_rank(rank, size))
         }
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use farside_common::error;
 
 /// Names one collective throughout the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,9 +69,15 @@ impl Abort {
     /// `reporter` is the rank that met `error`.
     pub fn encode(error: &Error, reporter: usize) -> Vec<u8> {
         let abort = match error.clone() {
-            Error::Lost { rank, host, cause } => Self::Lost(rank, host, cause),
-            Error::Unreachable { rank, host, cause } => Self::Unreachable(rank, host, cause),
-            Error::Handler { rank, name, cause } => Self::Handler(rank, name, cause),
+            Error::Lost {
+                rank, host, cause, ..
+            } => Self::Lost(rank, host, cause),
+            Error::Unreachable {
+                rank, host, cause, ..
+            } => Self::Unreachable(rank, host, cause),
+            Error::Handler {
+                rank, name, cause, ..
+            } => Self::Handler(rank, name, cause),
             Error::Mismatch(text) => Self::Mismatch(text),
             other => Self::Mismatch(format!(
                 "rank {reporter} could not take part in the collective: {other}"
@@ -86,9 +93,9 @@ impl Abort {
             {
                 None
             }
-            Self::Lost(rank, host, cause) => Some(Error::Lost { rank, host, cause }),
-            Self::Unreachable(rank, host, cause) => Some(Error::Unreachable { rank, host, cause }),
-            Self::Handler(rank, name, cause) => Some(Error::Handler { rank, name, cause }),
+            Self::Lost(rank, host, cause) => Some(error::lost(rank, host, cause)),
+            Self::Unreachable(rank, host, cause) => Some(error::unreachable(rank, host, cause)),
+            Self::Handler(rank, name, cause) => Some(error::handler(rank, name, cause)),
             Self::Mismatch(text) => Some(Error::Mismatch(text)),
         }
     }

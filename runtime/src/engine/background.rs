@@ -15,7 +15,7 @@ use crossbeam_utils::CachePadded;
 use super::lane::Lane;
 use super::seat::Me;
 use super::{Core, locked};
-use crate::os::sleep::{self, Alarm, Bell, now};
+use crate::os::sleep::{Alarm, Bell, now};
 
 /// Nanoseconds. The alarm rings one to two ticks after the last poll.
 const TICK: u64 = 1_000_000;
@@ -176,7 +176,7 @@ impl Core {
                 watched.clear();
             }
             let own = [background.alarm.as_fd(), background.bell.as_fd()];
-            sleep::until_readable(
+            farside_common::poll::until_readable(
                 watched
                     .iter()
                     .flat_map(|lane| lane.descriptors())

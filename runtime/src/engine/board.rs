@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Release;
 use super::lane::{Guard, State};
 use super::{Core, Promise};
 use crate::memory::Span;
-use crate::os::mapping::{Handle, Mapping};
 use crate::setup::Directory;
 use crate::transport::board::{MAX_MEMBERS, Member, Notice, Stance};
 use crate::{Op, Result};
+use farside_common::mapping::{Handle, Mapping};
 
 /// How often a call looks for the others before it makes a handle that can wait for them.
 const LOOKS: u32 = 16;

@@ -8,14 +8,15 @@ use std::sync::{Mutex, OnceLock};
 use crossbeam_utils::CachePadded;
 
 use super::{Core, locked};
-use crate::bootstrap::Complaint;
+use crate::bootstrap::UnreachableReport;
 use crate::{Error, Result};
+use farside_common::error;
 
 pub(super) struct Failures {
     any: AtomicBool,
     first: OnceLock<usize>,
     by_rank: Mutex<HashMap<usize, Error>>,
-    pub complaint: Mutex<Option<Complaint>>,
+    pub complaint: Mutex<Option<UnreachableReport>>,
     /// By rank: how many waits depend on it.
     pub watchers: Vec<AtomicU32>,
     /// How many waits name no rank.
@@ -113,11 +114,7 @@ impl Core {
     }
 
     pub(super) fn lost(&self, rank: usize, cause: String) -> Error {
-        Error::Lost {
-            rank,
-            host: self.directory.place(rank).host,
-            cause,
-        }
+        error::lost(rank, self.directory.place(rank).host, cause)
     }
 
     /// Call before the program can see `error`, on which it may exit.
@@ -125,7 +122,7 @@ impl Core {
         if let Error::Unreachable { rank, .. } = error {
             let mut complaint = locked(&self.failures.complaint);
             if let Some(complaint) = complaint.take() {
-                complaint.make(*rank);
+                complaint.send(*rank);
             }
         }
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-use farside_fabric::Traits;
+use farside_fabric::ProviderCapabilities;
 
 use super::board::Board;
 use super::counters::{Counters, Tally};
@@ -39,7 +39,7 @@ pub(super) struct Lane {
     pub desk: Desk,
     pub patience: Patience,
     /// What the endpoint can do, if there is one.
-    pub traits: Option<Traits>,
+    pub traits: Option<ProviderCapabilities>,
     state: CachePadded<Lock<State>>,
     /// Threads that are waiting for the lock.
     queued: CachePadded<AtomicU32>,
@@ -91,7 +91,7 @@ impl Lane {
             traits: transport
                 .endpoint
                 .as_ref()
-                .map(|endpoint| endpoint.traits()),
+                .map(|endpoint| endpoint.capabilities()),
             descriptors: transport.descriptors()?,
             state: CachePadded::new(Lock::new(State {
                 lane: index,

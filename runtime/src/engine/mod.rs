@@ -53,7 +53,6 @@ pub(crate) use ticket::{Promise, Started, Ticket};
 
 use crate::collective::Collectives;
 use crate::handlers::Handlers;
-use crate::lock::locked;
 use crate::os::sleep::Bell;
 use crate::segment::FirstSegment;
 use crate::setup::{self, Directory, Overrides};
@@ -64,6 +63,8 @@ use background::Background;
 use board::Board;
 use conditions::Conditions;
 use failure::Failures;
+use farside_common::error;
+use farside_common::locked;
 use lane::Lane;
 use region::Registry;
 use seat::{Me, in_handler};
@@ -100,7 +101,7 @@ impl Core {
             let mut addresses = Vec::new();
             for _ in (0..lanes).filter(|_| neighbours.len() > 1) {
                 let (inbox, address) =
-                    Inbox::new(neighbours.len()).map_err(Error::system("make shared memory"))?;
+                    Inbox::new(neighbours.len()).map_err(error::system("make shared memory"))?;
                 inboxes.push(inbox);
                 addresses.extend_from_slice(bytemuck::bytes_of(&address));
             }
@@ -125,7 +126,7 @@ impl Core {
             .map(open)
             .collect::<std::io::Result<_>>();
         let core: &Self = Box::leak(Box::new(Self {
-            lanes: lanes.map_err(Error::system("open a descriptor"))?,
+            lanes: lanes.map_err(error::system("open a descriptor"))?,
             has_board,
             handlers,
             collectives: Collectives::new(directory.rank, directory.size),
@@ -133,8 +134,8 @@ impl Core {
             registry: Registry::default(),
             conditions: Conditions::default(),
             failures: Failures::new(directory.size),
-            background: Background::new().map_err(Error::system("open a descriptor"))?,
-            watchdog_bell: Bell::private().map_err(Error::system("open a descriptor"))?,
+            background: Background::new().map_err(error::system("open a descriptor"))?,
+            watchdog_bell: Bell::private().map_err(error::system("open a descriptor"))?,
             uncollected: OnceLock::new(),
             finishing: AtomicBool::new(false),
             finished: AtomicBool::new(false),
@@ -147,7 +148,7 @@ impl Core {
         // Seats are dealt to lanes in order, and the first belongs to the program.
         Me::with(|_| ());
         spawn("farside-progress", || core.run_background())?;
-        let deaths = core.directory.take_deaths();
+        let deaths = core.directory.take_failure_notices();
         spawn("farside-watchdog", || core.run_watchdog(deaths))?;
         Ok(core)
     }
@@ -183,7 +184,7 @@ impl Core {
         if rank < size {
             Ok(())
         } else {
-            Err(Error::NoSuchRank { rank, size })
+            Err(error::no_such_rank(rank, size))
         }
     }
 
@@ -197,5 +198,5 @@ impl Core {
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
-    spawned.map(drop).map_err(Error::system("start a thread"))
+    spawned.map(drop).map_err(error::system("start a thread"))
 }

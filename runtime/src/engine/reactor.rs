@@ -43,8 +43,8 @@ mod with_tokio {
 
     use super::Lane;
     use crate::engine::catch_panic;
-    use crate::lock::locked;
     use crate::setup::MAX_LANES;
+    use farside_common::locked;
 
     /// Runtimes that were built without I/O. Tokio tells that only by a panic, so each is asked once.
     static WITHOUT_IO: Mutex<Vec<Id>> = Mutex::new(Vec::new());

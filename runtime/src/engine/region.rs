@@ -13,9 +13,10 @@ use super::signals::Signals;
 use super::{Core, locked};
 use crate::collective::Signature;
 use crate::memory::Span;
-use crate::os::mapping::{self, Handle, Mapping};
 use crate::setup::MAX_LANES;
 use crate::{Error, Result};
+use farside_common::error;
+use farside_common::mapping::{self, Handle, Mapping};
 
 /// This rank's part of a segment.
 pub(crate) struct Region {
@@ -245,7 +246,7 @@ impl Core {
         // Pages are taken when first touched, and by then a shortage would kill the process.
         let limit = mapping::machine_memory().min(isize::MAX as u128) as usize;
         let size = len.saturating_mul(element);
-        Error::check_size("bytes in a segment on this machine", size, limit)?;
+        error::check_size("bytes in a segment on this machine", size, limit)?;
         let mapping = match self.directory.neighbours.len() {
             1 => Mapping::private(size),
             _ => Mapping::shared(size).map(|(mapping, handle)| {
@@ -256,14 +257,15 @@ impl Core {
         let mut region = Region {
             id: self.registry.last_id.fetch_add(1, Relaxed) + 1,
             element,
-            mapping: Arc::new(mapping.map_err(Error::system("map a segment"))?),
+            mapping: Arc::new(mapping.map_err(error::system("map a segment"))?),
             registrations: Vec::new(),
             signals: Signals::default(),
             is_released: AtomicBool::new(false),
         };
         for (lane, keys) in self.lanes.iter().zip(&mut deed.keys) {
-            let registered = (lane.lock().transport.endpoint.as_mut())
-                .map(|endpoint| endpoint.register(region.mapping.clone()));
+            let registered = (lane.lock().transport.endpoint.as_mut()).map(|endpoint| {
+                endpoint.adopt(endpoint.registrar().register(region.mapping.clone())?)
+            });
             let registered = registered
                 .transpose()
                 .inspect_err(|_| self.unregister(&region, Peers::Done));

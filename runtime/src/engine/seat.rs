@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::locked;
 use super::receive::Tray;
 use super::sync::{AtomicBool, AtomicU32, Thread, current, fence, park_timeout};
-use crate::os::sleep::{self, Bell};
+use crate::os::sleep::Bell;
 
 /// Threads past this many work, but a reply does not cut their naps short.
 const NAMED_THREADS: usize = 4096;
@@ -93,7 +93,7 @@ impl Seat {
         };
         self.on_descriptors.store(true, SeqCst);
         let woken = self.signalled.swap(false, SeqCst)
-            || sleep::until_readable(descriptors.chain([bell.as_fd()]), timeout);
+            || farside_common::poll::until_readable(descriptors.chain([bell.as_fd()]), timeout);
         self.on_descriptors.store(false, SeqCst);
         bell.silence();
         self.signalled.swap(false, SeqCst) || woken

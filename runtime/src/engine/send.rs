@@ -4,11 +4,12 @@ use super::lane::{Guard, Lane, State};
 use super::seat::Me;
 use super::table::{OpId, Outcome};
 use super::{Core, Started, Ticket};
+use crate::Result;
 use crate::os::sleep::now;
 use crate::protocol::fragments;
 use crate::protocol::wire::{Draft, HEADER_SIZE, Kind, Label, Lone, MAX_MEDIUM, record_size};
 use crate::transport::{Route, packet_size};
-use crate::{Error, Result};
+use farside_common::error;
 
 /// Bytes that may be queued on one link before new operations are refused.
 const QUEUE_BUDGET: usize = 64 << 20;
@@ -33,7 +34,7 @@ impl Core {
         let mut state = lane.lock();
         let link = state.link_to(self, rank)?;
         if state.links[link].queued_bytes() >= QUEUE_BUDGET {
-            return Err(Error::Full { rank }.into());
+            return Err(error::full(rank).into());
         }
         let was_empty = state.links[link].channel.is_empty();
         let id = write(&mut state, link, thread);

@@ -53,7 +53,7 @@ impl Stranger {
                 std::process::exit(0);
             }
             let is_ours = |provider| job.info().provider.as_ref() == Some(&provider);
-            let offers = Libfabric::get().unwrap().offers().unwrap();
+            let offers = Libfabric::get().unwrap().entries().unwrap();
             let offer = offers.iter().find(|offer| {
                 offer.address == Some(Ipv4Addr::LOCALHOST.into()) && is_ours(offer.provider.clone())
             });

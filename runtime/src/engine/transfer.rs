@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use farside_fabric::{Local, Memory, RegionId, RemoteKey};
+use farside_common::Memory;
+use farside_fabric::{Local, RegionId, RemoteKey};
 
 use super::Core;
 use super::lane::State;
@@ -109,7 +110,7 @@ impl State {
             && let (Some(Route::Network(peer)), Some(endpoint)) =
                 (&link.route, &mut self.transport.endpoint)
         {
-            let (transfer, traits) = (&mut entry.transfer, endpoint.traits());
+            let (transfer, traits) = (&mut entry.transfer, endpoint.capabilities());
             let len = (transfer.len - entry.posted)
                 .min(PART)
                 .min(traits.max_transfer);

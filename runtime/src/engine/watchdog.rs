@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use super::lane::State;
 use super::{Core, locked};
 use crate::Error;
-use crate::bootstrap::Deaths;
-use crate::os::sleep;
+use crate::bootstrap::FailureNotices;
 use crate::protocol::silence::{TICKS_PER_TIMEOUT, Verdict};
+use farside_common::error;
 
 /// How long a broken connection waits for the launcher to say that its peer has died.
 const GRACE: Duration = Duration::from_millis(100);
@@ -21,8 +21,8 @@ const NEXT_RANKS: usize = 8;
 const LONGEST_BACKLOG: usize = 4096;
 
 impl Core {
-    pub(super) fn run_watchdog(&'static self, mut deaths: Option<Deaths>) {
-        *locked(&self.failures.complaint) = deaths.as_ref().and_then(Deaths::complaint);
+    pub(super) fn run_watchdog(&'static self, mut deaths: Option<FailureNotices>) {
+        *locked(&self.failures.complaint) = deaths.as_ref().and_then(FailureNotices::report);
         let tick = self.directory.info.peer_timeout / TICKS_PER_TIMEOUT;
         let (mut next_tick, mut faults_due) = (Instant::now() + tick, None::<Instant>);
         while !self.is_finished() {
@@ -31,8 +31,10 @@ impl Core {
                 .iter()
                 .map(AsFd::as_fd)
                 .chain([self.watchdog_bell.as_fd()]);
-            let woken =
-                sleep::until_readable(descriptors, due.saturating_duration_since(Instant::now()));
+            let woken = farside_common::poll::until_readable(
+                descriptors,
+                due.saturating_duration_since(Instant::now()),
+            );
             if woken {
                 self.watchdog_bell.silence();
                 deaths.take_if(|deaths| !self.hear_launcher(deaths));
@@ -57,7 +59,7 @@ impl Core {
     }
 
     /// Returns false once the launcher is gone.
-    fn hear_launcher(&self, deaths: &mut Deaths) -> bool {
+    fn hear_launcher(&self, deaths: &mut FailureNotices) -> bool {
         let news = deaths.read();
         for (rank, how) in news.iter().flatten() {
             self.fail_rank(*rank, self.lost(*rank, how.clone()));
@@ -129,11 +131,11 @@ impl Core {
             true => "through shared memory".into(),
             false => format!("at {} from {}", address(rank), address(me)),
         };
-        Error::Unreachable {
+        error::unreachable(
             rank,
-            host: directory.place(rank).host,
-            cause: format!("rank {me} on {host} tried it {way}: {cause}"),
-        }
+            directory.place(rank).host,
+            format!("rank {me} on {host} tried it {way}: {cause}"),
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::{Mutex, OnceLock};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::lock::locked;
+use farside_common::locked;
 
 const RANK_MARK: &str = "farside-rank";
 

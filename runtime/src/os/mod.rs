@@ -1,10 +1,6 @@
-//! Every call to the operating system. A port to another system starts and ends here.
+//! Linux calls that only the runtime makes. `farside-common`, `farside-launch` and
+//! `farside-fabric` have their own, and the interfaces here are Linux's too.
 
-pub(crate) mod cores;
-pub(crate) mod host;
+pub(crate) mod devices;
 pub(crate) mod inherit;
-pub(crate) mod mapping;
-pub(crate) mod process;
-pub(crate) mod signals;
 pub(crate) mod sleep;
-pub(crate) mod terminal;

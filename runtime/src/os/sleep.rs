@@ -2,33 +2,21 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, clock_gettime,
     timerfd_create, timerfd_settime,
 };
 
-use super::mapping::Handle;
+use farside_common::mapping::Handle;
 
 /// Nanoseconds on a clock that never goes back. Unlike an `Instant`, it fits an atomic word.
 #[inline]
 pub(crate) fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// Sleeps until a descriptor is readable, and says whether one is. It may end early.
-pub(crate) fn until_readable<'a>(
-    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
-    timeout: Duration,
-) -> bool {
-    let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
-    let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
-    let timeout = Timespec::try_from(timeout).ok();
-    rustix::event::poll(&mut watched, timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
 /// A descriptor that turns readable at a time on the clock of [`now`].

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::exchange::Exchange;
 use super::layout::{Layout, Place};
 use super::settings::WaitMode;
-use crate::bootstrap::Deaths;
-use crate::lock::locked;
-use crate::{Error, Result};
+use crate::Result;
+use crate::bootstrap::FailureNotices;
+use farside_common::error;
+use farside_common::locked;
 
 /// The network and the settings that this rank runs with.
 ///
@@ -74,7 +75,7 @@ impl Directory {
         let cached = self
             .cards
             .get(rank)
-            .ok_or(Error::NoSuchRank { rank, size })?;
+            .ok_or(error::no_such_rank(rank, size))?;
         if let Some(card) = cached.get() {
             return Ok(card);
         }
@@ -109,8 +110,8 @@ impl Directory {
         self.exchange().bootstrap.finalize()
     }
 
-    pub(crate) fn take_deaths(&self) -> Option<Deaths> {
-        self.exchange().bootstrap.take_deaths()
+    pub(crate) fn take_failure_notices(&self) -> Option<FailureNotices> {
+        self.exchange().bootstrap.take_failure_notices()
     }
 
     fn exchange(&self) -> MutexGuard<'_, Exchange> {

@@ -15,13 +15,13 @@ const WIRE_VERSION: u32 = 1;
 
 /// An [`Error`] on its way to other ranks.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Fault {
-    kind: FaultKind,
+struct SharedError {
+    kind: SharedErrorKind,
     message: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum FaultKind {
+enum SharedErrorKind {
     Setting,
     Network,
     Mismatch,
@@ -30,15 +30,15 @@ enum FaultKind {
     System,
 }
 
-impl From<Error> for Fault {
+impl From<Error> for SharedError {
     fn from(error: Error) -> Self {
         let kind = match error {
-            Error::Setting(_) => FaultKind::Setting,
-            Error::Network(_) => FaultKind::Network,
-            Error::Mismatch(_) => FaultKind::Mismatch,
-            Error::Invalid(_) => FaultKind::Invalid,
-            Error::Launch(_) => FaultKind::Launch,
-            _ => FaultKind::System,
+            Error::Setting(_) => SharedErrorKind::Setting,
+            Error::Network(_) => SharedErrorKind::Network,
+            Error::Mismatch(_) => SharedErrorKind::Mismatch,
+            Error::Invalid(_) => SharedErrorKind::Invalid,
+            Error::Launch(_) => SharedErrorKind::Launch,
+            _ => SharedErrorKind::System,
         };
         Self {
             kind,
@@ -47,21 +47,21 @@ impl From<Error> for Fault {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(Fault { kind, message }: Fault) -> Self {
+impl From<SharedError> for Error {
+    fn from(SharedError { kind, message }: SharedError) -> Self {
         match kind {
-            FaultKind::Setting => Self::Setting(message),
-            FaultKind::Network => Self::Network(message),
-            FaultKind::Mismatch => Self::Mismatch(message),
-            FaultKind::Invalid => Self::Invalid(message),
-            FaultKind::Launch => Self::Launch(message),
-            FaultKind::System => Self::System(message),
+            SharedErrorKind::Setting => Self::Setting(message),
+            SharedErrorKind::Network => Self::Network(message),
+            SharedErrorKind::Mismatch => Self::Mismatch(message),
+            SharedErrorKind::Invalid => Self::Invalid(message),
+            SharedErrorKind::Launch => Self::Launch(message),
+            SharedErrorKind::System => Self::System(message),
         }
     }
 }
 
 /// One rank's part in a decision, or the name of its host and what went wrong there.
-type Contribution<T> = Result<T, (String, Fault)>;
+type Contribution<T> = Result<T, (String, SharedError)>;
 
 pub(super) struct Exchange {
     pub bootstrap: Bootstrap,
@@ -97,10 +97,10 @@ impl Exchange {
             let all = (0..self.bootstrap.size()).map(|rank| self.get(rank, step));
             let parts = all.collect::<Result<_>>().and_then(parts_or_first_fault);
             let outcome = parts.and_then(|parts| decide(self, parts));
-            self.put(&outcome_key, &outcome.map_err(Fault::from))?;
+            self.put(&outcome_key, &outcome.map_err(SharedError::from))?;
         }
         self.bootstrap.fence()?;
-        Ok(self.get::<Result<Decision, Fault>>(0, &outcome_key)??)
+        Ok(self.get::<Result<Decision, SharedError>>(0, &outcome_key)??)
     }
 }
 
@@ -145,7 +145,7 @@ fn parts_or_first_fault<T>(contributions: Vec<Contribution<T>>) -> Result<Vec<T>
         1 => format!("rank {rank} on {host} cannot start: "),
         _ => format!("{alike} ranks cannot start, the first being rank {rank} on {host}: "),
     };
-    Err(Fault {
+    Err(SharedError {
         kind: first.kind,
         message: place + &first.message,
     }

@@ -21,7 +21,7 @@ pub struct Place {
 
 /// What a rank knows of its surroundings.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Whereabouts {
+pub(super) struct Locality {
     pub host: String,
     pub boot_id: String,
     pub network_namespace: u64,
@@ -33,15 +33,15 @@ pub(super) struct Whereabouts {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Host {
+pub(super) struct HostEntry {
     pub name: String,
     machine: usize,
     /// Its machine has more ranks than they have cores.
-    pub crowded: bool,
+    pub is_oversubscribed: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Seat {
+pub(super) struct RankEntry {
     pub host: usize,
     /// Ranks with the same number can map each other's memory.
     memory_group: Option<usize>,
@@ -51,10 +51,10 @@ pub(super) struct Seat {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Layout {
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<HostEntry>,
     /// By rank.
     #[serde(with = "super::runs")]
-    pub seats: Vec<Seat>,
+    pub ranks: Vec<RankEntry>,
 }
 
 /// Numbers the distinct keys in order of first appearance.
@@ -68,7 +68,7 @@ fn classes<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
 }
 
 impl Layout {
-    pub(super) fn new(ranks: &[Whereabouts]) -> Self {
+    pub(super) fn new(ranks: &[Locality]) -> Self {
         let machines = classes(ranks.iter().map(|rank| &rank.boot_id));
         let host_ids = classes(
             ranks
@@ -89,7 +89,7 @@ impl Layout {
 
         let mut layout = Self {
             hosts: Vec::new(),
-            seats: Vec::new(),
+            ranks: Vec::new(),
         };
         let mut name_uses = HashMap::<&str, usize>::new();
         for (index, rank) in ranks.iter().enumerate() {
@@ -97,13 +97,13 @@ impl Layout {
             if host == layout.hosts.len() {
                 let uses = name_uses.entry(&rank.host).or_default();
                 *uses += 1;
-                layout.hosts.push(Host {
+                layout.hosts.push(HostEntry {
                     name: match *uses {
                         1 => rank.host.clone(),
                         nth => format!("{}#{nth}", rank.host),
                     },
                     machine,
-                    crowded: ranks_on[machine] > claims[machine].len(),
+                    is_oversubscribed: ranks_on[machine] > claims[machine].len(),
                 });
             }
             // A core that several ranks may use counts as a fraction for each.
@@ -112,7 +112,7 @@ impl Layout {
                 .iter()
                 .map(|core| 1.0 / f64::from(claims[machine][core]))
                 .sum();
-            layout.seats.push(Seat {
+            layout.ranks.push(RankEntry {
                 host,
                 memory_group: rank.shm.then_some(groups[index]),
                 lanes: ((share + 1e-6) as usize).clamp(1, MAX_LANES),
@@ -121,30 +121,30 @@ impl Layout {
         layout
     }
 
-    pub(super) fn host_of(&self, rank: usize) -> &Host {
-        &self.hosts[self.seats[rank].host]
+    pub(super) fn host_of(&self, rank: usize) -> &HostEntry {
+        &self.hosts[self.ranks[rank].host]
     }
 
     pub(super) fn place(&self, rank: usize) -> Place {
         let host = self.host_of(rank);
         Place {
             host: host.name.clone(),
-            host_id: self.seats[rank].host,
+            host_id: self.ranks[rank].host,
             machine_id: host.machine,
         }
     }
 
     pub(super) fn ranks_on(&self, host: usize) -> impl Iterator<Item = usize> {
-        (0..self.seats.len()).filter(move |&rank| self.seats[rank].host == host)
+        (0..self.ranks.len()).filter(move |&rank| self.ranks[rank].host == host)
     }
 
     /// The ranks that can share memory with `rank`, itself included.
-    pub(super) fn neighbours(&self, rank: usize) -> Vec<usize> {
-        let group @ Some(_) = self.seats[rank].memory_group else {
+    pub(super) fn local_peers(&self, rank: usize) -> Vec<usize> {
+        let group @ Some(_) = self.ranks[rank].memory_group else {
             return vec![rank];
         };
-        (0..self.seats.len())
-            .filter(|&other| self.seats[other].memory_group == group)
+        (0..self.ranks.len())
+            .filter(|&other| self.ranks[other].memory_group == group)
             .collect()
     }
 }
@@ -153,8 +153,8 @@ impl Layout {
 mod tests {
     use super::*;
 
-    fn rank(boot_id: &str, network_namespace: u64, cores: std::ops::Range<usize>) -> Whereabouts {
-        Whereabouts {
+    fn rank(boot_id: &str, network_namespace: u64, cores: std::ops::Range<usize>) -> Locality {
+        Locality {
             host: boot_id.into(),
             boot_id: boot_id.into(),
             network_namespace,
@@ -172,20 +172,20 @@ mod tests {
             plain.clone(),
             rank("b", 1, 0..8),
             rank("a", 2, 0..8),
-            Whereabouts {
+            Locality {
                 pid_namespace: 2,
                 ..plain.clone()
             },
-            Whereabouts {
+            Locality {
                 user: 0,
                 ..plain.clone()
             },
             plain.clone(),
-            Whereabouts {
+            Locality {
                 shm: false,
                 ..plain.clone()
             },
-            Whereabouts {
+            Locality {
                 shm: false,
                 ..plain
             },
@@ -203,14 +203,14 @@ mod tests {
             ["a 0 0", "b 1 1", "a#2 2 0", "a 0 0"]
         );
         assert_eq!(
-            [0, 2, 3, 4, 6].map(|rank| layout.neighbours(rank)),
+            [0, 2, 3, 4, 6].map(|rank| layout.local_peers(rank)),
             [vec![0, 5], vec![2], vec![3], vec![4], vec![6]]
         );
     }
 
     #[test]
     fn what_every_rank_fetches_grows_with_hosts_and_not_with_ranks() {
-        let seated = |n: usize| Whereabouts {
+        let seated = |n: usize| Locality {
             shm: n < 5000,
             ..rank(&format!("node{:03}", n / 100), 1, n % 100..n % 100 + 1)
         };
@@ -218,7 +218,7 @@ mod tests {
         let bytes = postcard::to_extend(&layout, Vec::new()).unwrap();
         assert!(bytes.len() < 1600, "{}", bytes.len());
         let copy: Layout = postcard::from_bytes(&bytes).unwrap();
-        assert!(copy.seats == layout.seats);
+        assert!(copy.ranks == layout.ranks);
         assert_eq!(copy.place(9999).host, "node099");
     }
 
@@ -231,8 +231,8 @@ mod tests {
                 .map(|(cores, n)| rank("a", n, cores.clone()))
                 .collect();
             let layout = Layout::new(&ranks);
-            let lanes: Vec<_> = layout.seats.iter().map(|seat| seat.lanes).collect();
-            (lanes, layout.host_of(0).crowded)
+            let lanes: Vec<_> = layout.ranks.iter().map(|seat| seat.lanes).collect();
+            (lanes, layout.host_of(0).is_oversubscribed)
         };
         assert_eq!(of(&[0..3, 3..4, 4..64]), (vec![3, 1, MAX_LANES], false));
         assert_eq!(of(&[0..6, 0..6, 0..6]), (vec![2, 2, 2], false));

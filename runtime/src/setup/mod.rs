@@ -7,21 +7,21 @@ mod choice;
 mod directory;
 mod exchange;
 mod layout;
-mod meeting;
 pub mod network;
 mod runs;
+mod selection;
 mod selector;
 mod settings;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod wiring;
+mod wireup;
 mod words;
 
 use std::io::Write;
 use std::sync::{Mutex, OnceLock};
 
-use farside_fabric::{Endpoint, Offer, Options, Provider};
+use farside_fabric::{Endpoint, Options, Provider, ProviderEntry};
 
 pub use directory::Info;
 pub(crate) use directory::{Card, Directory};
@@ -30,11 +30,11 @@ pub use settings::WaitMode;
 pub(crate) use settings::{MAX_LANES, Overrides};
 
 use crate::bootstrap::Bootstrap;
-use crate::{Error, Result, os};
+use crate::{Error, Result};
 use exchange::Exchange;
-use meeting::{Meeting, meet};
 use settings::Settings;
 use survey::Survey;
+use wireup::{WireUp, wire_up};
 
 /// Joins the job. Returns an endpoint for each lane, or none if no rank needs libfabric.
 ///
@@ -46,13 +46,13 @@ pub(crate) fn join(
     prepare: impl FnOnce(usize, &[usize]) -> Result<Vec<u8>>,
 ) -> Result<(Directory, Vec<Endpoint>)> {
     let mut exchange = connect()?;
-    let started = meet(
+    let started = wire_up(
         &mut exchange,
         Settings::from_environment(overrides),
         handlers,
     )
-    .and_then(|meeting| Ok((open(&mut exchange, &meeting, prepare)?, meeting)));
-    let (opened, Meeting { layout, key, .. }) = started.inspect_err(|_| {
+    .and_then(|wireup| Ok((open(&mut exchange, &wireup, prepare)?, wireup)));
+    let (opened, WireUp { layout, key, .. }) = started.inspect_err(|_| {
         // Every rank has the error, so this one's exit is not a death for others to hear of.
         let _ = exchange.bootstrap.finalize();
     })?;
@@ -66,7 +66,7 @@ pub(crate) fn join(
         size,
         key,
         info: opened.info,
-        crowded: layout.host_of(rank).crowded,
+        crowded: layout.host_of(rank).is_oversubscribed,
         neighbours: opened.neighbours,
         layout,
         cards,
@@ -77,7 +77,9 @@ pub(crate) fn join(
 
 fn connect() -> Result<Exchange> {
     let bootstrap = Bootstrap::connect()?;
-    let host = bootstrap.host_name().unwrap_or_else(os::host::name);
+    let host = bootstrap
+        .host_name()
+        .unwrap_or_else(farside_common::host::name);
     Ok(Exchange { bootstrap, host })
 }
 
@@ -90,19 +92,19 @@ struct Opened {
 
 fn open(
     exchange: &mut Exchange,
-    meeting: &Meeting,
+    wireup: &WireUp,
     prepare: impl FnOnce(usize, &[usize]) -> Result<Vec<u8>>,
 ) -> Result<Opened> {
-    let Meeting {
+    let WireUp {
         settings, layout, ..
-    } = meeting;
+    } = wireup;
     let (rank, size) = (exchange.bootstrap.rank(), exchange.bootstrap.size());
-    let neighbours = layout.neighbours(rank);
+    let neighbours = layout.local_peers(rank);
     // A container's CPU quota may be smaller than its set of cores.
     let quota = std::thread::available_parallelism().map_or(MAX_LANES, usize::from);
     let lanes = settings
         .lanes
-        .unwrap_or(layout.seats[rank].lanes.min(quota));
+        .unwrap_or(layout.ranks[rank].lanes.min(quota));
     let mut info = Info {
         provider: None,
         libfabric: None,
@@ -117,7 +119,7 @@ fn open(
     };
     let needs_network = neighbours.len() < size;
     let offer = needs_network
-        .then(|| find_offer(exchange, meeting, &mut info))
+        .then(|| find_offer(exchange, wireup, &mut info))
         .transpose()?;
 
     let opened = prepare(lanes, &neighbours).and_then(|shm| {
@@ -152,16 +154,16 @@ fn open(
 }
 
 /// Settles on a network with the other ranks, and records this rank's part of it in `info`.
-fn find_offer(exchange: &mut Exchange, meeting: &Meeting, info: &mut Info) -> Result<Offer> {
+fn find_offer(exchange: &mut Exchange, wireup: &WireUp, info: &mut Info) -> Result<ProviderEntry> {
     let rank = exchange.bootstrap.rank();
     let (survey, offers) = Survey::take();
-    let plan = wiring::settle(exchange, meeting, &survey, |_| {})?;
+    let plan = selection::select(exchange, wireup, &survey, |_| {})?;
     for notice in plan.notices.iter().filter(|_| rank == 0) {
         // Few programs subscribe to `tracing`, and this explains a slowness that they will see.
         let _ = writeln!(std::io::stderr(), "farside: {notice}");
     }
     let interface = &survey.interfaces[plan.assignments[0].picks[rank]];
-    let is_chosen = |offer: &Offer| offer.provider == plan.provider && interface.is(offer);
+    let is_chosen = |offer: &ProviderEntry| offer.provider == plan.provider && interface.is(offer);
     let offer = offers
         .into_iter()
         .find(is_chosen)
@@ -177,7 +179,7 @@ fn find_offer(exchange: &mut Exchange, meeting: &Meeting, info: &mut Info) -> Re
     Ok(offer)
 }
 
-fn open_endpoint(offer: &Offer, options: Options) -> Result<Endpoint> {
+fn open_endpoint(offer: &ProviderEntry, options: Options) -> Result<Endpoint> {
     Endpoint::open(offer, options).map_err(|cause| match Provider(&offer.provider).is_software() {
         true => Error::Network(cause.to_string()),
         false => Error::Network(format!(

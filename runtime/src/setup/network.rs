@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::choice::{self, Applicant, Plan, Span};
+use super::choice::{self, JobExtent, NetworkPlan, RankOffer};
 use super::layout::Layout;
-use super::meeting::{Meeting, meet};
+use super::selection;
 use super::settings::{Overrides, Settings};
-use super::wiring;
+use super::wireup::{WireUp, wire_up};
 use crate::Result;
 
 pub use super::survey::{Interface, InterfaceKind, Survey};
@@ -63,14 +63,14 @@ pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Rep
         ..Overrides::default()
     });
     let mut exchange = super::connect()?;
-    let report = meet(&mut exchange, settings, &[]).and_then(|meeting| {
+    let report = wire_up(&mut exchange, settings, &[]).and_then(|wireup| {
         let mut ranks = Vec::new();
-        let observe = |seen: &[Applicant]| ranks = seen.to_vec();
-        let plan = wiring::settle(&mut exchange, &meeting, &Survey::take().0, observe);
+        let observe = |seen: &[RankOffer]| ranks = seen.to_vec();
+        let plan = selection::select(&mut exchange, &wireup, &Survey::take().0, observe);
         match plan {
             _ if exchange.bootstrap.rank() != 0 => Ok(None),
             Err(error) if ranks.is_empty() => Err(error),
-            plan => Ok(Some(Report::new(&meeting, &ranks, plan))),
+            plan => Ok(Some(Report::new(&wireup, &ranks, plan))),
         }
     });
     let finalized = exchange.bootstrap.finalize();
@@ -78,22 +78,24 @@ pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Rep
 }
 
 impl Report {
-    fn new(meeting: &Meeting, ranks: &[Applicant], plan: Result<Plan>) -> Self {
-        let wanted = meeting.settings.provider.as_deref();
-        let preview =
-            || choice::plan(ranks, wanted, Span::SeveralHosts).map(|plan| Choice::new(plan, ranks));
+    fn new(wireup: &WireUp, ranks: &[RankOffer], plan: Result<NetworkPlan>) -> Self {
+        let wanted = wireup.settings.provider.as_deref();
+        let preview = || {
+            choice::plan(ranks, wanted, JobExtent::SeveralHosts)
+                .map(|plan| Choice::new(plan, ranks))
+        };
         Self {
-            hosts: hosts(&meeting.layout, ranks),
+            hosts: hosts(&wireup.layout, ranks),
             choice: plan.map(|plan| Choice::new(plan, ranks)),
-            across_hosts: (meeting.layout.hosts.len() == 1).then(preview),
+            across_hosts: (wireup.layout.hosts.len() == 1).then(preview),
         }
     }
 }
 
-fn hosts(layout: &Layout, ranks: &[Applicant]) -> Vec<Host> {
+fn hosts(layout: &Layout, ranks: &[RankOffer]) -> Vec<Host> {
     let mut views = vec![Vec::<Host>::new(); layout.hosts.len()];
-    for (rank, Applicant { host, survey, .. }) in ranks.iter().enumerate() {
-        let views = &mut views[layout.seats[rank].host];
+    for (rank, RankOffer { host, survey, .. }) in ranks.iter().enumerate() {
+        let views = &mut views[layout.ranks[rank].host];
         match views.iter_mut().find(|view| view.survey == *survey) {
             Some(view) => view.ranks.push(rank),
             None => views.push(Host {
@@ -107,7 +109,7 @@ fn hosts(layout: &Layout, ranks: &[Applicant]) -> Vec<Host> {
 }
 
 impl Choice {
-    fn new(mut plan: Plan, ranks: &[Applicant]) -> Self {
+    fn new(mut plan: NetworkPlan, ranks: &[RankOffer]) -> Self {
         let assignment = plan.assignments.swap_remove(0);
         let picks = ranks.iter().zip(assignment.picks);
         Self {

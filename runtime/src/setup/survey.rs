@@ -3,11 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use farside_fabric::{Libfabric, Offer};
+use farside_fabric::{Libfabric, ProviderEntry};
 use serde::{Deserialize, Serialize};
 
 use super::selector::Subnet;
-use crate::os::host::{self, DeviceAddress};
+use crate::os::devices::{DeviceAddress, device_addresses};
 
 /// How container and virtual-machine tools name the devices that they make.
 const CONTAINER_NAMES: [&str; 11] = [
@@ -72,12 +72,12 @@ pub enum InterfaceKind {
 
 impl Survey {
     /// Loads libfabric and asks it. The offers are what the survey was made from.
-    pub(super) fn take() -> (Self, Vec<Offer>) {
+    pub(super) fn take() -> (Self, Vec<ProviderEntry>) {
         let mut survey = Self::default();
         let offers = Libfabric::get().and_then(|library| {
             survey.libfabric = Some(library.version().to_string());
             survey.file = library.path().map(|path| path.display().to_string());
-            library.offers()
+            library.entries()
         });
         let offers = offers.unwrap_or_else(|cause| {
             survey.problem = Some(cause.to_string());
@@ -86,7 +86,7 @@ impl Survey {
         if offers.is_empty() && survey.problem.is_none() {
             survey.problem = Some(nothing_offered());
         }
-        let devices = host::device_addresses().unwrap_or_default();
+        let devices = device_addresses().unwrap_or_default();
         for offer in &offers {
             match survey.interfaces.iter_mut().find(|known| known.is(offer)) {
                 Some(known) if known.offers(&offer.provider) => {}
@@ -127,7 +127,7 @@ fn nothing_offered() -> String {
 }
 
 impl Interface {
-    fn new(offer: &Offer, devices: &[DeviceAddress]) -> Self {
+    fn new(offer: &ProviderEntry, devices: &[DeviceAddress]) -> Self {
         let holders = || {
             devices
                 .iter()
@@ -164,7 +164,7 @@ impl Interface {
     }
 
     /// Whether `offer` is some provider on this interface.
-    pub(super) fn is(&self, offer: &Offer) -> bool {
+    pub(super) fn is(&self, offer: &ProviderEntry) -> bool {
         self.address == offer.address
             && *self.adapter.as_ref().unwrap_or(&self.name) == offer.domain
     }

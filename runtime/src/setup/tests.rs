@@ -1,6 +1,6 @@
 //! Starts of real ranks.
 
-use farside_fabric::Event;
+use farside_fabric::Completion;
 
 use super::*;
 use crate::testing::Ranks;
@@ -61,8 +61,8 @@ fn cards_lead_to_each_lane_and_all_ranks_have_one_key() {
         let (mut sent, mut received) = (false, None);
         while !sent || received.is_none() {
             sent = sent || endpoint.send(peer, &key).unwrap();
-            let keep = |event: Event<'_>| {
-                if let Event::Packet(packet) = event {
+            let keep = |event: Completion<'_>| {
+                if let Completion::Packet(packet) = event {
                     received = Some(packet.to_vec());
                 }
             };

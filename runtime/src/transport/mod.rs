@@ -11,7 +11,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use bytemuck::cast_slice;
-use farside_fabric::{Endpoint, Event, Peer, Traits};
+use farside_fabric::{Completion, Endpoint, Peer, ProviderCapabilities};
 
 use crate::protocol::channel::Pool;
 use crate::protocol::wire::{Header, Lone, MAX_MEDIUM};
@@ -25,7 +25,7 @@ const NETWORK_REST: u32 = 64;
 const LONGEST_NETWORK_REST: u32 = 256;
 
 /// The largest packet through an endpoint with these traits, or else within the host.
-pub(crate) fn packet_size(network: Option<Traits>) -> usize {
+pub(crate) fn packet_size(network: Option<ProviderCapabilities>) -> usize {
     network.map_or(shared::PACKET_SIZE, |traits| {
         traits.packet_size.min(u16::MAX.into())
     })
@@ -173,23 +173,26 @@ impl Transport {
             self.network_skips += 1;
             return Ok(near);
         }
+        if let Some(sockets) = endpoint.take_new_sockets() {
+            sockets.close_on_exec();
+        }
         let events = endpoint.poll(|event| match event {
-            Event::Packet(bytes) => {
+            Completion::Packet(bytes) => {
                 let mut packet = pool.take();
                 packet.extend_from_slice(bytes);
                 packets.push_back(packet);
             }
-            Event::Done { token } => self.reports.push_back(Report::Transferred {
+            Completion::Done { token } => self.reports.push_back(Report::Transferred {
                 token,
                 failure: None,
             }),
-            Event::Failed { token, cause } => {
+            Completion::Failed { token, cause } => {
                 self.reports.push_back(Report::Transferred {
                     token,
                     failure: Some(cause.to_string()),
                 });
             }
-            Event::SendFailed { peer, cause } => {
+            Completion::SendFailed { peer, cause } => {
                 self.reports.push_back(Report::SendFailed {
                     peer,
                     cause: cause.to_string(),

@@ -11,10 +11,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::ring::{self, Reader, Writer};
 use crate::memory::Span;
-use crate::os::mapping::{Handle, Mapping};
 use crate::os::sleep::Bell;
 use crate::protocol::channel::Pool;
 use crate::setup::MAX_LANES;
+use farside_common::mapping::{Handle, Mapping};
 
 pub(super) const PACKET_SIZE: usize = 16 << 10;
 const RING_WORDS: usize = ring::PREAMBLE + (128 << 10) / 8;

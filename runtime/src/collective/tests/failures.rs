@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::Error;
+use farside_common::error;
 
 fn random_call(random: &mut fastrand::Rng, size: usize) -> Call {
     Call {
@@ -186,11 +187,7 @@ fn links_cut_at_any_moment_give_no_hang_and_no_wrong_data() {
 #[test]
 fn survivors_meet_even_if_they_learn_of_a_loss_at_different_times() {
     let mut simulation = Simulation::new(6, 0);
-    let lost = Error::Lost {
-        rank: 0,
-        host: "host0".into(),
-        cause: "killed".into(),
-    };
+    let lost = error::lost(0, "host0".into(), "killed".into());
     let (everyone, survivors) = ([0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5]);
     let call = Call {
         kind: Kind::AllGather,

@@ -7,6 +7,7 @@ use crate::collective::mailbox::Mailbox;
 use crate::collective::roster::Roster;
 use crate::collective::signature::Signature;
 use crate::{Error, Result};
+use farside_common::error;
 
 pub struct Packet {
     pub from: usize,
@@ -214,11 +215,11 @@ impl Simulation {
                 return;
             };
             drop(wires);
-            let error = Error::Unreachable {
+            let error = error::unreachable(
                 rank,
-                host: format!("host{rank}"),
-                cause: format!("rank {watcher} heard nothing"),
-            };
+                format!("host{rank}"),
+                format!("rank {watcher} heard nothing"),
+            );
             self.tell(watcher, rank, error);
         }
     }

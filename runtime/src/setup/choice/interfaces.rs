@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Applicant, Span};
+use super::{JobExtent, RankOffer};
 use crate::setup::survey::{Interface, InterfaceKind};
 use crate::setup::words::few;
 use crate::{Error, Result};
@@ -36,11 +36,15 @@ struct Merit {
 }
 
 /// The ways to give each rank an interface of `provider`, best first.
-pub(super) fn assign(ranks: &[Applicant], provider: &str, span: Span) -> Result<Vec<Assignment>> {
+pub(super) fn assign(
+    ranks: &[RankOffer],
+    provider: &str,
+    extent: JobExtent,
+) -> Result<Vec<Assignment>> {
     let repeated = addresses_on_several_hosts(ranks);
     let candidates = ranks
         .iter()
-        .map(|rank| candidates(rank, provider, span, &repeated));
+        .map(|rank| candidates(rank, provider, extent, &repeated));
     let candidates: Vec<_> = candidates.collect::<Result<_>>()?;
 
     let mut found = Vec::new();
@@ -110,7 +114,7 @@ fn merit(chosen: &[(usize, &Interface)], routed: bool) -> Merit {
 }
 
 /// Such an address, like a container bridge's, leads each host back to itself.
-fn addresses_on_several_hosts(ranks: &[Applicant]) -> HashSet<IpAddr> {
+fn addresses_on_several_hosts(ranks: &[RankOffer]) -> HashSet<IpAddr> {
     let mut first_holder = HashMap::new();
     let mut repeated = HashSet::new();
     for rank in ranks {
@@ -129,9 +133,9 @@ fn addresses_on_several_hosts(ranks: &[Applicant]) -> HashSet<IpAddr> {
 }
 
 fn candidates<'a>(
-    rank: &'a Applicant,
+    rank: &'a RankOffer,
     provider: &str,
-    span: Span,
+    extent: JobExtent,
     repeated: &HashSet<IpAddr>,
 ) -> Result<Candidates<'a>> {
     let host = &rank.host;
@@ -149,14 +153,14 @@ fn candidates<'a>(
                  Name one of those or a subnet, or leave the interface unset"
             )));
         }
-    } else if span == Span::OneHost && offered.iter().any(is_loopback) {
+    } else if extent == JobExtent::OneHost && offered.iter().any(is_loopback) {
         offered.retain(is_loopback);
     }
 
     let flaw = |interface: &Interface| match interface.kind {
         // The scope in such an address numbers a device of the host that published it.
         InterfaceKind::LinkLocal => Some("link-local"),
-        _ if span == Span::OneHost => None,
+        _ if extent == JobExtent::OneHost => None,
         InterfaceKind::Loopback => Some("loopback"),
         _ if interface
             .address
@@ -185,7 +189,7 @@ fn candidates<'a>(
 }
 
 /// Adapters without IP addresses are all on one fabric, so a host's ranks take them in turn.
-fn deal_adapters(ranks: &[Applicant], candidates: &[Candidates<'_>]) -> Option<Assignment> {
+fn deal_adapters(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Option<Assignment> {
     let mut dealt = HashMap::<&str, usize>::new();
     let picks = ranks.iter().zip(candidates).map(|(rank, candidates)| {
         let turn = dealt
@@ -203,7 +207,7 @@ fn deal_adapters(ranks: &[Applicant], candidates: &[Candidates<'_>]) -> Option<A
     })
 }
 
-fn no_common_family(ranks: &[Applicant], candidates: &[Candidates<'_>]) -> Error {
+fn no_common_family(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Error {
     let offers = ranks.iter().zip(candidates).map(|(rank, usable)| {
         format!(
             "{} has {}",

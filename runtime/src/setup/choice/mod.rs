@@ -16,7 +16,7 @@ pub(super) use interfaces::Assignment;
 
 /// One rank's side of the choice.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Applicant {
+pub(super) struct RankOffer {
     pub host: String,
     pub survey: Survey,
     /// The item of the `iface` setting that was dealt to it.
@@ -24,13 +24,13 @@ pub(super) struct Applicant {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Span {
+pub(super) enum JobExtent {
     OneHost,
     SeveralHosts,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct NetworkPlan {
     pub provider: String,
     pub reason: String,
     /// Never empty; the most promising first.
@@ -39,12 +39,16 @@ pub(super) struct Plan {
     pub notices: Vec<String>,
 }
 
-pub(super) fn plan(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> Result<Plan> {
+pub(super) fn plan(
+    ranks: &[RankOffer],
+    wanted: Option<&str>,
+    extent: JobExtent,
+) -> Result<NetworkPlan> {
     if let Some(problem) = ranks.iter().find_map(|rank| rank.survey.problem.as_ref()) {
         let hosts = hosts_where(ranks, |rank| rank.survey.problem.as_ref() == Some(problem));
-        return Err(Error::Network(match span {
-            Span::OneHost => problem.clone(),
-            Span::SeveralHosts => format!("on {hosts}: {problem}"),
+        return Err(Error::Network(match extent {
+            JobExtent::OneHost => problem.clone(),
+            JobExtent::SeveralHosts => format!("on {hosts}: {problem}"),
         }));
     }
     let present = best_first(ranks.iter().flat_map(|rank| rank.survey.providers()));
@@ -53,7 +57,7 @@ pub(super) fn plan(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> Res
         Some(wanted) => Provider(name).answers_to(wanted),
         None => Provider(name).preference().is_some(),
     });
-    let stays_on_loopback = span == Span::OneHost
+    let stays_on_loopback = extent == JobExtent::OneHost
         && ranks.iter().all(|rank| rank.interface.is_none())
         && eligible.iter().any(|name| has_loopback(ranks, name));
     if stays_on_loopback {
@@ -68,7 +72,7 @@ pub(super) fn plan(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> Res
             notices.push(format!("provider {provider} is missing on {hosts}"));
             continue;
         }
-        match interfaces::assign(ranks, provider, span) {
+        match interfaces::assign(ranks, provider, extent) {
             Ok(assignments) => {
                 let mut notices: Vec<_> = notices
                     .iter()
@@ -76,8 +80,8 @@ pub(super) fn plan(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> Res
                     .collect();
                 notices.extend(slow_tcp_notice(provider, wanted, &present));
                 notices.extend(mixed_releases_notice(ranks));
-                let reason = reason(provider, wanted, stays_on_loopback, span);
-                return Ok(Plan {
+                let reason = reason(provider, wanted, stays_on_loopback, extent);
+                return Ok(NetworkPlan {
                     provider: provider.into(),
                     reason,
                     assignments,
@@ -91,14 +95,14 @@ pub(super) fn plan(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> Res
     Err(refusal.unwrap_or_else(|| no_provider(wanted, &present, &notices)))
 }
 
-fn has(rank: &Applicant, provider: &str) -> bool {
+fn has(rank: &RankOffer, provider: &str) -> bool {
     rank.survey
         .interfaces
         .iter()
         .any(|interface| interface.offers(provider))
 }
 
-fn has_loopback(ranks: &[Applicant], provider: &str) -> bool {
+fn has_loopback(ranks: &[RankOffer], provider: &str) -> bool {
     ranks.iter().all(|rank| {
         let mut interfaces = rank.survey.interfaces.iter();
         interfaces.any(|interface| {
@@ -107,19 +111,19 @@ fn has_loopback(ranks: &[Applicant], provider: &str) -> bool {
     })
 }
 
-fn hosts_where(ranks: &[Applicant], condition: impl Fn(&Applicant) -> bool) -> String {
+fn hosts_where(ranks: &[RankOffer], condition: impl Fn(&RankOffer) -> bool) -> String {
     few(ranks
         .iter()
         .filter(|rank| condition(rank))
         .map(|rank| &rank.host))
 }
 
-fn reason(provider: &str, wanted: Option<&str>, on_loopback: bool, span: Span) -> String {
-    let why = match (wanted, span) {
+fn reason(provider: &str, wanted: Option<&str>, on_loopback: bool, extent: JobExtent) -> String {
+    let why = match (wanted, extent) {
         (Some(wanted), _) => format!("{wanted} was asked for"),
-        (None, Span::OneHost) if on_loopback => "the best provider on loopback".into(),
-        (None, Span::OneHost) => "the best provider here".into(),
-        (None, Span::SeveralHosts) => "the best provider that every host has".into(),
+        (None, JobExtent::OneHost) if on_loopback => "the best provider on loopback".into(),
+        (None, JobExtent::OneHost) => "the best provider here".into(),
+        (None, JobExtent::SeveralHosts) => "the best provider that every host has".into(),
     };
     match provider {
         "net" => format!("{why}; net is this libfabric's name for native TCP"),
@@ -136,12 +140,12 @@ fn slow_tcp_notice(provider: &str, wanted: Option<&str>, present: &[&str]) -> Op
     })
 }
 
-fn mixed_releases_notice(ranks: &[Applicant]) -> Option<String> {
+fn mixed_releases_notice(ranks: &[RankOffer]) -> Option<String> {
     let first = ranks.first()?;
     let other = ranks
         .iter()
         .find(|rank| rank.survey.libfabric != first.survey.libfabric)?;
-    let release = |rank: &Applicant| {
+    let release = |rank: &RankOffer| {
         let hosts = hosts_where(ranks, |peer| peer.survey.libfabric == rank.survey.libfabric);
         Some(format!("{} on {hosts}", rank.survey.libfabric.as_ref()?))
     };

@@ -3,7 +3,7 @@
 use super::*;
 use crate::setup::survey::Interface;
 use InterfaceKind::{Container, LinkLocal, Loopback, Network, Tunnel};
-use Span::{OneHost, SeveralHosts};
+use JobExtent::{OneHost, SeveralHosts};
 
 const TCP: [&str; 3] = ["tcp;ofi_rxm", "net", "sockets"];
 
@@ -27,14 +27,14 @@ fn tcp(text: &str, kind: InterfaceKind) -> Interface {
     interface(text, kind, &TCP)
 }
 
-fn rank(host: &str, mut interfaces: Vec<Interface>) -> Applicant {
+fn rank(host: &str, mut interfaces: Vec<Interface>) -> RankOffer {
     interfaces.extend([tcp("lo ::1/128", Loopback), tcp("lo 127.0.0.1/8", Loopback)]);
     let survey = Survey {
         libfabric: Some("1.17".into()),
         interfaces,
         ..Survey::default()
     };
-    Applicant {
+    RankOffer {
         host: host.into(),
         survey,
         interface: None,
@@ -42,7 +42,7 @@ fn rank(host: &str, mut interfaces: Vec<Interface>) -> Applicant {
 }
 
 /// Hosts h1 and h2, each with the interfaces made from its number.
-fn two_hosts(interfaces: impl Fn(u32) -> Vec<Interface>) -> [Applicant; 2] {
+fn two_hosts(interfaces: impl Fn(u32) -> Vec<Interface>) -> [RankOffer; 2] {
     [1, 2].map(|n| rank(&format!("h{n}"), interfaces(n)))
 }
 
@@ -50,14 +50,14 @@ fn ethernet(n: u32) -> Interface {
     tcp(&format!("eth0 10.0.0.{n}/24"), Network)
 }
 
-fn asking(mut rank: Applicant, iface: &str) -> Applicant {
+fn asking(mut rank: RankOffer, iface: &str) -> RankOffer {
     rank.interface = Selector::parse_list(iface).unwrap().pop();
     rank
 }
 
 /// The provider, then each rank's interface in the best assignment.
-fn chosen(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> String {
-    let plan = plan(ranks, wanted, span).unwrap();
+fn chosen(ranks: &[RankOffer], wanted: Option<&str>, extent: JobExtent) -> String {
+    let plan = plan(ranks, wanted, extent).unwrap();
     let picks = ranks.iter().zip(&plan.assignments[0].picks);
     let picks: Vec<_> = picks
         .map(|(rank, &pick)| rank.survey.interfaces[pick].to_string())
@@ -66,8 +66,8 @@ fn chosen(ranks: &[Applicant], wanted: Option<&str>, span: Span) -> String {
 }
 
 #[track_caller]
-fn assert_refused(ranks: &[Applicant], wanted: Option<&str>, span: Span, phrases: &[&str]) {
-    let error = plan(ranks, wanted, span).unwrap_err().to_string();
+fn assert_refused(ranks: &[RankOffer], wanted: Option<&str>, extent: JobExtent, phrases: &[&str]) {
+    let error = plan(ranks, wanted, extent).unwrap_err().to_string();
     assert!(
         phrases.iter().all(|phrase| error.contains(phrase)),
         "{error}"

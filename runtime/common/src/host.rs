@@ -1,0 +1,45 @@
+//! What this process can find out about the host that it runs on.
+
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// The name that the host has for itself.
+pub fn name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// The same for all processes under one running kernel, whatever their containers.
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| name())
+}
+
+/// Identifies this thread's namespace of a `kind` such as "net". 0 on a kernel that has none.
+/// The name that the host has for itself.
+pub fn namespace(kind: &str) -> u64 {
+    fs::metadata(format!("/proc/thread-self/ns/{kind}")).map_or(0, |link| link.ino())
+}
+
+/// The effective user id.
+pub fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// The cores that this thread may run on. Empty if the kernel will not say.
+pub fn allowed_cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU)
+        .filter(|&core| allowed.is_set(core))
+        .collect()
+}
+
+/// 64 bits from the kernel, which nobody can guess.
+pub fn random_key() -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(u64::from_ne_bytes(bytes))
+}

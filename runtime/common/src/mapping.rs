@@ -1,0 +1,161 @@
+//! Zeroed pages, private or shared with ranks on this host. None has a name in the file system.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::Memory;
+
+/// How another process of this user opens one of our descriptors.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Handle {
+    process: u32,
+    descriptor: u32,
+    inode: u64,
+}
+
+impl Handle {
+    /// Names `file`, for as long as this process keeps that descriptor open.
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        let descriptor = file.as_fd().as_raw_fd() as u32;
+        Ok(Self {
+            process: std::process::id(),
+            descriptor,
+            inode: fs::fstat(file)?.st_ino,
+        })
+    }
+
+    /// Opens the file for reading and writing.
+    pub fn open(self) -> io::Result<OwnedFd> {
+        // The owner may be dead and its number reused: look at the file before opening it.
+        let path = format!("/proc/{}/fd/{}", self.process, self.descriptor);
+        let found = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        if fs::fstat(&found)?.st_ino != self.inode {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        Ok(fs::open(
+            format!("/proc/self/fd/{}", found.as_raw_fd()),
+            flags,
+            Mode::empty(),
+        )?)
+    }
+}
+
+/// Owns mapped pages, which take up memory only once they are touched.
+pub struct Mapping {
+    base: NonNull<u8>,
+    len: usize,
+    /// Kept open for peers that map it later.
+    _file: Option<OwnedFd>,
+}
+
+// SAFETY: pages belong to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: a shared mapping only gives out the address.
+unsafe impl Sync for Mapping {}
+
+// SAFETY: the pages stay mapped and writable until drop; a shared file is sealed against shrinking.
+unsafe impl Memory for Mapping {
+    #[inline]
+    fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        self.len
+    }
+}
+
+impl Mapping {
+    /// Pages for this process alone: huge ones where the kernel allows, for fewer TLB misses.
+    pub fn private(len: usize) -> io::Result<Self> {
+        let mapping = Self::sparse(len)?;
+        // SAFETY: the advice concerns only this mapping, and changes none of its bytes.
+        let _ = unsafe { mm::madvise(mapping.base.as_ptr().cast(), len, Advice::LinuxHugepage) };
+        Ok(mapping)
+    }
+
+    /// Private pages of which few may ever be touched, so that huge ones would waste memory.
+    pub fn sparse(len: usize) -> io::Result<Self> {
+        Self::map(len, None)
+    }
+
+    /// Pages that other processes can [`attach`](Self::attach) with the handle.
+    pub fn shared(len: usize) -> io::Result<(Self, Handle)> {
+        let file = fs::memfd_create("farside", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        let (mut mapping, handle) = (Self::map(len, Some(&file))?, Handle::of(&file)?);
+        mapping._file = Some(file);
+        Ok((mapping, handle))
+    }
+
+    /// Maps a peer's shared pages, which must be `len` long.
+    pub fn attach(handle: Handle, len: usize) -> io::Result<Self> {
+        let file = handle.open()?;
+        // The seal first, since only then can the size not fall. Pages past the end raise SIGBUS.
+        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("it is not sealed against shrinking"));
+        }
+        if fs::fstat(&file)?.st_size as u64 != len as u64 {
+            return Err(io::Error::other("it does not have the agreed size"));
+        }
+        Self::map(len, Some(&file))
+    }
+
+    fn map(len: usize, file: Option<&OwnedFd>) -> io::Result<Self> {
+        let (anywhere, mapped) = (std::ptr::null_mut(), len.max(1));
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks a fresh address, so nothing is replaced.
+        let base = unsafe {
+            match file {
+                Some(file) => mm::mmap(anywhere, mapped, access, MapFlags::SHARED, file, 0)?,
+                None => mm::mmap_anonymous(anywhere, mapped, access, MapFlags::PRIVATE)?,
+            }
+        };
+        let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self {
+            base,
+            len,
+            _file: None,
+        })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `map` made, and every view of it borrows `self`.
+        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len.max(1)) };
+    }
+}
+
+/// Bytes of memory and swap in this machine.
+pub fn machine_memory() -> u128 {
+    let machine = rustix::system::sysinfo();
+    (machine.totalram as u128 + machine.totalswap as u128) * u128::from(machine.mem_unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sealed_file_of_the_agreed_size_is_attached() {
+        let (_owner, handle) = Mapping::shared(4096).unwrap();
+        assert!(Mapping::attach(handle, 4096).is_ok());
+        assert!(Mapping::attach(handle, 8192).is_err());
+
+        let file = fs::memfd_create("unsealed", MemfdFlags::CLOEXEC).unwrap();
+        fs::ftruncate(&file, 4096).unwrap();
+        let refusal = Mapping::attach(Handle::of(&file).unwrap(), 4096).err();
+        assert!(refusal.unwrap().to_string().contains("not sealed"));
+    }
+}

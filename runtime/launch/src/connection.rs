@@ -1,0 +1,223 @@
+//! The launcher's connection to one host.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use farside_common::{Error, Result, error};
+
+use super::agent::AGENT_FLAG;
+use super::protocol::{self, GREETING, HEARTBEAT_PERIOD, HostOrder, HostReport, VERSION};
+use super::{host, spawn_thread};
+use crate::os::process;
+
+/// How long a closing link's last complaint may take to arrive.
+const COMPLAINT_WAIT: Duration = Duration::from_millis(300);
+/// How much a login script may print before the agent speaks.
+const MAX_BANNER: u64 = 1 << 20;
+
+/// The next report from a host, or why there will be no more.
+pub(super) type Received = Result<HostReport, String>;
+
+/// The command that reaches a host, such as `ssh {host}`.
+pub(super) struct Template(Vec<String>);
+
+impl Template {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        match shlex::split(text) {
+            Some(words) if words.iter().any(|word| word.contains("{host}")) => Ok(Self(words)),
+            Some(_) => Err(Error::Setting(format!(
+                "the launch command `{text}` does not contain {{host}}"
+            ))),
+            None => Err(Error::Setting(format!(
+                "the launch command `{text}` has an unclosed quote"
+            ))),
+        }
+    }
+
+    /// ssh hands its arguments to a remote shell and `ip netns exec` does not. The one word `sh`
+    /// means the same to both, and the agent's path follows on standard input.
+    fn command(&self, host: &str) -> Command {
+        let mut words = self.0.iter().map(|word| word.replace("{host}", host));
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).arg("sh");
+        command
+    }
+}
+
+pub(super) enum HostConnection {
+    Local(Sender<host::HostEvent>),
+    Remote {
+        orders: Sender<HostOrder>,
+        process: Child,
+    },
+    Closed,
+}
+
+impl HostConnection {
+    pub(super) fn local(hear: impl Fn(Received) + Send + Sync + 'static) -> Result<Self> {
+        let (events, inbox) = mpsc::channel();
+        let own_events = events.clone();
+        let report = Arc::new(move |report| hear(Ok(report)));
+        spawn_thread("host", move || host::serve(&inbox, own_events, report))
+            .map_err(error::system("start a thread"))?;
+        Ok(Self::Local(events))
+    }
+
+    pub(super) fn remote(
+        template: &Template,
+        host: &str,
+        hear: impl Fn(Received) + Send + 'static,
+    ) -> Result<Self> {
+        let agent = std::env::current_exe().map_err(error::system("find this program's file"))?;
+        let agent = shlex::bytes::try_quote(agent.as_os_str().as_bytes())
+            .map_err(error::system("quote this program's path"))?;
+        let first_line = [b"exec ", &*agent, b" ", AGENT_FLAG.as_bytes(), b"\n"].concat();
+
+        let mut command = template.command(host);
+        let program = command.get_program().display().to_string();
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut process = process::spawn_remote_shell(command).map_err(|cause| {
+            Error::Launch(format!("cannot run {program} to reach {host}: {cause}"))
+        })?;
+        let pipes = (
+            process.stdin.take(),
+            process.stdout.take(),
+            process.stderr.take(),
+        );
+        let (orders, outbox) = mpsc::channel();
+        let connection = Self::Remote { orders, process };
+        let (Some(input), Some(output), Some(complaints)) = pipes else {
+            unreachable!("all three were piped");
+        };
+
+        let (greeted, greeting) = mpsc::channel();
+        let (complained, complaint) = mpsc::channel();
+        let host = host.to_owned();
+        spawn_thread("orders", move || {
+            drop(write_orders(input, &first_line, &greeting, &outbox))
+        })
+        .and_then(|()| {
+            spawn_thread("link-errors", move || {
+                for line in BufReader::new(complaints)
+                    .split(b'\n')
+                    .map_while(io::Result::ok)
+                {
+                    let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+                    let _ = io::stderr().write_all(format!("{host}: {line}\n").as_bytes());
+                }
+                let _ = complained.send(());
+            })
+        })
+        .and_then(|()| {
+            spawn_thread("reports", move || {
+                let why = read_reports(output, &greeted, &hear).err();
+                let _ = complaint.recv_timeout(COMPLAINT_WAIT);
+                hear(Err(why.unwrap_or_else(|| format!("{program} has ended"))));
+            })
+        })
+        .map_err(error::system("start a thread"))?;
+        Ok(connection)
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        matches!(self, Self::Remote { .. })
+    }
+
+    pub(super) fn send(&self, order: HostOrder) {
+        match self {
+            Self::Local(events) => drop(events.send(host::HostEvent::Order(order))),
+            Self::Remote { orders, .. } => drop(orders.send(order)),
+            Self::Closed => {}
+        }
+    }
+
+    /// Tells the host to end whatever it still runs. Does not wait.
+    pub(super) fn hang_up(&mut self) {
+        match self {
+            Self::Local(events) => drop(events.send(host::HostEvent::Abandoned)),
+            Self::Remote { orders, .. } => *orders = mpsc::channel().0,
+            Self::Closed => {}
+        }
+    }
+
+    /// Gives ssh until `deadline` to end by itself.
+    pub(super) fn wait(&mut self, deadline: Instant) {
+        if let Self::Remote { process, .. } = self {
+            while matches!(process.try_wait(), Ok(None)) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+    }
+}
+
+impl Drop for HostConnection {
+    fn drop(&mut self) {
+        self.hang_up();
+        if let Self::Remote { process, .. } = self {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+fn write_orders(
+    mut input: ChildStdin,
+    first_line: &[u8],
+    greeting: &Receiver<()>,
+    outbox: &Receiver<HostOrder>,
+) -> io::Result<()> {
+    input.write_all(first_line)?;
+    // The shell may read ahead, so nothing more is sent until the agent has replaced it.
+    greeting.recv().map_err(io::Error::other)?;
+    loop {
+        let order = match outbox.recv_timeout(HEARTBEAT_PERIOD) {
+            Ok(order) => order,
+            Err(RecvTimeoutError::Timeout) => HostOrder::Heartbeat,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        protocol::write_frame(&mut input, &order)?;
+    }
+}
+
+/// Returns `Ok` if the link closed before the agent spoke, and otherwise what went wrong.
+fn read_reports(
+    output: ChildStdout,
+    greeted: &Sender<()>,
+    hear: &impl Fn(Received),
+) -> Result<(), String> {
+    let mut output = BufReader::new(output);
+    let banner = output.by_ref().take(MAX_BANNER).split(b'\n');
+    let version = banner.map_while(io::Result::ok).find_map(|line| {
+        let version = line.strip_prefix(GREETING.as_bytes())?;
+        Some(String::from_utf8_lossy(version).into_owned())
+    });
+    match version.as_deref() {
+        None => return Ok(()),
+        Some(VERSION) => {}
+        Some(other) if other.ends_with('\r') => {
+            return Err("the launch command must not allocate a terminal".into());
+        }
+        Some(other) => {
+            return Err(format!(
+                "it has Farside {other:.40}, and this host {VERSION}"
+            ));
+        }
+    }
+    let _ = greeted.send(());
+    loop {
+        match protocol::read_frame(&mut output) {
+            Ok(report) => hear(Ok(report)),
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                return Err("the connection to its agent closed".into());
+            }
+            Err(cause) => return Err(format!("its agent cannot be understood: {cause}")),
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! The launcher's main loop: it connects the hosts, the supervisor and the console.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use farside_common::{Error, Result, error};
+
+use super::connection::{HostConnection, Received};
+use super::console::{self, Printer};
+use super::outcome::{Ending, Outcome};
+use super::placement::Placement;
+use super::protocol::{HostOrder, HostReport, InputMode, OutputStream, RankSpec};
+use super::supervisor::{BarrierTimeouts, Supervisor};
+use super::{Bind, Launch, spawn_thread};
+use crate::os::process;
+use crate::os::signals::{Interrupts, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
+
+const TICK: Duration = Duration::from_millis(25);
+/// How long ssh may take to end after its agent has.
+const CLOSE_WAIT: Duration = Duration::from_secs(2);
+
+enum DriverEvent {
+    Host(usize, Received),
+    Printed {
+        host: usize,
+        bytes: usize,
+        result: io::Result<()>,
+    },
+    Input(Vec<u8>),
+}
+
+struct HostState {
+    connection: HostConnection,
+    machine_id: Option<String>,
+    heard_at: Duration,
+}
+
+struct Driver<'a> {
+    launch: &'a Launch,
+    placement: &'a Placement,
+    hosts: Vec<HostState>,
+    /// Links of hosts that are done, kept so that ssh can end by itself.
+    closing: Vec<HostConnection>,
+    ready_hosts: usize,
+    open_hosts: usize,
+    supervisor: Supervisor,
+    /// Time since the launch, less any for which this process was suspended.
+    now: Duration,
+    events: Sender<DriverEvent>,
+    printer: Sender<(usize, OutputStream, Vec<u8>)>,
+    unprinted: usize,
+    input_taken: Option<Sender<()>>,
+    error: Option<Error>,
+}
+
+pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
+    process::raise_descriptor_limit();
+    let interrupts = launch.test.is_none().then(Interrupts::catch);
+    let (events, inbox) = mpsc::channel();
+    let names = placement
+        .host_of
+        .iter()
+        .map(|&host| placement.hosts[host].name.clone());
+    let timeouts = BarrierTimeouts {
+        late: placement.start_timeout,
+        frozen: placement.plan.peer_timeout,
+    };
+    let mut driver = Driver {
+        launch,
+        placement,
+        hosts: connect(placement, &events)?,
+        closing: Vec::new(),
+        ready_hosts: 0,
+        open_hosts: placement.hosts.len(),
+        supervisor: Supervisor::new(names.collect(), launch.keep_going, timeouts),
+        now: Duration::ZERO,
+        printer: start_printer(launch, placement, events.clone())?,
+        events,
+        unprinted: 0,
+        input_taken: None,
+        error: None,
+    };
+    driver.run(&inbox, interrupts);
+    driver.finish()
+}
+
+fn connect(placement: &Placement, events: &Sender<DriverEvent>) -> Result<Vec<HostState>> {
+    let hosts = placement.hosts.iter().enumerate().map(|(index, host)| {
+        let events = events.clone();
+        let hear = move |heard| drop(events.send(DriverEvent::Host(index, heard)));
+        Ok(HostState {
+            connection: match host.is_local {
+                true => HostConnection::local(hear)?,
+                false => HostConnection::remote(&placement.template, &host.name, hear)?,
+            },
+            machine_id: None,
+            heard_at: Duration::ZERO,
+        })
+    });
+    hosts.collect()
+}
+
+/// Printing has a thread of its own, so that a full pipe holds up neither deaths nor Ctrl-C.
+fn start_printer(
+    launch: &Launch,
+    placement: &Placement,
+    events: Sender<DriverEvent>,
+) -> Result<Sender<(usize, OutputStream, Vec<u8>)>> {
+    let transcript = launch.test.as_ref().map(|test| test.transcript.clone());
+    let mut printer = Printer::new(launch.tag_output, transcript);
+    let host_of = placement.host_of.clone();
+    let (sender, outputs) = mpsc::channel::<(usize, OutputStream, Vec<u8>)>();
+    spawn_thread("print", move || {
+        for (rank, stream, bytes) in outputs {
+            let _ = events.send(DriverEvent::Printed {
+                result: printer.print(rank, stream, &bytes),
+                host: host_of[rank],
+                bytes: bytes.len(),
+            });
+        }
+    })
+    .map_err(error::system("start a thread"))?;
+    Ok(sender)
+}
+
+impl Driver<'_> {
+    fn run(&mut self, inbox: &Receiver<DriverEvent>, mut interrupts: Option<Interrupts>) {
+        let mut clock = Instant::now();
+        let mut next_tick = Duration::ZERO;
+        while (self.open_hosts > 0 || self.unprinted > 0) && !self.supervisor.has_given_up() {
+            let event = inbox.recv_timeout(TICK);
+            let before = std::mem::replace(&mut clock, Instant::now());
+            self.now += (clock - before).min(TICK * 20);
+            match interrupts.as_mut().and_then(Interrupts::take) {
+                Some(signal) if !self.has_started() => {
+                    return self.supervisor.interrupt(signal, self.now);
+                }
+                Some(signal @ (SIGUSR1 | SIGUSR2)) => self.supervisor.pass_on(signal),
+                Some(signal) => self.supervisor.interrupt(signal, self.now),
+                None => {}
+            }
+            if let Ok(event) = event {
+                self.handle(event);
+            }
+            if self.now >= next_tick {
+                next_tick = self.now + TICK;
+                self.tick();
+            }
+            if self.error.is_some() && !self.has_started() {
+                return;
+            }
+            self.send_orders();
+        }
+    }
+
+    fn has_started(&self) -> bool {
+        self.ready_hosts == self.hosts.len()
+    }
+
+    fn handle(&mut self, event: DriverEvent) {
+        match event {
+            DriverEvent::Host(host, _)
+                if matches!(self.hosts[host].connection, HostConnection::Closed) => {}
+            DriverEvent::Host(host, Ok(report)) => self.hear(host, report),
+            DriverEvent::Host(host, Err(why)) => self.lose(host, why),
+            DriverEvent::Input(bytes) => self.connection_of(0).send(HostOrder::Input(bytes)),
+            DriverEvent::Printed {
+                host,
+                bytes,
+                result,
+            } => {
+                self.unprinted -= 1;
+                self.hosts[host].connection.send(HostOrder::Printed(bytes));
+                match result {
+                    Ok(()) => {}
+                    Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {
+                        self.supervisor.terminate(self.now);
+                        self.supervisor.interrupt(SIGPIPE, self.now);
+                    }
+                    Err(cause) => self.fail(error::system("write the job's output")(cause)),
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, host: usize, report: HostReport) {
+        self.hosts[host].heard_at = self.now;
+        if let HostReport::Request { rank, .. }
+        | HostReport::Output { rank, .. }
+        | HostReport::Paused { rank, .. }
+        | HostReport::Unreachable { rank, .. }
+        | HostReport::Ended { rank, .. } = report
+            && self.placement.host_of.get(rank) != Some(&host)
+        {
+            return self.lose(host, format!("its agent spoke for rank {rank}"));
+        }
+        match report {
+            HostReport::Ready { machine_id } => {
+                if self.hosts[host].machine_id.replace(machine_id).is_none() {
+                    self.ready_hosts += 1;
+                    if self.has_started() {
+                        self.start();
+                    }
+                }
+            }
+            HostReport::CannotStart { why, in_plan } => {
+                let place = &self.placement.hosts[host];
+                let why = match place.is_listed {
+                    true => format!("on {}: {why}", place.name),
+                    false => why,
+                };
+                self.fail(if in_plan {
+                    Error::Setting(why)
+                } else {
+                    Error::Launch(why)
+                });
+            }
+            HostReport::Request { rank, line } => self.supervisor.request(rank, &line, self.now),
+            HostReport::Output {
+                rank,
+                stream,
+                bytes,
+            } => {
+                self.unprinted += usize::from(self.printer.send((rank, stream, bytes)).is_ok());
+            }
+            HostReport::InputTaken => drop(self.input_taken.as_ref().map(|taken| taken.send(()))),
+            HostReport::Paused { rank, paused } => self.supervisor.paused(rank, paused, self.now),
+            HostReport::Unreachable { rank, peer } => self.supervisor.unreachable(rank, peer),
+            HostReport::Ended { rank, ending } => self.supervisor.ended(rank, ending, self.now),
+            HostReport::Done => {
+                let mut connection = self.close(host, "it never started");
+                connection.hang_up();
+                self.closing.push(connection);
+            }
+            HostReport::Heartbeat => {}
+        }
+    }
+
+    /// Hosts that turn out to be one machine share its cores between all their ranks.
+    fn start(&mut self) {
+        let mut on_machine = HashMap::new();
+        let mut plans = vec![self.placement.plan.clone(); self.hosts.len()];
+        for (rank, &host) in self.placement.host_of.iter().enumerate() {
+            let count = on_machine.entry(&self.hosts[host].machine_id).or_insert(0);
+            let (plan, program) = (&mut plans[host], self.placement.program_of(rank));
+            if plan.programs.last() != Some(program) {
+                plan.programs.push(program.clone());
+            }
+            plan.ranks.push(RankSpec {
+                rank,
+                program: plan.programs.len() - 1,
+                index_on_machine: *count,
+            });
+            *count += 1;
+        }
+        for ((host, place), mut plan) in self.hosts.iter().zip(&self.placement.hosts).zip(plans) {
+            plan.sharing_cores =
+                (self.launch.bind != Bind::None).then(|| on_machine[&host.machine_id]);
+            plan.host_name = place.is_listed.then(|| place.name.clone());
+            host.connection.send(HostOrder::Start(Box::new(plan)));
+        }
+        if self.placement.plan.input == InputMode::Forwarded {
+            let (input_taken, taken) = mpsc::channel();
+            let events = self.events.clone();
+            self.input_taken = Some(input_taken);
+            let forward = move || {
+                console::forward_input(&taken, |bytes| drop(events.send(DriverEvent::Input(bytes))))
+            };
+            if let Err(cause) = spawn_thread("input", forward) {
+                self.fail(error::system("start a thread")(cause));
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.supervisor.tick(self.now);
+        if self
+            .launch
+            .test
+            .as_ref()
+            .is_some_and(|test| self.now >= test.deadline)
+        {
+            self.supervisor.interrupt(SIGTERM, self.now);
+        }
+        for index in 0..self.hosts.len() {
+            let host = &self.hosts[index];
+            let limit = match host.machine_id {
+                Some(_) => self.placement.plan.peer_timeout,
+                None => self.placement.connect_timeout,
+            };
+            if host.connection.is_remote() && self.now - host.heard_at > limit {
+                let limit = humantime::format_duration(limit);
+                self.lose(index, format!("it did not answer for {limit}"));
+            }
+        }
+    }
+
+    fn send_orders(&mut self) {
+        for order in self.supervisor.take_broadcasts() {
+            self.hosts
+                .iter()
+                .for_each(|host| host.connection.send(order.clone()));
+        }
+        for (rank, line) in self.supervisor.take_answers() {
+            self.connection_of(rank)
+                .send(HostOrder::Answer { rank, line });
+        }
+    }
+
+    fn connection_of(&self, rank: usize) -> &HostConnection {
+        &self.hosts[self.placement.host_of[rank]].connection
+    }
+
+    fn lose(&mut self, host: usize, why: String) {
+        if !self.has_started() {
+            let name = &self.placement.hosts[host].name;
+            self.fail(Error::Launch(format!(
+                "cannot start an agent on {name}: {why}"
+            )));
+        }
+        drop(self.close(host, &why));
+    }
+
+    /// Any of the host's ranks that has not ended yet is lost, for this reason.
+    fn close(&mut self, host: usize, why: &str) -> HostConnection {
+        for &rank in &self.placement.hosts[host].ranks {
+            self.supervisor
+                .ended(rank, Ending::Lost(why.into()), self.now);
+        }
+        self.open_hosts -= 1;
+        std::mem::replace(&mut self.hosts[host].connection, HostConnection::Closed)
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+        self.supervisor.terminate(self.now);
+    }
+
+    fn finish(mut self) -> Result<Outcome> {
+        self.hosts.clear();
+        let deadline = Instant::now() + CLOSE_WAIT;
+        self.closing
+            .iter_mut()
+            .for_each(|connection| connection.wait(deadline));
+        self.error.map_or(Ok(self.supervisor.outcome()), Err)
+    }
+}

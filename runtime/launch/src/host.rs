@@ -1,0 +1,280 @@
+//! Runs one host's ranks: on a thread of the launcher, or in an agent.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, ChildStdin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use farside_common::pmi::read_line;
+use farside_common::socket::send_now;
+
+use super::capture::{self, OutputWindow};
+use super::outcome::Ending;
+use super::protocol::{HostOrder, HostPlan, HostReport};
+use super::rank_process::{self, RankProcess};
+use super::spawn_thread;
+use crate::os;
+use crate::os::process::{self, Reaper};
+use crate::os::signals::SIGKILL;
+
+/// How often to try again on a rank whose socket was too full for a report of deaths.
+const RETRY_PERIOD: Duration = Duration::from_millis(200);
+
+pub(super) enum HostEvent {
+    Order(HostOrder),
+    Exited(usize),
+    OutputEnded,
+    /// The launcher is gone, or no longer waits for this host.
+    Abandoned,
+}
+
+pub(super) type Reporter = Arc<dyn Fn(HostReport) + Send + Sync>;
+
+/// A rank that has not been reaped.
+struct RunningRank {
+    child: Child,
+    pmi: Arc<UnixStream>,
+    notices: UnixStream,
+    /// How much of `HostRunner::notices` it has been sent.
+    told: usize,
+    ended: Arc<AtomicBool>,
+}
+
+struct HostRunner {
+    report: Reporter,
+    events: Sender<HostEvent>,
+    running: BTreeMap<usize, RunningRank>,
+    open_outputs: usize,
+    window: Arc<OutputWindow>,
+    notices: Vec<u8>,
+    input: Option<Sender<Vec<u8>>>,
+    reaper: Reaper,
+}
+
+/// Returns once every rank that it started has been reaped. `events` is the sender of `inbox`.
+pub(super) fn serve(inbox: &Receiver<HostEvent>, events: Sender<HostEvent>, report: Reporter) {
+    let reaper = match Reaper::start() {
+        Ok(reaper) => reaper,
+        Err(cause) => {
+            let why = format!("cannot start /bin/sh: {cause}");
+            report(HostReport::CannotStart {
+                why,
+                in_plan: false,
+            });
+            return report(HostReport::Done);
+        }
+    };
+    report(HostReport::Ready {
+        machine_id: farside_common::host::boot_id(),
+    });
+    let mut host = HostRunner {
+        report: report.clone(),
+        events,
+        running: BTreeMap::new(),
+        open_outputs: 0,
+        window: Arc::default(),
+        notices: Vec::new(),
+        input: None,
+        reaper,
+    };
+    host.run(inbox);
+    drop(host);
+    report(HostReport::Done);
+}
+
+impl HostRunner {
+    fn run(&mut self, inbox: &Receiver<HostEvent>) {
+        let mut started = false;
+        while !started || !self.running.is_empty() || self.open_outputs > 0 {
+            match inbox.recv_timeout(RETRY_PERIOD) {
+                Ok(HostEvent::Order(order)) => {
+                    started |= matches!(order, HostOrder::Start(_));
+                    self.obey(order);
+                }
+                Ok(HostEvent::Exited(rank)) => self.reap(rank),
+                Ok(HostEvent::OutputEnded) => self.open_outputs -= 1,
+                Ok(HostEvent::Abandoned) => return,
+                Err(_) => self.send_notices(),
+            }
+        }
+    }
+
+    fn obey(&mut self, order: HostOrder) {
+        match order {
+            HostOrder::Start(plan) => self.start_all(&plan),
+            HostOrder::Answer { rank, line } => {
+                // A rank that takes turns always has room for its answer.
+                if let Some(running) = self.running.get(&rank)
+                    && send_now(&running.pmi, line.as_bytes()) < line.len()
+                {
+                    let _ = running.pmi.shutdown(Shutdown::Write);
+                }
+            }
+            HostOrder::Death { rank, how } => {
+                self.notices.extend(format!("{rank} {how}\n").bytes());
+                self.send_notices();
+            }
+            HostOrder::Signal(signal) => self.signal(signal),
+            HostOrder::Input(bytes) if bytes.is_empty() => self.input = None,
+            HostOrder::Input(bytes) => drop(self.input.as_ref().map(|input| input.send(bytes))),
+            HostOrder::Printed(bytes) => self.window.give_back(bytes),
+            HostOrder::Heartbeat => self.send_notices(),
+        }
+    }
+
+    fn start_all(&mut self, plan: &HostPlan) {
+        let mut directories = plan.programs.iter().filter_map(|it| it.directory.as_ref());
+        if let Some(directory) = directories.find(|directory| !Path::new(directory).is_dir()) {
+            let why = format!("there is no directory {}", directory.display());
+            return (self.report)(HostReport::CannotStart { why, in_plan: true });
+        }
+        process::raise_descriptor_limit();
+        let mut cores = farside_common::host::allowed_cores();
+        os::cores::sort_by_topology(&mut cores);
+        // Each fork copies the mappings of every thread, so no rank's threads start until all have.
+        let mut started = Vec::new();
+        let mut outcome = plan.ranks.iter().try_for_each(|&spec| {
+            let process = rank_process::start(plan, spec, &cores).map_err(|cause| (spec, cause))?;
+            self.reaper.add(&process.child);
+            started.push((spec, process));
+            Ok(())
+        });
+        for (spec, process) in started {
+            outcome = outcome.and(
+                self.attend(spec.rank, process)
+                    .map_err(|cause| (spec, cause)),
+            );
+        }
+        if let Err((spec, cause)) = outcome {
+            use io::ErrorKind::{NotFound, PermissionDenied};
+            let program = plan.programs[spec.program].name.display();
+            (self.report)(HostReport::CannotStart {
+                why: format!("cannot start {program}: {cause}"),
+                in_plan: matches!(cause.kind(), NotFound | PermissionDenied),
+            });
+            self.signal(SIGKILL);
+        }
+    }
+
+    fn attend(&mut self, rank: usize, mut started: RankProcess) -> io::Result<()> {
+        let (pid, stdin) = (started.child.id(), started.child.stdin.take());
+        let (pmi, ended) = (Arc::new(started.pmi), Arc::new(AtomicBool::new(false)));
+        let running = RunningRank {
+            child: started.child,
+            pmi: pmi.clone(),
+            notices: started.notices,
+            told: 0,
+            ended: ended.clone(),
+        };
+        self.running.insert(rank, running);
+
+        let (report, events) = (self.report.clone(), self.events.clone());
+        spawn_thread("watch", move || {
+            process::watch(pid, |paused| report(HostReport::Paused { rank, paused }));
+            let _ = events.send(HostEvent::Exited(rank));
+        })
+        .inspect_err(|_| self.reap(rank))?;
+
+        let report = self.report.clone();
+        spawn_thread("pmi", move || {
+            let mut requests = BufReader::new(&*pmi);
+            while let Ok(line) = read_line(&mut requests) {
+                report(HostReport::Request { rank, line });
+            }
+            let _ = pmi.shutdown(Shutdown::Both);
+        })?;
+
+        let (report, events) = (self.report.clone(), self.events.clone());
+        let window = self.window.clone();
+        spawn_thread("output", move || {
+            capture::capture(started.outputs, &ended, |stream, bytes| {
+                window.take(bytes.len());
+                report(HostReport::Output {
+                    rank,
+                    stream,
+                    bytes,
+                });
+            });
+            let _ = events.send(HostEvent::OutputEnded);
+        })?;
+        self.open_outputs += 1;
+        stdin.map_or(Ok(()), |stdin| self.feed(stdin))
+    }
+
+    fn feed(&mut self, mut stdin: ChildStdin) -> io::Result<()> {
+        let (input, pieces) = mpsc::channel::<Vec<u8>>();
+        let report = self.report.clone();
+        spawn_thread("input", move || {
+            for piece in pieces {
+                if stdin.write_all(&piece).is_err() {
+                    return;
+                }
+                report(HostReport::InputTaken);
+            }
+        })?;
+        self.input = Some(input);
+        Ok(())
+    }
+
+    /// Ends whatever the rank left running, too.
+    fn reap(&mut self, rank: usize) {
+        let Some(mut running) = self.running.remove(&rank) else {
+            return;
+        };
+        process::signal_group(&running.child, SIGKILL);
+        self.reaper.remove(&running.child);
+        let ending = match running.child.wait() {
+            Ok(status) => match status.signal() {
+                Some(signal) => Ending::Killed(signal),
+                None => Ending::Exited(status.code().unwrap_or(1)),
+            },
+            Err(cause) => Ending::Lost(format!("its status cannot be read: {cause}")),
+        };
+        running.ended.store(true, Ordering::Release);
+        let _ = running.pmi.shutdown(Shutdown::Both);
+        if let Some(peer) = unreachable_peer(&running.notices) {
+            (self.report)(HostReport::Unreachable { rank, peer });
+        }
+        (self.report)(HostReport::Ended { rank, ending });
+    }
+
+    fn signal(&self, signal: i32) {
+        for running in self.running.values() {
+            process::signal_group(&running.child, signal);
+        }
+    }
+
+    fn send_notices(&mut self) {
+        for running in self.running.values_mut() {
+            if running.told < self.notices.len() {
+                running.told += send_now(&running.notices, &self.notices[running.told..]);
+            }
+        }
+    }
+}
+
+fn unreachable_peer(notices: &UnixStream) -> Option<usize> {
+    notices.set_nonblocking(true).ok()?;
+    read_line(&mut BufReader::new(notices))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+impl Drop for HostRunner {
+    fn drop(&mut self) {
+        self.signal(SIGKILL);
+        while let Some(&rank) = self.running.keys().next() {
+            self.reap(rank);
+        }
+        self.window.give_back(usize::MAX);
+    }
+}

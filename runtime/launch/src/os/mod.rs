@@ -1,0 +1,6 @@
+//! Linux calls that only the launcher makes.
+
+pub(crate) mod cores;
+pub(crate) mod process;
+pub(crate) mod signals;
+pub(crate) mod terminal;

@@ -1,0 +1,128 @@
+//! Starts the process of one rank.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use farside_common::variables::{HOST_VARIABLE, NOTICES_VARIABLE};
+
+use super::RANKS_VARIABLE;
+use super::bind::{self, MACHINE_CORES_VARIABLE};
+use super::capture::OutputPipe;
+use super::protocol::{HostPlan, InputMode, OutputStream, Program, RankSpec};
+use crate::os::{process, terminal};
+
+/// Providers read these as they load, and the library may not set variables. The user's own win.
+const PROVIDER_DEFAULTS: [(&str, &str); 4] = [
+    // Keeps libinfinipath from taking over signals and leaving backtrace files.
+    ("IPATH_NO_BACKTRACE", "1"),
+    // Keeps psm2 from pinning the process to one core.
+    ("HFI_NO_CPUAFFINITY", "1"),
+    // Lets cxi survive bursts of messages.
+    ("FI_CXI_RX_MATCH_MODE", "hybrid"),
+    // Lets a rank on efa start children.
+    ("FI_EFA_FORK_SAFE", "1"),
+];
+/// What rxm sizes its queues for, unless told of more peers.
+const DEFAULT_UNIVERSE_SIZE: usize = 1024;
+
+pub(super) struct RankProcess {
+    pub(super) child: Child,
+    pub(super) pmi: UnixStream,
+    pub(super) notices: UnixStream,
+    pub(super) outputs: Vec<OutputPipe>,
+}
+
+/// `cores` are the machine's allowed cores, neighbours next to each other.
+pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Result<RankProcess> {
+    let (pmi, their_pmi) = UnixStream::pair()?;
+    let (notices, their_notices) = UnixStream::pair()?;
+    let sockets = [their_pmi.as_raw_fd(), their_notices.as_raw_fd()];
+    let mut core_list = cores.to_vec();
+    core_list.sort_unstable();
+    let core_list: Vec<_> = core_list.iter().map(usize::to_string).collect();
+
+    let mut command = command(plan, &plan.programs[spec.program]);
+    command
+        .env("PMI_FD", sockets[0].to_string())
+        .env("PMI_RANK", spec.rank.to_string())
+        .env("PMI_SIZE", plan.size.to_string())
+        .env(NOTICES_VARIABLE, sockets[1].to_string())
+        .env(MACHINE_CORES_VARIABLE, core_list.join(","))
+        .stdin(match (spec.rank, plan.input) {
+            (0, InputMode::Inherited) => Stdio::inherit(),
+            (0, InputMode::Forwarded) => Stdio::piped(),
+            _ => Stdio::null(),
+        })
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+
+    let mut outputs = Vec::new();
+    // One terminal serves both streams, which keeps a table in order with a progress bar.
+    if let Some(wanted) = plan.terminal.filter(|_| spec.rank == 0)
+        && let Ok((reader, writer)) = terminal::open(wanted.size)
+    {
+        if wanted.stdout {
+            command.stdout(writer.try_clone()?);
+        }
+        if wanted.stderr {
+            command.stderr(writer);
+        }
+        let stream = if wanted.stdout {
+            OutputStream::Out
+        } else {
+            OutputStream::Err
+        };
+        outputs.push(OutputPipe::new(reader, stream, true));
+    }
+
+    let share = plan
+        .sharing_cores
+        .map(|count| bind::share(cores, spec.index_on_machine, count));
+    let mut child = process::spawn_rank(command, share.unwrap_or_default(), sockets)?;
+    outputs.extend(
+        child
+            .stdout
+            .take()
+            .map(|pipe| OutputPipe::new(pipe, OutputStream::Out, false)),
+    );
+    outputs.extend(
+        child
+            .stderr
+            .take()
+            .map(|pipe| OutputPipe::new(pipe, OutputStream::Err, false)),
+    );
+    Ok(RankProcess {
+        child,
+        pmi,
+        notices,
+        outputs,
+    })
+}
+
+fn command(plan: &HostPlan, program: &Program) -> Command {
+    let found = program
+        .path
+        .as_ref()
+        .filter(|path| Path::new(path).is_file());
+    let mut command = Command::new(found.unwrap_or(&program.name));
+    command.arg0(&program.name).args(&program.args);
+    if let Some(directory) = &program.directory {
+        command.current_dir(directory).env("PWD", directory);
+    }
+    let size = plan.size.to_string();
+    let universe = (plan.size > DEFAULT_UNIVERSE_SIZE).then_some(("FI_UNIVERSE_SIZE", &*size));
+    let defaults = PROVIDER_DEFAULTS.into_iter().chain(universe);
+    command
+        .envs(defaults.filter(|(name, _)| std::env::var_os(name).is_none()))
+        .envs(plan.variables.iter().chain(&program.variables).cloned())
+        .env_remove(RANKS_VARIABLE);
+    match &plan.host_name {
+        Some(name) => command.env(HOST_VARIABLE, name),
+        None => command.env_remove(HOST_VARIABLE),
+    };
+    command
+}

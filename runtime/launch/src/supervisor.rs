@@ -1,0 +1,276 @@
+//! Decides what counts as a failure, and when and how a job is ended. It does no I/O and reads
+//! no clock: times are durations since the launch.
+
+use std::time::Duration;
+
+use super::outcome::{Ending, Failure, Outcome};
+use super::pmi_server::{Membership, PmiServer};
+use super::protocol::HostOrder;
+use crate::os::signals::{SIGKILL, SIGTERM};
+
+/// For survivors to see a death and say so, and again between SIGTERM and SIGKILL.
+const FAILURE_GRACE: Duration = Duration::from_millis(1500);
+/// For ranks to write their results after Ctrl-C.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
+/// `timeout` and some shells send one signal twice, which is not a user's second Ctrl-C.
+const ECHO_WINDOW: Duration = Duration::from_millis(300);
+/// For hosts to confirm that SIGKILL has worked.
+const KILL_GRACE: Duration = Duration::from_secs(3);
+/// A rank can see a peer's sockets close, and exit, before the peer's own death is reported.
+const REPORT_LAG: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Running,
+    /// A rank has failed; the others are left alone for now.
+    Warned,
+    Signalled,
+    Killed,
+    GivenUp,
+}
+
+/// How long one rank may keep the others waiting in the launcher's barrier.
+#[derive(Clone, Copy)]
+pub(super) struct BarrierTimeouts {
+    pub late: Duration,
+    pub frozen: Duration,
+}
+
+#[derive(Clone, Default)]
+struct RankState {
+    paused_at: Option<Duration>,
+    unreachable_peer: Option<usize>,
+    ending: Option<Ending>,
+}
+
+pub(super) struct Supervisor {
+    server: PmiServer,
+    ranks: Vec<RankState>,
+    hosts: Vec<String>,
+    running: usize,
+    paused: usize,
+    keep_going: bool,
+    timeouts: BarrierTimeouts,
+    /// When the first rank entered the barrier that is under way.
+    waiting_since: Option<Duration>,
+    /// Some rank counts as ended though its process lives on.
+    has_stragglers: bool,
+    stage: Stage,
+    next_stage_at: Duration,
+    last_change_at: Duration,
+    failures: Vec<(Duration, Failure)>,
+    interrupt: Option<(Duration, i32)>,
+    broadcasts: Vec<HostOrder>,
+}
+
+impl Supervisor {
+    /// `hosts` names each rank's host.
+    pub(super) fn new(hosts: Vec<String>, keep_going: bool, timeouts: BarrierTimeouts) -> Self {
+        Self {
+            server: PmiServer::new(hosts.len()),
+            ranks: vec![RankState::default(); hosts.len()],
+            running: hosts.len(),
+            paused: 0,
+            hosts,
+            keep_going,
+            timeouts,
+            waiting_since: None,
+            has_stragglers: false,
+            stage: Stage::Running,
+            next_stage_at: Duration::MAX,
+            last_change_at: Duration::ZERO,
+            failures: Vec::new(),
+            interrupt: None,
+            broadcasts: Vec::new(),
+        }
+    }
+
+    /// Orders for every host.
+    pub(super) fn take_broadcasts(&mut self) -> Vec<HostOrder> {
+        std::mem::take(&mut self.broadcasts)
+    }
+
+    /// PMI answers, each for one rank.
+    pub(super) fn take_answers(&mut self) -> Vec<(usize, String)> {
+        self.server.take_answers()
+    }
+
+    pub(super) fn request(&mut self, rank: usize, line: &str, now: Duration) {
+        if let Some(code) = self.server.request(rank, line) {
+            self.ended(rank, Ending::Aborted(code), now);
+            self.terminate(now);
+        }
+        let since = self.waiting_since.unwrap_or(now);
+        self.waiting_since = self.server.is_anyone_waiting().then_some(since);
+    }
+
+    pub(super) fn paused(&mut self, rank: usize, paused: bool, now: Duration) {
+        let state = &mut self.ranks[rank];
+        if state.ending.is_none() && state.paused_at.is_some() != paused {
+            state.paused_at = paused.then_some(now);
+            self.paused = if paused {
+                self.paused + 1
+            } else {
+                self.paused - 1
+            };
+            self.last_change_at = now;
+        }
+    }
+
+    pub(super) fn unreachable(&mut self, rank: usize, peer: usize) {
+        self.ranks[rank].unreachable_peer = (peer < self.ranks.len()).then_some(peer);
+    }
+
+    pub(super) fn ended(&mut self, rank: usize, ending: Ending, now: Duration) {
+        if self.ranks[rank].ending.is_some() {
+            return;
+        }
+        let paused_at = self.ranks[rank].paused_at;
+        self.paused(rank, false, now);
+        self.running -= 1;
+        self.last_change_at = now;
+
+        let by_us = !matches!(self.stage, Stage::Running | Stage::Warned);
+        let membership = self.server.membership(rank);
+        let joined = matches!(membership, Membership::Joined | Membership::InBarrier);
+        let ending = match ending {
+            Ending::Exited(0) if joined => Ending::Unfinished,
+            Ending::Killed(_) if by_us && paused_at.is_some() => Ending::Frozen,
+            other => other,
+        };
+        self.ranks[rank].ending = Some(ending.clone());
+        let failed_at = match ending {
+            Ending::Exited(code) if code == 0 || membership == Membership::Finalised => None,
+            Ending::Frozen => paused_at,
+            _ if by_us => None,
+            Ending::Killed(_) | Ending::Lost(_) => Some(now.saturating_sub(REPORT_LAG)),
+            _ => Some(now),
+        };
+
+        let dead = membership != Membership::Finalised && ending != Ending::Exited(0);
+        let mut how = ending.to_string();
+        if let (Ending::Exited(_) | Ending::Unfinished, Some(peer)) =
+            (&ending, self.ranks[rank].unreachable_peer)
+        {
+            how += &format!(
+                " after rank {peer} on {} became unreachable",
+                self.hosts[peer]
+            );
+        }
+        if dead {
+            let how = format!("it {how}").replace('\n', " ");
+            self.broadcasts.push(HostOrder::Death { rank, how });
+        }
+        if dead && !self.keep_going && self.stage == Stage::Running {
+            self.enter(Stage::Warned, now + FAILURE_GRACE);
+        }
+        let host = self.hosts[rank].clone();
+        let failure = Failure {
+            rank,
+            host,
+            ending,
+            how,
+        };
+        self.server
+            .break_barriers(format!("{failure} while the others waited for it"));
+        self.failures.extend(failed_at.map(|at| (at, failure)));
+    }
+
+    /// Passes a signal on. A second one ends the job at once.
+    pub(super) fn interrupt(&mut self, signal: i32, now: Duration) {
+        let (first_at, _) = *self.interrupt.get_or_insert((now, signal));
+        match self.stage {
+            Stage::Running | Stage::Warned => self.signal(signal, now + INTERRUPT_GRACE),
+            Stage::Signalled if now > first_at + ECHO_WINDOW => self.kill(now),
+            _ => {}
+        }
+    }
+
+    /// Passes on a signal whose meaning is the program's own.
+    pub(super) fn pass_on(&mut self, signal: i32) {
+        self.broadcasts.push(HostOrder::Signal(signal));
+    }
+
+    /// Ends the job for a reason of the launcher's own.
+    pub(super) fn terminate(&mut self, now: Duration) {
+        if matches!(self.stage, Stage::Running | Stage::Warned) {
+            self.signal(SIGTERM, now + FAILURE_GRACE);
+        }
+    }
+
+    /// Ranks that wait in a barrier cannot tell for whom, and may have no connections yet.
+    fn give_up_on_stragglers(&mut self, now: Duration) {
+        let is_waiting = self.stage == Stage::Running && self.server.is_anyone_waiting();
+        let Some(since) = self.waiting_since.filter(|_| is_waiting) else {
+            return;
+        };
+        let (timeouts, waited) = (self.timeouts, now - since);
+        let verdict = |rank: usize| match self.ranks[rank].paused_at {
+            _ if self.server.membership(rank) == Membership::InBarrier => None,
+            Some(at) if waited.min(now - at) >= timeouts.frozen => Some(Ending::Frozen),
+            _ => (waited >= timeouts.late).then_some(Ending::Late(timeouts.late)),
+        };
+        // A job that is paused as a whole has nobody waiting.
+        let suspects = (0..self.ranks.len()).filter(|_| self.paused < self.running);
+        let stragglers: Vec<_> = suspects
+            .filter_map(|rank| Some((rank, verdict(rank)?)))
+            .collect();
+        for (rank, ending) in stragglers {
+            self.has_stragglers = true;
+            self.ended(rank, ending, now);
+        }
+    }
+
+    pub(super) fn tick(&mut self, now: Duration) {
+        self.give_up_on_stragglers(now);
+        // With `keep_going`, nothing else would end a job whose survivors have left a frozen rank.
+        let only_frozen_left = self.paused > 0
+            && self.paused == self.running
+            && self.running < self.ranks.len()
+            && now >= self.last_change_at + FAILURE_GRACE;
+        let only_stuck_left = only_frozen_left || (self.has_stragglers && self.running == 0);
+        match self.stage {
+            Stage::Running | Stage::Warned | Stage::Signalled if only_stuck_left => self.kill(now),
+            _ if now < self.next_stage_at => {}
+            Stage::Running | Stage::GivenUp => {}
+            Stage::Warned => self.terminate(now),
+            Stage::Signalled => self.kill(now),
+            Stage::Killed => self.enter(Stage::GivenUp, Duration::MAX),
+        }
+    }
+
+    /// Whether to stop waiting for hosts. Output alone is waited for unless the user objects.
+    pub(super) fn has_given_up(&self) -> bool {
+        self.stage == Stage::GivenUp && (self.running > 0 || self.interrupt.is_some())
+    }
+
+    pub(super) fn outcome(mut self) -> Outcome {
+        self.failures.sort_by_key(|(at, _)| *at);
+        let mut failures = self.failures.into_iter().map(|(_, failure)| failure);
+        let unconfirmed = || Ending::Lost("its end was never confirmed".into());
+        let endings = self
+            .ranks
+            .into_iter()
+            .map(|rank| rank.ending.unwrap_or_else(unconfirmed));
+        Outcome {
+            endings: endings.collect(),
+            failure: failures.next().map(|first| first.followed_by(failures)),
+            interrupt: self.interrupt.map(|(_, signal)| signal),
+        }
+    }
+
+    fn signal(&mut self, signal: i32, kill_at: Duration) {
+        self.broadcasts.push(HostOrder::Signal(signal));
+        self.enter(Stage::Signalled, kill_at);
+    }
+
+    fn kill(&mut self, now: Duration) {
+        self.broadcasts.push(HostOrder::Signal(SIGKILL));
+        self.enter(Stage::Killed, now + KILL_GRACE);
+    }
+
+    fn enter(&mut self, stage: Stage, next_stage_at: Duration) {
+        self.stage = stage;
+        self.next_stage_at = next_stage_at;
+    }
+}

@@ -1,0 +1,117 @@
+//! The first step of a start: ranks introduce themselves, and check that they belong together.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use farside_common::{error, host};
+use serde::{Deserialize, Serialize};
+
+use super::exchange::Exchange;
+use super::layout::{Layout, Locality};
+use super::settings::Settings;
+use super::words::few;
+use crate::{Error, Result};
+
+#[derive(Serialize, Deserialize)]
+struct RankHello {
+    locality: Locality,
+    provider: Option<String>,
+    strict: bool,
+    /// The lists themselves are fetched only where these differ.
+    handlers_digest: u64,
+}
+
+impl RankHello {
+    /// The settings that must be the same on every rank.
+    fn shared_settings(&self) -> [(&'static str, &str); 2] {
+        [
+            ("provider", self.provider.as_deref().unwrap_or("not set")),
+            ("strict", if self.strict { "on" } else { "off" }),
+        ]
+    }
+}
+
+/// What all ranks know once they have met.
+pub(super) struct WireUp {
+    pub settings: Settings,
+    pub layout: Layout,
+    pub key: u64,
+}
+
+pub(super) fn wire_up(
+    exchange: &mut Exchange,
+    settings: Result<Settings>,
+    handlers: &[String],
+) -> Result<WireUp> {
+    let mut digest = DefaultHasher::new();
+    handlers.hash(&mut digest);
+    let hello = settings.clone().map(|settings| RankHello {
+        locality: Locality {
+            host: exchange.host.clone(),
+            boot_id: host::boot_id(),
+            network_namespace: host::namespace("net"),
+            pid_namespace: host::namespace("pid"),
+            user: host::user(),
+            cores: host::allowed_cores(),
+            shm: settings.shm,
+        },
+        provider: settings.provider,
+
+        strict: settings.strict,
+        handlers_digest: digest.finish(),
+    });
+    exchange.put("handlers", &handlers)?;
+    let (layout, key) = exchange.agree("meet", hello, |exchange, ranks| {
+        for (rank, other) in ranks.iter().enumerate() {
+            let who = format!("rank {rank} on {}", other.locality.host);
+            compare_settings(&ranks[0], other, &who)?;
+            if other.handlers_digest != ranks[0].handlers_digest {
+                compare_handlers(
+                    handlers,
+                    &exchange.get::<Vec<String>>(rank, "handlers")?,
+                    &who,
+                )?;
+            }
+        }
+        let locality: Vec<_> = ranks.into_iter().map(|rank| rank.locality).collect();
+        let key = host::random_key().map_err(error::system("draw the job's key"))?;
+        Ok((Layout::new(&locality), key))
+    })?;
+    Ok(WireUp {
+        settings: settings?,
+        layout,
+        key,
+    })
+}
+
+fn compare_settings(first: &RankHello, other: &RankHello, who: &str) -> Result<()> {
+    let mut pairs = first
+        .shared_settings()
+        .into_iter()
+        .zip(other.shared_settings());
+    match pairs.find(|(ours, theirs)| ours != theirs) {
+        None => Ok(()),
+        Some(((name, ours), (_, theirs))) => Err(Error::Mismatch(format!(
+            "the {name} setting must be the same on every rank, but it is {ours} on rank 0 and \
+             {theirs} on {who}"
+        ))),
+    }
+}
+
+fn compare_handlers(ours: &[String], theirs: &[String], who: &str) -> Result<()> {
+    let only = |owner: &str, these: &[String], those: &[String]| {
+        let extra: Vec<_> = these
+            .iter()
+            .filter(|handler| !those.contains(handler))
+            .collect();
+        (!extra.is_empty()).then(|| format!("only {owner} has {}", few(extra)))
+    };
+    let differences = [only("rank 0", ours, theirs), only(who, theirs, ours)];
+    let differences: Vec<_> = differences.into_iter().flatten().collect();
+    if differences.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Mismatch(format!(
+        "every rank must register the same handlers, but {}",
+        differences.join(", and ")
+    )))
+}
