@@ -39,11 +39,14 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-/// The folder that holds NVRTC. Without one, it says that the test is skipped.
+/// The folder that holds NVRTC. Without one, the test is skipped, or fails in CI.
 pub fn nvrtc() -> Option<PathBuf> {
     let folder = env::var_os("FARSIDE_TEST_NVRTC");
     if folder.is_none() {
-        eprintln!("SKIPPED: the kernels. `make test` sets FARSIDE_TEST_NVRTC to NVRTC's folder.");
+        let remedy = "`make test` sets FARSIDE_TEST_NVRTC to NVRTC's folder";
+        let is_ci = env::var_os("CI").is_some_and(|value| value == "true");
+        assert!(!is_ci, "the kernels cannot be skipped in CI: {remedy}");
+        eprintln!("SKIPPED: the kernels. {remedy}.");
     }
     folder.map(PathBuf::from)
 }
