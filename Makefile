@@ -40,6 +40,7 @@ bench: build-packages
 	@scripts/install-packages bench
 	python3 benches/peers/compare.py
 
+# Clippy also compiles tests/release/api.rs, which holds the library to its released API.
 lint: build-packages venv
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -48,6 +49,8 @@ lint: build-packages venv
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/ruff" format --check
 	"$(VENV)/bin/mypy"
+	cargo test --locked --workspace --test commands --test dwarfs --no-run
+	python3 tests/release/check_flags.py "$(TARGET)/debug"
 
 test: test-packages test-workspace test-loom test-valgrind test-browser
 

@@ -5,6 +5,8 @@ mod contend;
 mod endings;
 mod manuals;
 mod pingpong;
-mod samples;
+mod released;
+#[path = "../release/saved.rs"]
+mod saved;
 mod support;
 mod traffic;

@@ -3,6 +3,9 @@
 mod builtin;
 mod lab;
 mod planning;
+mod released;
 mod results;
 mod running;
+#[path = "../release/saved.rs"]
+mod saved;
 mod wrappers;

@@ -19,6 +19,7 @@ Result = dict[str, Any]
 RATE, RATE_MB_PER_S = "200mbit", 25
 # Deep enough that the link loses nothing when a busy machine serves it late.
 BURST = "256k"
+SHAPING = ["root", "tbf", "rate", RATE, "burst", BURST, "latency", "200ms"]
 BRIEF = ["--quick", "--window", "4", "--pair-time", "500ms"]
 IMPATIENT = [*BRIEF, "--peer-timeout", "3s"]
 
@@ -61,6 +62,17 @@ def throttle_link(src: Host, dst: Host) -> None:
     src.run("tc", "-batch", "-", stdin="\n".join(commands))
 
 
+def throttle_host(host: Host) -> None:
+    host.run("tc", "qdisc", "add", "dev", INTERFACE, *SHAPING)
+
+
+def spoil_data(src: Host, dst: Host) -> None:
+    # A virtual cable has no checksums. Only the data of a large transfer makes so long a packet.
+    rule = f"ip saddr {src.address} ip length > 30000 @th,1600,16 set 0x5555"
+    table = f"table ip spoil {{\nchain in {{ type filter hook input priority 0; {rule}; }}\n}}\n"
+    dst.run("nft", "-f", "-", stdin=table)
+
+
 def check_throttled_link() -> None:
     with cluster() as site:
         throttle_link(site.hosts[1], site.hosts[2])
@@ -83,11 +95,10 @@ def check_rate_of_a_throttled_link() -> None:
 
 
 def check_throttled_host() -> None:
-    shaping = ["root", "tbf", "rate", RATE, "burst", BURST, "latency", "200ms"]
     with cluster() as site:
-        site.hosts[2].run("tc", "qdisc", "add", "dev", INTERFACE, *shaping)
+        throttle_host(site.hosts[2])
         assert_findings(measure(site, BRIEF), "node a3 send bandwidth")
-        run("tc", "qdisc", "add", "dev", site.hosts[2].port, *shaping)
+        run("tc", "qdisc", "add", "dev", site.hosts[2].port, *SHAPING)
         assert_findings(measure(site, BRIEF), "node a3 both bandwidth")
 
 
@@ -163,11 +174,8 @@ def check_killed_rank_under_slurm() -> None:
 
 
 def check_wrong_data() -> None:
-    # A virtual cable has no checksums. Only the data of a large transfer makes so long a packet.
-    rule = "ip saddr 10.77.0.1 ip length > 30000 @th,1600,16 set 0x5555"
-    table = f"table ip spoil {{\nchain in {{ type filter hook input priority 0; {rule}; }}\n}}\n"
     with cluster(2) as site:
-        site.hosts[1].run("nft", "-f", "-", stdin=table)
+        spoil_data(*site.hosts)
         result = measure(site, ["--quick", "--verify", "--window", "2"], expect=1)
         trips = run("fabric-pingpong", *site.flags(), "--sizes", "64K", "--verify", expect=1)
     assert "wrong data at byte" in trips.stderr, trips.stderr

@@ -21,6 +21,7 @@ pub struct Journal {
     folders: HashMap<String, PathBuf>,
 }
 
+/// It names the journals that releases left, so neither it nor what it hashes may change.
 pub fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

@@ -137,3 +137,12 @@ fn it_makes_its_manual_page_and_completions() {
     assert!(desk.stdout("--generate man").contains(".SH EXAMPLES"));
     assert!(desk.stdout("--generate bash").contains("--numiter"));
 }
+
+#[test]
+fn every_field_that_a_release_wrote_is_still_written() {
+    for saved in crate::saved::results_of("fabric-dwarfs") {
+        let now = Desk::new().result(&format!("{} --iface lo", saved.flags));
+        assert!(!column::<usize>(&now, "worker").is_empty());
+        saved.assert_fields_are_in(&now);
+    }
+}

@@ -6,6 +6,8 @@ mod frame;
 mod gpus;
 mod matrix;
 mod othello;
+#[path = "../../../../tests/release/saved.rs"]
+mod saved;
 mod stand_in;
 
 use std::{env, ffi::OsString, fs, path::PathBuf, time::Duration};
