@@ -2,10 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ptr::{self, NonNull};
 
-use farside_common::socket::ip_address;
 use farside_libfabric_sys as sys;
 
 use crate::provider::EAGER_PACKET;
@@ -136,7 +135,7 @@ impl Libfabric {
     ) -> FabricResult<Option<InfoList>> {
         let provider = Some(entry.provider.as_str());
         let list = self.query(Hints { provider, ..hints })?;
-        // A provider's name also matches the layers over it, so compare the whole offer.
+        // A provider's name also matches the layers over it, so compare the whole entry.
         let found = list
             .iter()
             .find(|info| info.is_usable() && info.entry() == *entry);
@@ -211,8 +210,21 @@ impl<'a> InfoRef<'a> {
             self.0.addr_format,
             sys::FI_SOCKADDR | sys::FI_SOCKADDR_IN | sys::FI_SOCKADDR_IN6
         );
-        // SAFETY: the entry owns `len` bytes there, unless the pointer is null.
-        is_socket_address.then(|| unsafe { ip_address(address.cast(), len) })?
+        if !is_socket_address || address.is_null() || len < size_of::<libc::sockaddr_in>() {
+            return None;
+        }
+        // SAFETY: the entry owns `len` bytes there, and each read is checked to fit in them.
+        unsafe {
+            let v4 = address.cast::<libc::sockaddr_in>().read_unaligned();
+            match c_int::from(v4.sin_family) {
+                libc::AF_INET => Some(Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()).into()),
+                libc::AF_INET6 if len >= size_of::<libc::sockaddr_in6>() => {
+                    let v6 = address.cast::<libc::sockaddr_in6>().read_unaligned();
+                    Some(Ipv6Addr::from(v6.sin6_addr.s6_addr).into())
+                }
+                _ => None,
+            }
+        }
     }
 }
 

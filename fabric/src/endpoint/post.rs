@@ -9,7 +9,7 @@ use crate::{FabricError, FabricResult, Local, RemoteKey};
 /// The most writes and reads in flight to one peer. The TCP provider would queue without limit.
 const TRANSFERS_PER_PEER: usize = 256;
 /// New sockets are looked for after each of this many connections, then after every so many.
-const SOCKET_SWEEP: usize = 32;
+const SOCKET_SCAN_PERIOD: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Direction {
@@ -248,7 +248,9 @@ impl Endpoint {
         }
         if !std::mem::replace(&mut self.peer_state(peer)?.connected, true) {
             self.connections += 1;
-            if self.connections < SOCKET_SWEEP || self.connections.is_multiple_of(SOCKET_SWEEP) {
+            if self.connections < SOCKET_SCAN_PERIOD
+                || self.connections.is_multiple_of(SOCKET_SCAN_PERIOD)
+            {
                 self.has_new_sockets = true;
             }
         }

@@ -4,6 +4,7 @@ mod pair;
 mod process;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use farside_common::Memory;
@@ -37,6 +38,7 @@ on_every_kind!(
     closing_survives_half_done_transfers,
     a_peer_that_stops_reading_blocks_no_other,
     transfers_to_a_closed_peer_fail,
+    other_threads_register_during_traffic_and_after_the_end,
     children_inherit_no_connection,
     steady_traffic_allocates_nothing,
 );
@@ -133,6 +135,8 @@ fn bad_arguments_are_errors_and_harm_nothing(mut pair: Pair) {
             .is_err()
     );
 
+    let foreign = pair.far.endpoint.registrar().register(memory.clone());
+    assert!(near.adopt(foreign.unwrap()).is_err());
     let (empty, _) = register(near, Bytes::new(&[])).unwrap();
     deregister(near, empty);
     let (_, _) = register(near, memory.clone()).unwrap();
@@ -153,6 +157,33 @@ fn a_wrong_key_fails_and_leaves_memory_alone(mut pair: Pair) {
     pair.until(|pair| pair.near.failed == [7]);
     assert_eq!(target.to_vec(), [0; 64]);
     assert_eq!(Arc::strong_count(&memory), 1);
+}
+
+fn other_threads_register_during_traffic_and_after_the_end(mut pair: Pair) {
+    let (registrar, target) = (pair.far.endpoint.registrar(), Bytes::new(&[0; 64]));
+    let (_, key) = register(&mut pair.far.endpoint, target.clone()).unwrap();
+    let memory: Arc<dyn Memory> = Bytes::new(&[1; 64]);
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let start = Instant::now();
+            while !is_over.load(Relaxed) && start.elapsed() < DEADLINE {
+                drop(registrar.register(target.clone()).unwrap());
+            }
+        });
+        for token in 0..200 {
+            pair.post(|near, peer| near.write(peer, whole(&memory, None), key, 0, true, token));
+        }
+        pair.until(|pair| pair.near.done.len() == 200);
+        is_over.store(true, Relaxed);
+    });
+
+    let sockets = pair.near.endpoint.take_new_sockets().unwrap();
+    drop(pair);
+    let late = registrar.register(target.clone()).unwrap();
+    let finish = move || (sockets.close_on_exec(), drop(late), drop(registrar));
+    std::thread::spawn(finish).join().unwrap();
+    assert_eq!(Arc::strong_count(&target), 1);
 }
 
 fn is_woken(side: &Side, within: Duration) -> bool {

@@ -9,7 +9,6 @@ pub mod mapping;
 mod memory;
 pub mod pmi;
 pub mod poll;
-pub mod socket;
 pub mod variables;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,9 +1,10 @@
-//! Sleeping on descriptors.
+//! Waiting on descriptors, and sending without waiting.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::SendFlags;
 
 /// For each descriptor, whether a read would return at once. Sleeps up to `timeout` for one, or
 /// until a signal is handled.
@@ -23,4 +24,9 @@ pub fn until_readable<'a>(
     timeout: Duration,
 ) -> bool {
     readable(descriptors, timeout).any(|ready| ready)
+}
+
+/// Sends what fits in the socket's buffer now, and returns how much that was.
+pub fn send_now(socket: impl AsFd, bytes: &[u8]) -> usize {
+    rustix::net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).unwrap_or(0)
 }

@@ -1,4 +1,4 @@
-//! The launcher's stand-in on another host. It is the launcher's own binary, and speaks over
+//! The agent runs the ranks of another host. It is the launcher's own binary, and speaks over
 //! standard input and output, so no port is open and nothing shows in `ps`.
 
 use std::io::{self, Write};
@@ -11,8 +11,8 @@ use super::protocol::{self, GREETING, HEARTBEAT_PERIOD, HostOrder, HostReport, V
 use super::spawn_thread;
 
 pub(super) const AGENT_FLAG: &str = "--farside-agent";
-/// How long the last reports may take to leave, on a link that may be dead.
-const FAREWELL: Duration = Duration::from_secs(30);
+/// How long the last reports may take to leave, on a connection that may be dead.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves a launcher on another host and then exits, if this process was started for that.
 ///
@@ -32,8 +32,8 @@ pub fn serve_if_agent() {
 fn serve() -> io::Result<()> {
     let (events, inbox) = mpsc::channel();
     let (reports, outbox) = mpsc::channel();
-    let (signs_of_life, watched) = mpsc::channel();
-    let (all_sent, farewell) = mpsc::channel::<()>();
+    let (heartbeats, watched) = mpsc::channel();
+    let (all_sent, flushed) = mpsc::channel::<()>();
     write!(io::stdout(), "\n{GREETING}{VERSION}\n")?;
 
     spawn_thread("reports", move || {
@@ -49,7 +49,7 @@ fn serve() -> io::Result<()> {
         }
     })?;
     let orders = events.clone();
-    spawn_thread("orders", move || read_orders(&orders, &signs_of_life))?;
+    spawn_thread("orders", move || read_orders(&orders, &heartbeats))?;
     let abandon = events.clone();
     spawn_thread("watchdog", move || {
         // Until the plan arrives there is nothing to clean up, and no limit is known.
@@ -73,14 +73,14 @@ fn serve() -> io::Result<()> {
         events,
         Arc::new(move |report| drop(reports.send(report))),
     );
-    let _ = farewell.recv_timeout(FAREWELL);
+    let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
     Ok(())
 }
 
-fn read_orders(events: &Sender<HostEvent>, signs_of_life: &Sender<Option<Duration>>) {
+fn read_orders(events: &Sender<HostEvent>, heartbeats: &Sender<Option<Duration>>) {
     let mut input = io::stdin().lock();
     while let Ok(order) = protocol::read_frame(&mut input) {
-        let _ = signs_of_life.send(match &order {
+        let _ = heartbeats.send(match &order {
             HostOrder::Start(plan) => Some(plan.peer_timeout),
             _ => None,
         });

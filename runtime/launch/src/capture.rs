@@ -23,7 +23,7 @@ const LAST_READS: usize = 32;
 const TERMINAL_DELAY: Duration = Duration::from_millis(20);
 const IDLE_CHECK: Duration = Duration::from_millis(500);
 
-/// Makes ranks wait when the launcher's output is read slowly, so that nothing else has to.
+/// Window flow control: if the launcher's output is read slowly, only the ranks that print wait.
 #[derive(Default)]
 pub(super) struct OutputWindow {
     unprinted: Mutex<usize>,
@@ -88,43 +88,41 @@ impl OutputPipe {
         }
     }
 
-    fn is_drawing(&self) -> bool {
+    fn has_partial_terminal_line(&self) -> bool {
         self.is_terminal && !self.unfinished.is_empty()
     }
 }
 
-/// Runs until every source is closed, or the rank has `ended` and they are empty.
+/// Runs until every pipe is closed, or the rank has `ended` and they are empty.
 pub(super) fn capture(
-    mut sources: Vec<OutputPipe>,
+    mut pipes: Vec<OutputPipe>,
     ended: &AtomicBool,
     mut emit: impl FnMut(OutputStream, Vec<u8>),
 ) {
     let mut buffer = vec![0; READ_SIZE];
     let mut last_reads = 0;
-    while !sources.is_empty() && last_reads < LAST_READS {
+    while !pipes.is_empty() && last_reads < LAST_READS {
         let ended = ended.load(Ordering::Acquire);
-        let drawing = sources.iter().any(OutputPipe::is_drawing);
-        let timeout = if ended || drawing {
-            TERMINAL_DELAY
-        } else {
-            IDLE_CHECK
+        let is_partial = pipes.iter().any(OutputPipe::has_partial_terminal_line);
+        let timeout = match ended || is_partial {
+            true => TERMINAL_DELAY,
+            false => IDLE_CHECK,
         };
-        let fds = sources.iter().map(|source| source.file.as_fd());
+        let fds = pipes.iter().map(|pipe| pipe.file.as_fd());
         let ready: Vec<_> = readable(fds, timeout).collect();
         if ended && !ready.contains(&true) {
             break;
         }
         last_reads += usize::from(ended);
         let mut ready = ready.into_iter();
-        sources.retain_mut(|source| {
-            let open = ready.next() == Some(false) || source.read(&mut buffer, &mut emit);
-            if source.is_drawing() && source.unfinished_since.elapsed() >= TERMINAL_DELAY {
-                source.flush(&mut emit);
+        pipes.retain_mut(|pipe| {
+            let open = ready.next() == Some(false) || pipe.read(&mut buffer, &mut emit);
+            if pipe.has_partial_terminal_line() && pipe.unfinished_since.elapsed() >= TERMINAL_DELAY
+            {
+                pipe.flush(&mut emit);
             }
             open
         });
     }
-    sources
-        .iter_mut()
-        .for_each(|source| source.flush(&mut emit));
+    pipes.iter_mut().for_each(|pipe| pipe.flush(&mut emit));
 }

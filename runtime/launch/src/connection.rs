@@ -11,11 +11,11 @@ use farside_common::{Error, Result, error};
 
 use super::agent::AGENT_FLAG;
 use super::protocol::{self, GREETING, HEARTBEAT_PERIOD, HostOrder, HostReport, VERSION};
-use super::{host, spawn_thread};
+use super::{host, start_thread};
 use crate::os::process;
 
-/// How long a closing link's last complaint may take to arrive.
-const COMPLAINT_WAIT: Duration = Duration::from_millis(300);
+/// How long a closing connection's last error message may take to arrive.
+const LAST_ERROR_WAIT: Duration = Duration::from_millis(300);
 /// How much a login script may print before the agent speaks.
 const MAX_BANNER: u64 = 1 << 20;
 
@@ -58,19 +58,18 @@ pub(super) enum HostConnection {
 }
 
 impl HostConnection {
-    pub(super) fn local(hear: impl Fn(Received) + Send + Sync + 'static) -> Result<Self> {
+    pub(super) fn local(deliver: impl Fn(Received) + Send + Sync + 'static) -> Result<Self> {
         let (events, inbox) = mpsc::channel();
         let own_events = events.clone();
-        let report = Arc::new(move |report| hear(Ok(report)));
-        spawn_thread("host", move || host::serve(&inbox, own_events, report))
-            .map_err(error::system("start a thread"))?;
+        let report = Arc::new(move |report| deliver(Ok(report)));
+        start_thread("host", move || host::serve(&inbox, own_events, report))?;
         Ok(Self::Local(events))
     }
 
     pub(super) fn remote(
         template: &Template,
         host: &str,
-        hear: impl Fn(Received) + Send + 'static,
+        deliver: impl Fn(Received) + Send + 'static,
     ) -> Result<Self> {
         let agent = std::env::current_exe().map_err(error::system("find this program's file"))?;
         let agent = shlex::bytes::try_quote(agent.as_os_str().as_bytes())
@@ -86,43 +85,30 @@ impl HostConnection {
         let mut process = process::spawn_remote_shell(command).map_err(|cause| {
             Error::Launch(format!("cannot run {program} to reach {host}: {cause}"))
         })?;
-        let pipes = (
-            process.stdin.take(),
-            process.stdout.take(),
-            process.stderr.take(),
-        );
+        let input = process.stdin.take().expect("it was piped");
+        let output = process.stdout.take().expect("it was piped");
+        let errors = process.stderr.take().expect("it was piped");
         let (orders, outbox) = mpsc::channel();
         let connection = Self::Remote { orders, process };
-        let (Some(input), Some(output), Some(complaints)) = pipes else {
-            unreachable!("all three were piped");
-        };
 
         let (greeted, greeting) = mpsc::channel();
-        let (complained, complaint) = mpsc::channel();
+        let (errors_end, errors_ended) = mpsc::channel();
         let host = host.to_owned();
-        spawn_thread("orders", move || {
+        start_thread("orders", move || {
             drop(write_orders(input, &first_line, &greeting, &outbox))
-        })
-        .and_then(|()| {
-            spawn_thread("link-errors", move || {
-                for line in BufReader::new(complaints)
-                    .split(b'\n')
-                    .map_while(io::Result::ok)
-                {
-                    let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-                    let _ = io::stderr().write_all(format!("{host}: {line}\n").as_bytes());
-                }
-                let _ = complained.send(());
-            })
-        })
-        .and_then(|()| {
-            spawn_thread("reports", move || {
-                let why = read_reports(output, &greeted, &hear).err();
-                let _ = complaint.recv_timeout(COMPLAINT_WAIT);
-                hear(Err(why.unwrap_or_else(|| format!("{program} has ended"))));
-            })
-        })
-        .map_err(error::system("start a thread"))?;
+        })?;
+        start_thread("link-errors", move || {
+            for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
+                let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+                let _ = io::stderr().write_all(format!("{host}: {line}\n").as_bytes());
+            }
+            let _ = errors_end.send(());
+        })?;
+        start_thread("reports", move || {
+            let why = read_reports(output, &greeted, &deliver).err();
+            let _ = errors_ended.recv_timeout(LAST_ERROR_WAIT);
+            deliver(Err(why.unwrap_or_else(|| format!("{program} has ended"))));
+        })?;
         Ok(connection)
     }
 
@@ -139,7 +125,7 @@ impl HostConnection {
     }
 
     /// Tells the host to end whatever it still runs. Does not wait.
-    pub(super) fn hang_up(&mut self) {
+    pub(super) fn disconnect(&mut self) {
         match self {
             Self::Local(events) => drop(events.send(host::HostEvent::Abandoned)),
             Self::Remote { orders, .. } => *orders = mpsc::channel().0,
@@ -159,7 +145,7 @@ impl HostConnection {
 
 impl Drop for HostConnection {
     fn drop(&mut self) {
-        self.hang_up();
+        self.disconnect();
         if let Self::Remote { process, .. } = self {
             let _ = process.kill();
             let _ = process.wait();
@@ -186,11 +172,11 @@ fn write_orders(
     }
 }
 
-/// Returns `Ok` if the link closed before the agent spoke, and otherwise what went wrong.
+/// Returns `Ok` if the connection closed before the agent spoke, and otherwise what went wrong.
 fn read_reports(
     output: ChildStdout,
     greeted: &Sender<()>,
-    hear: &impl Fn(Received),
+    deliver: &impl Fn(Received),
 ) -> Result<(), String> {
     let mut output = BufReader::new(output);
     let banner = output.by_ref().take(MAX_BANNER).split(b'\n');
@@ -213,7 +199,7 @@ fn read_reports(
     let _ = greeted.send(());
     loop {
         match protocol::read_frame(&mut output) {
-            Ok(report) => hear(Ok(report)),
+            Ok(report) => deliver(Ok(report)),
             Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 return Err("the connection to its agent closed".into());
             }

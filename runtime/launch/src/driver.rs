@@ -13,7 +13,7 @@ use super::outcome::{Ending, Outcome};
 use super::placement::Placement;
 use super::protocol::{HostOrder, HostReport, InputMode, OutputStream, RankSpec};
 use super::supervisor::{BarrierTimeouts, Supervisor};
-use super::{Bind, Launch, spawn_thread};
+use super::{Bind, Launch, start_thread};
 use crate::os::process;
 use crate::os::signals::{Interrupts, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
 
@@ -34,14 +34,14 @@ enum DriverEvent {
 struct HostState {
     connection: HostConnection,
     machine_id: Option<String>,
-    heard_at: Duration,
+    last_report_at: Duration,
 }
 
 struct Driver<'a> {
     launch: &'a Launch,
     placement: &'a Placement,
     hosts: Vec<HostState>,
-    /// Links of hosts that are done, kept so that ssh can end by itself.
+    /// Connections to hosts that are done, kept so that ssh can end by itself.
     closing: Vec<HostConnection>,
     ready_hosts: usize,
     open_hosts: usize,
@@ -59,10 +59,8 @@ pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
     process::raise_descriptor_limit();
     let interrupts = launch.test.is_none().then(Interrupts::catch);
     let (events, inbox) = mpsc::channel();
-    let names = placement
-        .host_of
-        .iter()
-        .map(|&host| placement.hosts[host].name.clone());
+    let name = |&host: &usize| placement.hosts[host].name.clone();
+    let names = placement.host_of.iter().map(name);
     let timeouts = BarrierTimeouts {
         late: placement.start_timeout,
         frozen: placement.plan.peer_timeout,
@@ -89,14 +87,14 @@ pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
 fn connect(placement: &Placement, events: &Sender<DriverEvent>) -> Result<Vec<HostState>> {
     let hosts = placement.hosts.iter().enumerate().map(|(index, host)| {
         let events = events.clone();
-        let hear = move |heard| drop(events.send(DriverEvent::Host(index, heard)));
+        let deliver = move |received| drop(events.send(DriverEvent::Host(index, received)));
         Ok(HostState {
             connection: match host.is_local {
-                true => HostConnection::local(hear)?,
-                false => HostConnection::remote(&placement.template, &host.name, hear)?,
+                true => HostConnection::local(deliver)?,
+                false => HostConnection::remote(&placement.template, &host.name, deliver)?,
             },
             machine_id: None,
-            heard_at: Duration::ZERO,
+            last_report_at: Duration::ZERO,
         })
     });
     hosts.collect()
@@ -112,7 +110,7 @@ fn start_printer(
     let mut printer = Printer::new(launch.tag_output, transcript);
     let host_of = placement.host_of.clone();
     let (sender, outputs) = mpsc::channel::<(usize, OutputStream, Vec<u8>)>();
-    spawn_thread("print", move || {
+    start_thread("print", move || {
         for (rank, stream, bytes) in outputs {
             let _ = events.send(DriverEvent::Printed {
                 result: printer.print(rank, stream, &bytes),
@@ -120,8 +118,7 @@ fn start_printer(
                 bytes: bytes.len(),
             });
         }
-    })
-    .map_err(error::system("start a thread"))?;
+    })?;
     Ok(sender)
 }
 
@@ -163,7 +160,7 @@ impl Driver<'_> {
         match event {
             DriverEvent::Host(host, _)
                 if matches!(self.hosts[host].connection, HostConnection::Closed) => {}
-            DriverEvent::Host(host, Ok(report)) => self.hear(host, report),
+            DriverEvent::Host(host, Ok(report)) => self.on_report(host, report),
             DriverEvent::Host(host, Err(why)) => self.lose(host, why),
             DriverEvent::Input(bytes) => self.connection_of(0).send(HostOrder::Input(bytes)),
             DriverEvent::Printed {
@@ -185,10 +182,10 @@ impl Driver<'_> {
         }
     }
 
-    fn hear(&mut self, host: usize, report: HostReport) {
-        self.hosts[host].heard_at = self.now;
+    fn on_report(&mut self, host: usize, report: HostReport) {
+        self.hosts[host].last_report_at = self.now;
         if let HostReport::Request { rank, .. }
-        | HostReport::Output { rank, .. }
+        | HostReport::Output(rank, ..)
         | HostReport::Paused { rank, .. }
         | HostReport::Unreachable { rank, .. }
         | HostReport::Ended { rank, .. } = report
@@ -211,18 +208,13 @@ impl Driver<'_> {
                     true => format!("on {}: {why}", place.name),
                     false => why,
                 };
-                self.fail(if in_plan {
-                    Error::Setting(why)
-                } else {
-                    Error::Launch(why)
-                });
+                match in_plan {
+                    true => self.fail(Error::Setting(why)),
+                    false => self.fail(Error::Launch(why)),
+                }
             }
             HostReport::Request { rank, line } => self.supervisor.request(rank, &line, self.now),
-            HostReport::Output {
-                rank,
-                stream,
-                bytes,
-            } => {
+            HostReport::Output(rank, stream, bytes) => {
                 self.unprinted += usize::from(self.printer.send((rank, stream, bytes)).is_ok());
             }
             HostReport::InputTaken => drop(self.input_taken.as_ref().map(|taken| taken.send(()))),
@@ -231,7 +223,7 @@ impl Driver<'_> {
             HostReport::Ended { rank, ending } => self.supervisor.ended(rank, ending, self.now),
             HostReport::Done => {
                 let mut connection = self.close(host, "it never started");
-                connection.hang_up();
+                connection.disconnect();
                 self.closing.push(connection);
             }
             HostReport::Heartbeat => {}
@@ -268,20 +260,15 @@ impl Driver<'_> {
             let forward = move || {
                 console::forward_input(&taken, |bytes| drop(events.send(DriverEvent::Input(bytes))))
             };
-            if let Err(cause) = spawn_thread("input", forward) {
-                self.fail(error::system("start a thread")(cause));
+            if let Err(error) = start_thread("input", forward) {
+                self.fail(error);
             }
         }
     }
 
     fn tick(&mut self) {
         self.supervisor.tick(self.now);
-        if self
-            .launch
-            .test
-            .as_ref()
-            .is_some_and(|test| self.now >= test.deadline)
-        {
+        if matches!(&self.launch.test, Some(test) if self.now >= test.deadline) {
             self.supervisor.interrupt(SIGTERM, self.now);
         }
         for index in 0..self.hosts.len() {
@@ -290,7 +277,7 @@ impl Driver<'_> {
                 Some(_) => self.placement.plan.peer_timeout,
                 None => self.placement.connect_timeout,
             };
-            if host.connection.is_remote() && self.now - host.heard_at > limit {
+            if host.connection.is_remote() && self.now - host.last_report_at > limit {
                 let limit = humantime::format_duration(limit);
                 self.lose(index, format!("it did not answer for {limit}"));
             }
@@ -316,9 +303,8 @@ impl Driver<'_> {
     fn lose(&mut self, host: usize, why: String) {
         if !self.has_started() {
             let name = &self.placement.hosts[host].name;
-            self.fail(Error::Launch(format!(
-                "cannot start an agent on {name}: {why}"
-            )));
+            let why = format!("cannot start an agent on {name}: {why}");
+            self.fail(Error::Launch(why));
         }
         drop(self.close(host, &why));
     }
@@ -341,9 +327,7 @@ impl Driver<'_> {
     fn finish(mut self) -> Result<Outcome> {
         self.hosts.clear();
         let deadline = Instant::now() + CLOSE_WAIT;
-        self.closing
-            .iter_mut()
-            .for_each(|connection| connection.wait(deadline));
+        self.closing.iter_mut().for_each(|it| it.wait(deadline));
         self.error.map_or(Ok(self.supervisor.outcome()), Err)
     }
 }

@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use farside_common::pmi::read_line;
-use farside_common::socket::send_now;
+use farside_common::poll::send_now;
 
 use super::capture::{self, OutputWindow};
 use super::outcome::Ending;
@@ -24,7 +24,7 @@ use crate::os;
 use crate::os::process::{self, Reaper};
 use crate::os::signals::SIGKILL;
 
-/// How often to try again on a rank whose socket was too full for a report of deaths.
+/// How often to try again on a rank whose socket was too full for a failure notice.
 const RETRY_PERIOD: Duration = Duration::from_millis(200);
 
 pub(super) enum HostEvent {
@@ -43,7 +43,7 @@ struct RunningRank {
     pmi: Arc<UnixStream>,
     notices: UnixStream,
     /// How much of `HostRunner::notices` it has been sent.
-    told: usize,
+    notices_sent: usize,
     ended: Arc<AtomicBool>,
 }
 
@@ -96,7 +96,7 @@ impl HostRunner {
             match inbox.recv_timeout(RETRY_PERIOD) {
                 Ok(HostEvent::Order(order)) => {
                     started |= matches!(order, HostOrder::Start(_));
-                    self.obey(order);
+                    self.execute(order);
                 }
                 Ok(HostEvent::Exited(rank)) => self.reap(rank),
                 Ok(HostEvent::OutputEnded) => self.open_outputs -= 1,
@@ -106,11 +106,11 @@ impl HostRunner {
         }
     }
 
-    fn obey(&mut self, order: HostOrder) {
+    fn execute(&mut self, order: HostOrder) {
         match order {
             HostOrder::Start(plan) => self.start_all(&plan),
             HostOrder::Answer { rank, line } => {
-                // A rank that takes turns always has room for its answer.
+                // A rank that reads each answer before it asks again always has room for it.
                 if let Some(running) = self.running.get(&rank)
                     && send_now(&running.pmi, line.as_bytes()) < line.len()
                 {
@@ -147,10 +147,8 @@ impl HostRunner {
             Ok(())
         });
         for (spec, process) in started {
-            outcome = outcome.and(
-                self.attend(spec.rank, process)
-                    .map_err(|cause| (spec, cause)),
-            );
+            let monitored = self.monitor(spec.rank, process);
+            outcome = outcome.and(monitored.map_err(|cause| (spec, cause)));
         }
         if let Err((spec, cause)) = outcome {
             use io::ErrorKind::{NotFound, PermissionDenied};
@@ -163,14 +161,14 @@ impl HostRunner {
         }
     }
 
-    fn attend(&mut self, rank: usize, mut started: RankProcess) -> io::Result<()> {
+    fn monitor(&mut self, rank: usize, mut started: RankProcess) -> io::Result<()> {
         let (pid, stdin) = (started.child.id(), started.child.stdin.take());
         let (pmi, ended) = (Arc::new(started.pmi), Arc::new(AtomicBool::new(false)));
         let running = RunningRank {
             child: started.child,
             pmi: pmi.clone(),
             notices: started.notices,
-            told: 0,
+            notices_sent: 0,
             ended: ended.clone(),
         };
         self.running.insert(rank, running);
@@ -196,11 +194,7 @@ impl HostRunner {
         spawn_thread("output", move || {
             capture::capture(started.outputs, &ended, |stream, bytes| {
                 window.take(bytes.len());
-                report(HostReport::Output {
-                    rank,
-                    stream,
-                    bytes,
-                });
+                report(HostReport::Output(rank, stream, bytes));
             });
             let _ = events.send(HostEvent::OutputEnded);
         })?;
@@ -253,8 +247,9 @@ impl HostRunner {
 
     fn send_notices(&mut self) {
         for running in self.running.values_mut() {
-            if running.told < self.notices.len() {
-                running.told += send_now(&running.notices, &self.notices[running.told..]);
+            if running.notices_sent < self.notices.len() {
+                running.notices_sent +=
+                    send_now(&running.notices, &self.notices[running.notices_sent..]);
             }
         }
     }
@@ -262,11 +257,8 @@ impl HostRunner {
 
 fn unreachable_peer(notices: &UnixStream) -> Option<usize> {
     notices.set_nonblocking(true).ok()?;
-    read_line(&mut BufReader::new(notices))
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
+    let line = read_line(&mut BufReader::new(notices)).ok()?;
+    line.trim().parse().ok()
 }
 
 impl Drop for HostRunner {

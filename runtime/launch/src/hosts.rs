@@ -187,10 +187,7 @@ fn slots_option(option: &str) -> Result<Option<usize>, String> {
 }
 
 fn slot_count(text: &str) -> Result<usize, String> {
-    let count = text
-        .parse()
-        .ok()
-        .filter(|count| (1..=MAX_RANKS).contains(count));
+    let count = text.parse().ok().filter(|n| (1..=MAX_RANKS).contains(n));
     count.ok_or_else(|| format!("`{text:.80}` is not a slot count from 1 to {MAX_RANKS}"))
 }
 
@@ -216,14 +213,8 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
             }
             numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
         }
-        names = names
-            .iter()
-            .flat_map(|name| {
-                numbers
-                    .iter()
-                    .map(move |number| format!("{name}{prefix}{number}"))
-            })
-            .collect();
+        let extend = |name| numbers.iter().map(move |n| format!("{name}{prefix}{n}"));
+        names = names.iter().flat_map(extend).collect();
         rest = after;
     }
     if room == 0 {

@@ -59,7 +59,7 @@ pub struct Launch {
     test: Option<TestRun>,
 }
 
-/// Consecutive ranks that run the same command. What it leaves open, the launch decides.
+/// Consecutive ranks that run the same command. Unset fields come from the launch.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct AppContext {
     program: OsString,
@@ -207,11 +207,8 @@ pub fn become_launcher_if_asked() -> Result<()> {
         return Ok(());
     };
     let ranks = text.to_str().and_then(|text| text.trim().parse().ok());
-    let ranks = ranks.ok_or_else(|| {
-        Error::Setting(format!(
-            "{RANKS_VARIABLE} is {text:?}, not a number of ranks"
-        ))
-    })?;
+    let why = || format!("{RANKS_VARIABLE} is {text:?}, not a number of ranks");
+    let ranks = ranks.ok_or_else(|| Error::Setting(why()))?;
     if ranks == 1 {
         return Ok(());
     }
@@ -237,4 +234,8 @@ pub fn become_launcher_if_asked() -> Result<()> {
 fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let builder = thread::Builder::new().name(format!("launch-{name}"));
     builder.stack_size(256 << 10).spawn(work).map(drop)
+}
+
+fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    spawn_thread(name, work).map_err(error::system("start a thread"))
 }

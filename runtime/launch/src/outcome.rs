@@ -78,7 +78,7 @@ impl Failure {
         &self.host
     }
 
-    /// A rank that exits has had its say, but one that is killed would go unnoticed.
+    /// Adds later crashes: a rank that exits prints its own error, but a killed one cannot.
     pub(super) fn followed_by(mut self, later: impl Iterator<Item = Self>) -> Self {
         let mut crashes =
             later.filter(|it| matches!(it.ending, Ending::Killed(_)) && it.ending != self.ending);

@@ -20,7 +20,7 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Several heartbeats, however short the peer timeout is.
 const MIN_PEER_TIMEOUT: Duration = Duration::from_secs(4);
-/// Past this, a mistyped count would bring the machine to its knees.
+/// Past this, a mistyped count would exhaust the machine.
 const MAX_RANKS_PER_HOST: usize = 4096;
 
 pub(super) struct Placement {
@@ -149,10 +149,7 @@ fn place(launch: &Launch, counts: &[usize]) -> Result<(Vec<HostPlacement>, Vec<u
             host_of.push(index);
         }
     }
-    match hosts
-        .iter()
-        .find(|host| host.ranks.len() > MAX_RANKS_PER_HOST)
-    {
+    match hosts.iter().find(|it| it.ranks.len() > MAX_RANKS_PER_HOST) {
         Some(host) => Err(Error::Setting(format!(
             "{} ranks on {} are over the limit of {MAX_RANKS_PER_HOST} for one host",
             host.ranks.len(),
@@ -179,7 +176,7 @@ fn program(part: &AppContext, any_remote: bool) -> Result<Program> {
     })
 }
 
-/// Running on one node of several would measure the wrong thing without a word.
+/// Running on one node of several would silently measure the wrong thing.
 fn refuse_in_allocation(launch: &Launch, size: usize) -> Result<()> {
     let nodes = ["SLURM_JOB_NUM_NODES", "SLURM_NNODES"]
         .iter()

@@ -54,11 +54,8 @@ pub(super) enum HostReport {
         rank: usize,
         line: String,
     },
-    Output {
-        rank: usize,
-        stream: OutputStream,
-        bytes: Vec<u8>,
-    },
+    /// What this rank wrote.
+    Output(usize, OutputStream, Vec<u8>),
     /// Rank 0 has room for more input.
     InputTaken,
     Paused {

@@ -36,7 +36,7 @@ pub(super) struct RankProcess {
     pub(super) outputs: Vec<OutputPipe>,
 }
 
-/// `cores` are the machine's allowed cores, neighbours next to each other.
+/// `cores` are the machine's allowed cores, sorted by socket and physical core.
 pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Result<RankProcess> {
     let (pmi, their_pmi) = UnixStream::pair()?;
     let (notices, their_notices) = UnixStream::pair()?;
@@ -83,18 +83,10 @@ pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Res
         .sharing_cores
         .map(|count| bind::share(cores, spec.index_on_machine, count));
     let mut child = process::spawn_rank(command, share.unwrap_or_default(), sockets)?;
-    outputs.extend(
-        child
-            .stdout
-            .take()
-            .map(|pipe| OutputPipe::new(pipe, OutputStream::Out, false)),
-    );
-    outputs.extend(
-        child
-            .stderr
-            .take()
-            .map(|pipe| OutputPipe::new(pipe, OutputStream::Err, false)),
-    );
+
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    outputs.extend(stdout.map(|fd| OutputPipe::new(fd, OutputStream::Out, false)));
+    outputs.extend(stderr.map(|fd| OutputPipe::new(fd, OutputStream::Err, false)));
     Ok(RankProcess {
         child,
         pmi,
@@ -104,10 +96,7 @@ pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Res
 }
 
 fn command(plan: &HostPlan, program: &Program) -> Command {
-    let found = program
-        .path
-        .as_ref()
-        .filter(|path| Path::new(path).is_file());
+    let found = program.path.as_ref().filter(|it| Path::new(it).is_file());
     let mut command = Command::new(found.unwrap_or(&program.name));
     command.arg0(&program.name).args(&program.args);
     if let Some(directory) = &program.directory {

@@ -20,7 +20,7 @@ const KILL_GRACE: Duration = Duration::from_secs(3);
 const REPORT_LAG: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+enum JobStage {
     Running,
     /// A rank has failed; the others are left alone for now.
     Warned,
@@ -55,7 +55,7 @@ pub(super) struct Supervisor {
     waiting_since: Option<Duration>,
     /// Some rank counts as ended though its process lives on.
     has_stragglers: bool,
-    stage: Stage,
+    stage: JobStage,
     next_stage_at: Duration,
     last_change_at: Duration,
     failures: Vec<(Duration, Failure)>,
@@ -76,7 +76,7 @@ impl Supervisor {
             timeouts,
             waiting_since: None,
             has_stragglers: false,
-            stage: Stage::Running,
+            stage: JobStage::Running,
             next_stage_at: Duration::MAX,
             last_change_at: Duration::ZERO,
             failures: Vec::new(),
@@ -108,11 +108,10 @@ impl Supervisor {
         let state = &mut self.ranks[rank];
         if state.ending.is_none() && state.paused_at.is_some() != paused {
             state.paused_at = paused.then_some(now);
-            self.paused = if paused {
-                self.paused + 1
-            } else {
-                self.paused - 1
-            };
+            match paused {
+                true => self.paused += 1,
+                false => self.paused -= 1,
+            }
             self.last_change_at = now;
         }
     }
@@ -130,7 +129,7 @@ impl Supervisor {
         self.running -= 1;
         self.last_change_at = now;
 
-        let by_us = !matches!(self.stage, Stage::Running | Stage::Warned);
+        let by_us = !matches!(self.stage, JobStage::Running | JobStage::Warned);
         let membership = self.server.membership(rank);
         let joined = matches!(membership, Membership::Joined | Membership::InBarrier);
         let ending = match ending {
@@ -152,17 +151,15 @@ impl Supervisor {
         if let (Ending::Exited(_) | Ending::Unfinished, Some(peer)) =
             (&ending, self.ranks[rank].unreachable_peer)
         {
-            how += &format!(
-                " after rank {peer} on {} became unreachable",
-                self.hosts[peer]
-            );
+            let host = &self.hosts[peer];
+            how += &format!(" after rank {peer} on {host} became unreachable");
         }
         if dead {
             let how = format!("it {how}").replace('\n', " ");
             self.broadcasts.push(HostOrder::Death { rank, how });
         }
-        if dead && !self.keep_going && self.stage == Stage::Running {
-            self.enter(Stage::Warned, now + FAILURE_GRACE);
+        if dead && !self.keep_going && self.stage == JobStage::Running {
+            self.enter(JobStage::Warned, now + FAILURE_GRACE);
         }
         let host = self.hosts[rank].clone();
         let failure = Failure {
@@ -180,8 +177,8 @@ impl Supervisor {
     pub(super) fn interrupt(&mut self, signal: i32, now: Duration) {
         let (first_at, _) = *self.interrupt.get_or_insert((now, signal));
         match self.stage {
-            Stage::Running | Stage::Warned => self.signal(signal, now + INTERRUPT_GRACE),
-            Stage::Signalled if now > first_at + ECHO_WINDOW => self.kill(now),
+            JobStage::Running | JobStage::Warned => self.signal(signal, now + INTERRUPT_GRACE),
+            JobStage::Signalled if now > first_at + ECHO_WINDOW => self.kill(now),
             _ => {}
         }
     }
@@ -193,14 +190,14 @@ impl Supervisor {
 
     /// Ends the job for a reason of the launcher's own.
     pub(super) fn terminate(&mut self, now: Duration) {
-        if matches!(self.stage, Stage::Running | Stage::Warned) {
+        if matches!(self.stage, JobStage::Running | JobStage::Warned) {
             self.signal(SIGTERM, now + FAILURE_GRACE);
         }
     }
 
     /// Ranks that wait in a barrier cannot tell for whom, and may have no connections yet.
     fn give_up_on_stragglers(&mut self, now: Duration) {
-        let is_waiting = self.stage == Stage::Running && self.server.is_anyone_waiting();
+        let is_waiting = self.stage == JobStage::Running && self.server.is_anyone_waiting();
         let Some(since) = self.waiting_since.filter(|_| is_waiting) else {
             return;
         };
@@ -230,30 +227,29 @@ impl Supervisor {
             && now >= self.last_change_at + FAILURE_GRACE;
         let only_stuck_left = only_frozen_left || (self.has_stragglers && self.running == 0);
         match self.stage {
-            Stage::Running | Stage::Warned | Stage::Signalled if only_stuck_left => self.kill(now),
+            JobStage::Running | JobStage::Warned | JobStage::Signalled if only_stuck_left => {
+                self.kill(now)
+            }
             _ if now < self.next_stage_at => {}
-            Stage::Running | Stage::GivenUp => {}
-            Stage::Warned => self.terminate(now),
-            Stage::Signalled => self.kill(now),
-            Stage::Killed => self.enter(Stage::GivenUp, Duration::MAX),
+            JobStage::Running | JobStage::GivenUp => {}
+            JobStage::Warned => self.terminate(now),
+            JobStage::Signalled => self.kill(now),
+            JobStage::Killed => self.enter(JobStage::GivenUp, Duration::MAX),
         }
     }
 
-    /// Whether to stop waiting for hosts. Output alone is waited for unless the user objects.
+    /// Whether to stop waiting for hosts. If only output is left, only an interrupt stops it.
     pub(super) fn has_given_up(&self) -> bool {
-        self.stage == Stage::GivenUp && (self.running > 0 || self.interrupt.is_some())
+        self.stage == JobStage::GivenUp && (self.running > 0 || self.interrupt.is_some())
     }
 
     pub(super) fn outcome(mut self) -> Outcome {
         self.failures.sort_by_key(|(at, _)| *at);
         let mut failures = self.failures.into_iter().map(|(_, failure)| failure);
         let unconfirmed = || Ending::Lost("its end was never confirmed".into());
-        let endings = self
-            .ranks
-            .into_iter()
-            .map(|rank| rank.ending.unwrap_or_else(unconfirmed));
+        let ending = |rank: RankState| rank.ending.unwrap_or_else(unconfirmed);
         Outcome {
-            endings: endings.collect(),
+            endings: self.ranks.into_iter().map(ending).collect(),
             failure: failures.next().map(|first| first.followed_by(failures)),
             interrupt: self.interrupt.map(|(_, signal)| signal),
         }
@@ -261,15 +257,15 @@ impl Supervisor {
 
     fn signal(&mut self, signal: i32, kill_at: Duration) {
         self.broadcasts.push(HostOrder::Signal(signal));
-        self.enter(Stage::Signalled, kill_at);
+        self.enter(JobStage::Signalled, kill_at);
     }
 
     fn kill(&mut self, now: Duration) {
         self.broadcasts.push(HostOrder::Signal(SIGKILL));
-        self.enter(Stage::Killed, now + KILL_GRACE);
+        self.enter(JobStage::Killed, now + KILL_GRACE);
     }
 
-    fn enter(&mut self, stage: Stage, next_stage_at: Duration) {
+    fn enter(&mut self, stage: JobStage, next_stage_at: Duration) {
         self.stage = stage;
         self.next_stage_at = next_stage_at;
     }

@@ -24,8 +24,8 @@ pub(crate) use notices::{FailureNotices, UnreachableReport};
 use crate::os::inherit;
 use crate::{Error, Result};
 
-/// Our own launcher knows which rank is late, so a rank lets it give up first.
-const LAUNCHERS_HEAD_START: Duration = Duration::from_secs(10);
+/// Our own launcher knows which rank is late, so a rank times out after it does.
+const LAUNCHER_TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 /// A launcher serves each process once.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -107,7 +107,7 @@ impl Bootstrap {
             .map(|socket| FailureNotices::new(socket, size))
             .transpose()
             .map_err(error::system("set up the launcher's socket"))?;
-        let margin = notices.as_ref().map(|_| LAUNCHERS_HEAD_START);
+        let margin = notices.as_ref().map(|_| LAUNCHER_TIMEOUT_MARGIN);
         let timeout = timeout.saturating_add(margin.unwrap_or_default());
         socket
             .set_nonblocking(false)
@@ -157,7 +157,7 @@ impl Bootstrap {
             .map_or(Ok(()), |mut store| store.finalize())
     }
 
-    /// Only our own launcher reports deaths.
+    /// Only our own launcher sends failure notices.
     pub(crate) fn take_failure_notices(&mut self) -> Option<FailureNotices> {
         self.notices.take()
     }

@@ -1,14 +1,14 @@
-//! The launcher's reports of dead ranks: one line each, the rank and then how it died.
+//! The launcher's failure notices: one line each, the rank and then how it died.
 //! The other way goes one line at most: the first rank that this one knew to be unreachable.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use farside_common::socket::send_now;
+use farside_common::poll::send_now;
 
-/// A rank's one chance to name an unreachable peer. A cut link does not show to the launcher, which
-/// could otherwise only blame whoever gives up first.
+/// Names one unreachable peer to the launcher, which cannot see a cut link and would otherwise
+/// blame only the first rank to exit.
 pub(crate) struct UnreachableReport(UnixStream);
 
 impl UnreachableReport {
@@ -39,7 +39,7 @@ impl FailureNotices {
         self.socket.try_clone().ok().map(UnreachableReport)
     }
 
-    /// The deaths since the last call, or `None` once the launcher is gone. Never blocks.
+    /// The notices since the last call, or `None` once the launcher is gone. Never blocks.
     pub(crate) fn read(&mut self) -> Option<Vec<(usize, String)>> {
         let open = matches!(
             self.socket.read_to_end(&mut self.unread),

@@ -150,10 +150,8 @@ impl PmixClient {
         // SAFETY: `fetch` checked the value's type.
         let size = unsafe { size.data.unsigned };
         if me.rank >= size {
-            return Err(Error::Launch(format!(
-                "PMIx calls this rank {} of {size}",
-                me.rank
-            )));
+            let why = format!("PMIx calls this rank {} of {size}", me.rank);
+            return Err(Error::Launch(why));
         }
         Ok((client, me.rank as usize, size as usize))
     }

@@ -1,4 +1,4 @@
-//! How ranks reach one decision through the launcher's store.
+//! How ranks reach one decision through the launcher's store: a gather, then a broadcast.
 //!
 //! Each rank publishes a value or an error, and rank 0 reads them all and publishes the outcome.
 //! So every rank takes the same steps and ends with the same result, whichever of them failed.
@@ -12,51 +12,29 @@ use crate::{Error, Result};
 /// Raise it with any change to what ranks say to each other, at start or in packets. It comes first
 /// in every value, in a form that must never change.
 const WIRE_VERSION: u32 = 1;
+const SAME_BUILD: &str = "run the same build of the program on every host";
 
-/// An [`Error`] on its way to other ranks.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct SharedError {
-    kind: SharedErrorKind,
-    message: String,
-}
+/// The variants of [`Error`] that keep their kind between ranks. Others become the last.
+const ERROR_KINDS: [fn(String) -> Error; 6] = {
+    use Error::{Invalid, Launch, Mismatch, Network, Setting, System};
+    [Setting, Network, Mismatch, Invalid, Launch, System]
+};
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum SharedErrorKind {
-    Setting,
-    Network,
-    Mismatch,
-    Invalid,
-    Launch,
-    System,
-}
+/// An [`Error`] on its way to other ranks: an index into [`ERROR_KINDS`], and its message.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct SharedError(usize, String);
 
 impl From<Error> for SharedError {
     fn from(error: Error) -> Self {
-        let kind = match error {
-            Error::Setting(_) => SharedErrorKind::Setting,
-            Error::Network(_) => SharedErrorKind::Network,
-            Error::Mismatch(_) => SharedErrorKind::Mismatch,
-            Error::Invalid(_) => SharedErrorKind::Invalid,
-            Error::Launch(_) => SharedErrorKind::Launch,
-            _ => SharedErrorKind::System,
-        };
-        Self {
-            kind,
-            message: error.to_string(),
-        }
+        let is_it = |kind: &fn(String) -> Error| kind(error.to_string()) == error;
+        let kind = ERROR_KINDS.iter().position(is_it);
+        Self(kind.unwrap_or(ERROR_KINDS.len() - 1), error.to_string())
     }
 }
 
 impl From<SharedError> for Error {
-    fn from(SharedError { kind, message }: SharedError) -> Self {
-        match kind {
-            SharedErrorKind::Setting => Self::Setting(message),
-            SharedErrorKind::Network => Self::Network(message),
-            SharedErrorKind::Mismatch => Self::Mismatch(message),
-            SharedErrorKind::Invalid => Self::Invalid(message),
-            SharedErrorKind::Launch => Self::Launch(message),
-            SharedErrorKind::System => Self::System(message),
-        }
+    fn from(SharedError(kind, message): SharedError) -> Self {
+        ERROR_KINDS[kind.min(ERROR_KINDS.len() - 1)](message)
     }
 }
 
@@ -95,7 +73,7 @@ impl Exchange {
         let outcome_key = format!("{step}-outcome");
         if self.bootstrap.rank() == 0 {
             let all = (0..self.bootstrap.size()).map(|rank| self.get(rank, step));
-            let parts = all.collect::<Result<_>>().and_then(parts_or_first_fault);
+            let parts = all.collect::<Result<_>>().and_then(parts_or_first_error);
             let outcome = parts.and_then(|parts| decide(self, parts));
             self.put(&outcome_key, &outcome.map_err(SharedError::from))?;
         }
@@ -110,16 +88,9 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8], reader: usize, writer: usize) -> Result<T> {
-    let mismatch = |how: String| {
-        Error::Mismatch(format!(
-            "{how}; run the same build of the program on every host"
-        ))
-    };
-    let unreadable = || {
-        mismatch(format!(
-            "rank {reader} cannot read what rank {writer} published"
-        ))
-    };
+    let mismatch = |how| Error::Mismatch(format!("{how}; {SAME_BUILD}"));
+    let how = || format!("rank {reader} cannot read what rank {writer} published");
+    let unreadable = || mismatch(how());
     let (version, value) = bytes.split_first_chunk().ok_or_else(unreadable)?;
     match u32::from_le_bytes(*version) {
         WIRE_VERSION => postcard::from_bytes(value).map_err(|_| unreadable()),
@@ -130,26 +101,22 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], reader: usize, writer: usize) -> Re
     }
 }
 
-/// Says where a fault happened, unless it happened everywhere.
-fn parts_or_first_fault<T>(contributions: Vec<Contribution<T>>) -> Result<Vec<T>> {
-    let faults = || {
+/// Says where an error happened, unless it happened everywhere.
+fn parts_or_first_error<T>(contributions: Vec<Contribution<T>>) -> Result<Vec<T>> {
+    let errors = || {
         let ranked = contributions.iter().enumerate();
         ranked.filter_map(|(rank, part)| Some((rank, part.as_ref().err()?)))
     };
-    let Some((rank, (host, first))) = faults().next() else {
+    let Some((rank, (host, first))) = errors().next() else {
         return Ok(contributions.into_iter().flatten().collect());
     };
-    let alike = faults().filter(|(_, (_, fault))| fault == first).count();
+    let alike = errors().filter(|(_, (_, error))| error == first).count();
     let place = match alike {
         _ if alike == contributions.len() => String::new(),
         1 => format!("rank {rank} on {host} cannot start: "),
         _ => format!("{alike} ranks cannot start, the first being rank {rank} on {host}: "),
     };
-    Err(SharedError {
-        kind: first.kind,
-        message: place + &first.message,
-    }
-    .into())
+    Err(SharedError(first.0, place + &first.1).into())
 }
 
 #[cfg(test)]
@@ -172,14 +139,14 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_keeps_its_kind_and_says_where() {
+    fn an_error_keeps_its_kind_and_says_where() {
         let bad = || Err(("b".to_owned(), Error::Setting("no".into()).into()));
         let says = |message: &str| Err(Error::Setting(message.into()));
-        assert_eq!(parts_or_first_fault(vec![Ok(1), Ok(2)]), Ok(vec![1, 2]));
+        assert_eq!(parts_or_first_error(vec![Ok(1), Ok(2)]), Ok(vec![1, 2]));
         assert_eq!(
-            parts_or_first_fault(vec![Ok(1), bad()]),
+            parts_or_first_error(vec![Ok(1), bad()]),
             says("rank 1 on b cannot start: no")
         );
-        assert_eq!(parts_or_first_fault(vec![bad(), bad()]), says("no"));
+        assert_eq!(parts_or_first_error(vec![bad(), bad()]), says("no"));
     }
 }

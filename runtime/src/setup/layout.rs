@@ -70,11 +70,7 @@ fn classes<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
 impl Layout {
     pub(super) fn new(ranks: &[Locality]) -> Self {
         let machines = classes(ranks.iter().map(|rank| &rank.boot_id));
-        let host_ids = classes(
-            ranks
-                .iter()
-                .map(|rank| (&rank.boot_id, rank.network_namespace)),
-        );
+        let host_ids = classes(ranks.iter().map(|it| (&it.boot_id, it.network_namespace)));
         let spaces = ranks.iter().zip(&host_ids);
         let groups = classes(spaces.map(|(rank, host)| (host, rank.pid_namespace, rank.user)));
 
@@ -107,11 +103,8 @@ impl Layout {
                 });
             }
             // A core that several ranks may use counts as a fraction for each.
-            let share: f64 = rank
-                .cores
-                .iter()
-                .map(|core| 1.0 / f64::from(claims[machine][core]))
-                .sum();
+            let fraction = |core| 1.0 / f64::from(claims[machine][core]);
+            let share: f64 = rank.cores.iter().map(fraction).sum();
             layout.ranks.push(RankEntry {
                 host,
                 memory_group: rank.shm.then_some(groups[index]),
@@ -166,7 +159,7 @@ mod tests {
     }
 
     #[test]
-    fn hosts_machines_and_neighbours_are_told_apart() {
+    fn hosts_machines_and_local_peers_are_told_apart() {
         let plain = rank("a", 1, 0..8);
         let layout = Layout::new(&[
             plain.clone(),
@@ -210,11 +203,11 @@ mod tests {
 
     #[test]
     fn what_every_rank_fetches_grows_with_hosts_and_not_with_ranks() {
-        let seated = |n: usize| Locality {
+        let placed = |n: usize| Locality {
             shm: n < 5000,
             ..rank(&format!("node{:03}", n / 100), 1, n % 100..n % 100 + 1)
         };
-        let layout = Layout::new(&(0..10_000).map(seated).collect::<Vec<_>>());
+        let layout = Layout::new(&(0..10_000).map(placed).collect::<Vec<_>>());
         let bytes = postcard::to_extend(&layout, Vec::new()).unwrap();
         assert!(bytes.len() < 1600, "{}", bytes.len());
         let copy: Layout = postcard::from_bytes(&bytes).unwrap();
@@ -231,7 +224,7 @@ mod tests {
                 .map(|(cores, n)| rank("a", n, cores.clone()))
                 .collect();
             let layout = Layout::new(&ranks);
-            let lanes: Vec<_> = layout.ranks.iter().map(|seat| seat.lanes).collect();
+            let lanes: Vec<_> = layout.ranks.iter().map(|entry| entry.lanes).collect();
             (lanes, layout.host_of(0).is_oversubscribed)
         };
         assert_eq!(of(&[0..3, 3..4, 4..64]), (vec![3, 1, MAX_LANES], false));

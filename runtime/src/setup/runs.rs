@@ -1,4 +1,4 @@
-//! Serialises a list by rank as runs of equal items. Every rank fetches such lists from the
+//! Run-length encoding of a list by rank. Every rank fetches such lists from the
 //! launcher's store, and a host's ranks are usually consecutive and alike.
 
 use serde::de::Error;

@@ -1,4 +1,4 @@
-//! The second step of a start: ranks settle on a provider, and on an interface for each.
+//! The second step of a start: ranks select a provider, and an interface for each.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
@@ -22,23 +22,18 @@ pub(super) fn select(
     survey: &Survey,
     observe: impl FnOnce(&[RankOffer]),
 ) -> Result<NetworkPlan> {
-    let WireUp {
-        settings, layout, ..
-    } = wireup;
+    let (settings, layout) = (&wireup.settings, &wireup.layout);
     let rank = exchange.bootstrap.rank();
-    let turn = layout
-        .ranks_on(layout.ranks[rank].host)
-        .take_while(|&other| other < rank)
-        .count();
+    let on_host = layout.ranks_on(layout.ranks[rank].host);
+    let local_rank = on_host.take_while(|&other| other < rank).count();
     let rank_offer = RankOffer {
         host: layout.host_of(rank).name.clone(),
         survey: survey.clone(),
-        interface: settings.interfaces.iter().cycle().nth(turn).cloned(),
+        interface: settings.interfaces.iter().cycle().nth(local_rank).cloned(),
     };
-    let extent = if layout.hosts.len() == 1 {
-        JobExtent::OneHost
-    } else {
-        JobExtent::SeveralHosts
+    let extent = match layout.hosts.len() {
+        1 => JobExtent::OneHost,
+        _ => JobExtent::SeveralHosts,
     };
     let mut plan = exchange.agree("survey", Ok(rank_offer), |_, ranks| {
         observe(&ranks);
@@ -52,7 +47,7 @@ pub(super) fn select(
     {
         for skipped in plan.assignments.drain(..working) {
             plan.notices.push(format!(
-                "no host reached the next on a likelier choice of interfaces ({}), so it is not used",
+                "the preferred interfaces ({}) are not used, as test connections on them failed",
                 skipped.reason
             ));
         }
@@ -61,7 +56,7 @@ pub(super) fn select(
     Ok(plan)
 }
 
-/// The first assignment on which any host can connect to the next.
+/// The first assignment on which any host can connect to the next one in a ring of all hosts.
 ///
 /// One success is enough: a network with a broken link is still the right one, and moving to
 /// another would hide the fault from a job that is looking for it.

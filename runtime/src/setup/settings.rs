@@ -67,7 +67,7 @@ pub(crate) struct Overrides {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Settings {
     pub provider: Option<String>,
-    /// Dealt to a host's ranks in turn. Empty leaves the choice to us.
+    /// Given to a host's ranks round-robin. Empty leaves the choice to us.
     pub interfaces: Vec<Selector>,
     pub shm: bool,
     pub wait: WaitMode,
@@ -85,42 +85,29 @@ impl Settings {
         })
     }
 
-    fn resolve(overrides: Overrides, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    fn resolve(given: Overrides, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let from = Sources(&variable);
         let text = |text: &str| Ok(text.to_owned());
         let wait_mode = |text: &str| text.parse().map_err(|error: Error| error.to_string());
+        let lowercase = |name: String| Ok(name.trim().to_lowercase());
+        let selectors = |list: String| Selector::parse_list(&list);
+        let provider = from.checked("provider", given.provider, text, lowercase)?;
+        let interfaces = from.checked("iface", given.iface, text, selectors)?;
+        let shm = from.checked("shm", given.shm, switch, Ok)?;
+        let wait = from.checked("wait", given.wait, wait_mode, Ok)?;
+        let lanes = from.checked("lanes", given.lanes, number, within(1..=MAX_LANES))?;
+        let coalesce = from.checked("coalesce", given.coalesce, switch, Ok)?;
+        let timeout = from.checked("peer_timeout", given.peer_timeout, duration, usable_timeout)?;
+        let credits = from.checked("credits", given.credits, number, within(CREDITS))?;
         Ok(Self {
-            provider: from
-                .checked("provider", overrides.provider, text, |name| {
-                    Ok(name.trim().to_lowercase())
-                })?
-                .filter(|name| !name.is_empty()),
-            interfaces: from
-                .checked("iface", overrides.iface, text, |list| {
-                    Selector::parse_list(&list)
-                })?
-                .unwrap_or_default(),
-            shm: from
-                .checked("shm", overrides.shm, switch, Ok)?
-                .unwrap_or(true),
-            wait: from
-                .checked("wait", overrides.wait, wait_mode, Ok)?
-                .unwrap_or_default(),
-            lanes: from.checked("lanes", overrides.lanes, number, within(1..=MAX_LANES))?,
-            coalesce: from
-                .checked("coalesce", overrides.coalesce, switch, Ok)?
-                .unwrap_or(true),
-            peer_timeout: from
-                .checked(
-                    "peer_timeout",
-                    overrides.peer_timeout,
-                    duration,
-                    usable_timeout,
-                )?
-                .unwrap_or(DEFAULT_PEER_TIMEOUT),
-            credits: from
-                .checked("credits", overrides.credits, number, within(CREDITS))?
-                .unwrap_or(DEFAULT_CREDITS),
+            provider: provider.filter(|name| !name.is_empty()),
+            interfaces: interfaces.unwrap_or_default(),
+            shm: shm.unwrap_or(true),
+            wait: wait.unwrap_or_default(),
+            lanes,
+            coalesce: coalesce.unwrap_or(true),
+            peer_timeout: timeout.unwrap_or(DEFAULT_PEER_TIMEOUT),
+            credits: credits.unwrap_or(DEFAULT_CREDITS),
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
         })
     }
@@ -166,13 +153,10 @@ fn number(text: &str) -> Result<usize, String> {
 }
 
 fn within(range: RangeInclusive<usize>) -> impl Fn(usize) -> Result<usize, String> {
+    let (least, most) = (*range.start(), *range.end());
     move |value| match range.contains(&value) {
         true => Ok(value),
-        false => Err(format!(
-            "it must be from {} to {}",
-            range.start(),
-            range.end()
-        )),
+        false => Err(format!("it must be from {least} to {most}")),
     }
 }
 

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use farside_fabric::{Libfabric, ProviderEntry};
+use farside_fabric::{Libfabric, Provider, ProviderEntry};
+use if_addrs::IfAddr;
 use serde::{Deserialize, Serialize};
 
 use super::selector::Subnet;
-use crate::os::devices::{DeviceAddress, device_addresses};
+use crate::os::devices;
 
 /// How container and virtual-machine tools name the devices that they make.
 const CONTAINER_NAMES: [&str; 11] = [
@@ -71,49 +72,42 @@ pub enum InterfaceKind {
 }
 
 impl Survey {
-    /// Loads libfabric and asks it. The offers are what the survey was made from.
+    /// Loads libfabric and asks it. The entries are what the survey was made from.
     pub(super) fn take() -> (Self, Vec<ProviderEntry>) {
         let mut survey = Self::default();
-        let offers = Libfabric::get().and_then(|library| {
+        let entries = Libfabric::get().and_then(|library| {
             survey.libfabric = Some(library.version().to_string());
             survey.file = library.path().map(|path| path.display().to_string());
             library.entries()
         });
-        let offers = offers.unwrap_or_else(|cause| {
+        let entries = entries.unwrap_or_else(|cause| {
             survey.problem = Some(cause.to_string());
             Vec::new()
         });
-        if offers.is_empty() && survey.problem.is_none() {
+        if entries.is_empty() && survey.problem.is_none() {
             survey.problem = Some(nothing_offered());
         }
-        let devices = device_addresses().unwrap_or_default();
-        for offer in &offers {
-            match survey.interfaces.iter_mut().find(|known| known.is(offer)) {
-                Some(known) if known.offers(&offer.provider) => {}
-                Some(known) => known.providers.push(offer.provider.clone()),
-                None => survey.interfaces.push(Interface::new(offer, &devices)),
+        let devices = if_addrs::get_if_addrs().unwrap_or_default();
+        for entry in &entries {
+            match survey.interfaces.iter_mut().find(|known| known.is(entry)) {
+                Some(known) if known.offers(&entry.provider) => {}
+                Some(known) => known.providers.push(entry.provider.clone()),
+                None => survey.interfaces.push(Interface::new(entry, &devices)),
             }
         }
-        (survey, offers)
+        (survey, entries)
     }
 
     /// The providers on any of its interfaces, best first.
     pub fn providers(&self) -> Vec<&str> {
-        let names = self
-            .interfaces
-            .iter()
-            .flat_map(|interface| &interface.providers);
+        let names = self.interfaces.iter().flat_map(|it| &it.providers);
         best_first(names.map(String::as_str))
     }
 }
 
 /// Sorts providers by preference, and drops repeats.
 pub(super) fn best_first<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let place = |name| {
-        farside_fabric::Provider(name)
-            .preference()
-            .unwrap_or(usize::MAX)
-    };
+    let place = |name| Provider(name).preference().unwrap_or(usize::MAX);
     let sorted: std::collections::BTreeSet<_> = names.map(|name| (place(name), name)).collect();
     sorted.into_iter().map(|(_, name)| name).collect()
 }
@@ -127,46 +121,42 @@ fn nothing_offered() -> String {
 }
 
 impl Interface {
-    fn new(offer: &ProviderEntry, devices: &[DeviceAddress]) -> Self {
-        let holders = || {
-            devices
-                .iter()
-                .filter(|device| Some(device.address) == offer.address)
-        };
+    fn new(entry: &ProviderEntry, devices: &[if_addrs::Interface]) -> Self {
+        let holders = || devices.iter().filter(|it| Some(it.ip()) == entry.address);
         let device = holders()
-            .find(|device| device.device == offer.domain)
+            .find(|device| device.name == entry.domain)
             .or_else(|| holders().next());
-        let name = device
-            .map_or(&offer.domain, |device| &device.device)
-            .clone();
+        let name = device.map_or(&entry.domain, |it| &it.name).clone();
+        let is_tunnel = device.is_some_and(|it| it.is_p2p() || devices::is_tun(&it.name));
         let is_named = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        let kind = match offer.address {
+        let kind = match entry.address {
             Some(address) if address.is_loopback() => InterfaceKind::Loopback,
             Some(IpAddr::V6(address)) if address.is_unicast_link_local() => {
                 InterfaceKind::LinkLocal
             }
             _ if is_named(&CONTAINER_NAMES) => InterfaceKind::Container,
-            _ if is_named(&TUNNEL_NAMES) || device.is_some_and(|device| device.tunnel) => {
-                InterfaceKind::Tunnel
-            }
+            _ if is_named(&TUNNEL_NAMES) || is_tunnel => InterfaceKind::Tunnel,
             _ => InterfaceKind::Network,
         };
         Self {
-            adapter: (offer.domain != name).then(|| offer.domain.clone()),
+            adapter: (entry.domain != name).then(|| entry.domain.clone()),
             name,
-            address: offer.address,
-            prefix: device.map(|device| device.prefix),
+            address: entry.address,
+            prefix: device.map(|device| match &device.addr {
+                IfAddr::V4(v4) => v4.prefixlen.into(),
+                IfAddr::V6(v6) => v6.prefixlen.into(),
+            }),
             kind,
-            carrier: device.is_none_or(|device| device.carrier),
-            megabits: device.and_then(|device| device.megabits),
-            providers: vec![offer.provider.clone()],
+            carrier: device.is_none_or(|device| device.is_oper_up()),
+            megabits: device.and_then(|device| devices::megabits(&device.name)),
+            providers: vec![entry.provider.clone()],
         }
     }
 
-    /// Whether `offer` is some provider on this interface.
-    pub(super) fn is(&self, offer: &ProviderEntry) -> bool {
-        self.address == offer.address
-            && *self.adapter.as_ref().unwrap_or(&self.name) == offer.domain
+    /// Whether `entry` is some provider on this interface.
+    pub(super) fn is(&self, entry: &ProviderEntry) -> bool {
+        self.address == entry.address
+            && *self.adapter.as_ref().unwrap_or(&self.name) == entry.domain
     }
 
     pub(super) fn offers(&self, provider: &str) -> bool {

@@ -1,4 +1,4 @@
-//! The first step of a start: ranks introduce themselves, and check that they belong together.
+//! Wire-up, the first step of a start: ranks exchange their locality, and compare their settings.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -30,7 +30,7 @@ impl RankHello {
     }
 }
 
-/// What all ranks know once they have met.
+/// What all ranks know after the wire-up.
 pub(super) struct WireUp {
     pub settings: Settings,
     pub layout: Layout,
@@ -55,7 +55,6 @@ pub(super) fn wire_up(
             shm: settings.shm,
         },
         provider: settings.provider,
-
         strict: settings.strict,
         handlers_digest: digest.finish(),
     });
@@ -65,11 +64,8 @@ pub(super) fn wire_up(
             let who = format!("rank {rank} on {}", other.locality.host);
             compare_settings(&ranks[0], other, &who)?;
             if other.handlers_digest != ranks[0].handlers_digest {
-                compare_handlers(
-                    handlers,
-                    &exchange.get::<Vec<String>>(rank, "handlers")?,
-                    &who,
-                )?;
+                let theirs: Vec<String> = exchange.get(rank, "handlers")?;
+                compare_handlers(handlers, &theirs, &who)?;
             }
         }
         let locality: Vec<_> = ranks.into_iter().map(|rank| rank.locality).collect();
@@ -84,10 +80,7 @@ pub(super) fn wire_up(
 }
 
 fn compare_settings(first: &RankHello, other: &RankHello, who: &str) -> Result<()> {
-    let mut pairs = first
-        .shared_settings()
-        .into_iter()
-        .zip(other.shared_settings());
+    let mut pairs = std::iter::zip(first.shared_settings(), other.shared_settings());
     match pairs.find(|(ours, theirs)| ours != theirs) {
         None => Ok(()),
         Some(((name, ours), (_, theirs))) => Err(Error::Mismatch(format!(
@@ -99,10 +92,7 @@ fn compare_settings(first: &RankHello, other: &RankHello, who: &str) -> Result<(
 
 fn compare_handlers(ours: &[String], theirs: &[String], who: &str) -> Result<()> {
     let only = |owner: &str, these: &[String], those: &[String]| {
-        let extra: Vec<_> = these
-            .iter()
-            .filter(|handler| !those.contains(handler))
-            .collect();
+        let extra: Vec<_> = these.iter().filter(|it| !those.contains(it)).collect();
         (!extra.is_empty()).then(|| format!("only {owner} has {}", few(extra)))
     };
     let differences = [only("rank 0", ours, theirs), only(who, theirs, ours)];

@@ -72,7 +72,7 @@ fn die_with(parent: Pid) -> io::Result<()> {
     Ok(())
 }
 
-/// Signals a rank and whatever it has started. Until the rank is reaped, no stranger has its id.
+/// Signals a rank and whatever it has started. Until the rank is reaped, its id cannot be reused.
 pub(crate) fn signal_group(leader: &Child, signal: i32) {
     if let Some(signal) = Signal::from_named_raw(signal) {
         let _ = process::kill_process_group(Pid::from_child(leader), signal);
@@ -111,7 +111,7 @@ impl Reaper {
     pub(crate) fn start() -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
         command
-            .args(["-c", REAPER_SCRIPT, "farside-sweeper"])
+            .args(["-c", REAPER_SCRIPT, "farside-reaper"])
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

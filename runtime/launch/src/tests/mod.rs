@@ -25,6 +25,6 @@ fn shares_of_cores_are_disjoint_and_complete_until_ranks_outnumber_them() {
         assert!(shares.iter().all(|share| !share.is_empty()));
         assert_eq!(shares.concat(), cores);
     }
-    let crowded: Vec<_> = (0..5).map(|index| share(&[4, 6], index, 5)).collect();
-    assert_eq!(crowded, [[4], [6], [4], [6], [4]]);
+    let oversubscribed: Vec<_> = (0..5).map(|index| share(&[4, 6], index, 5)).collect();
+    assert_eq!(oversubscribed, [[4], [6], [4], [6], [4]]);
 }

@@ -74,17 +74,12 @@ pub(super) fn assign(
     found.sort_by(|(a, _), (b, _)| a.cmp(b));
 
     let mut seen = HashSet::new();
-    let mut assignments: Vec<_> = found
-        .into_iter()
-        .map(|(_, assignment)| assignment)
-        .collect();
+    let mut assignments: Vec<_> = found.into_iter().map(|(_, it)| it).collect();
     assignments.retain(|assignment| seen.insert(assignment.picks.clone()));
     assignments.truncate(MOST_ASSIGNMENTS);
     if assignments.is_empty() {
-        assignments.push(
-            deal_adapters(ranks, &candidates)
-                .ok_or_else(|| no_common_family(ranks, &candidates))?,
-        );
+        let adapters = spread_over_adapters(ranks, &candidates);
+        assignments.push(adapters.ok_or_else(|| no_common_family(ranks, &candidates))?);
     }
     if ranks.iter().all(|rank| rank.interface.is_some()) {
         assignments
@@ -96,20 +91,12 @@ pub(super) fn assign(
 
 fn merit(chosen: &[(usize, &Interface)], routed: bool) -> Merit {
     let interfaces = || chosen.iter().map(|(_, interface)| interface);
+    let worst_kind = interfaces().map(|it| it.kind).max();
     Merit {
-        worst_kind: interfaces()
-            .map(|interface| interface.kind)
-            .max()
-            .unwrap_or(InterfaceKind::Network),
+        worst_kind: worst_kind.unwrap_or(InterfaceKind::Network),
         routed,
-        ipv6: interfaces()
-            .any(|interface| interface.address.is_some_and(|address| address.is_ipv6())),
-        slowest_link: Reverse(
-            interfaces()
-                .map(|interface| interface.megabits)
-                .min()
-                .flatten(),
-        ),
+        ipv6: interfaces().any(|it| matches!(it.address, Some(IpAddr::V6(_)))),
+        slowest_link: Reverse(interfaces().map(|it| it.megabits).min().flatten()),
     }
 }
 
@@ -118,12 +105,7 @@ fn addresses_on_several_hosts(ranks: &[RankOffer]) -> HashSet<IpAddr> {
     let mut first_holder = HashMap::new();
     let mut repeated = HashSet::new();
     for rank in ranks {
-        for address in rank
-            .survey
-            .interfaces
-            .iter()
-            .filter_map(|interface| interface.address)
-        {
+        for address in rank.survey.interfaces.iter().filter_map(|it| it.address) {
             if *first_holder.entry(address).or_insert(&rank.host) != &rank.host {
                 repeated.insert(address);
             }
@@ -162,10 +144,7 @@ fn candidates<'a>(
         InterfaceKind::LinkLocal => Some("link-local"),
         _ if extent == JobExtent::OneHost => None,
         InterfaceKind::Loopback => Some("loopback"),
-        _ if interface
-            .address
-            .is_some_and(|address| repeated.contains(&address)) =>
-        {
+        _ if interface.address.is_some_and(|it| repeated.contains(&it)) => {
             Some("another host has the same address")
         }
         // One that is named stays in, so that a job which looks for broken links can report it.
@@ -188,14 +167,11 @@ fn candidates<'a>(
     Ok(offered)
 }
 
-/// Adapters without IP addresses are all on one fabric, so a host's ranks take them in turn.
-fn deal_adapters(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Option<Assignment> {
-    let mut dealt = HashMap::<&str, usize>::new();
+/// Adapters without IP addresses are all on one fabric, so a host's ranks take them round-robin.
+fn spread_over_adapters(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Option<Assignment> {
+    let mut taken = HashMap::<&str, usize>::new();
     let picks = ranks.iter().zip(candidates).map(|(rank, candidates)| {
-        let turn = dealt
-            .entry(&rank.host)
-            .and_modify(|turn| *turn += 1)
-            .or_default();
+        let turn = taken.entry(&rank.host).and_modify(|n| *n += 1).or_default();
         let adapters = candidates
             .iter()
             .filter(|(_, interface)| interface.address.is_none());
@@ -209,11 +185,8 @@ fn deal_adapters(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Option<A
 
 fn no_common_family(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Error {
     let offers = ranks.iter().zip(candidates).map(|(rank, usable)| {
-        format!(
-            "{} has {}",
-            rank.host,
-            few(usable.iter().map(|(_, interface)| interface))
-        )
+        let usable = few(usable.iter().map(|(_, interface)| interface));
+        format!("{} has {usable}", rank.host)
     });
     Error::Network(format!(
         "the hosts have neither IPv4 nor IPv6 in common: {}",

@@ -8,18 +8,18 @@ use farside_fabric::Provider;
 use serde::{Deserialize, Serialize};
 
 use super::selector::Selector;
-use super::survey::{InterfaceKind, Survey, best_first};
+use super::survey::{Interface, InterfaceKind, Survey, best_first};
 use super::words::few;
 use crate::{Error, Result};
 
 pub(super) use interfaces::Assignment;
 
-/// One rank's side of the choice.
+/// What one rank has and asks for.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct RankOffer {
     pub host: String,
     pub survey: Survey,
-    /// The item of the `iface` setting that was dealt to it.
+    /// The item of the `iface` setting that falls to it.
     pub interface: Option<Selector>,
 }
 
@@ -96,26 +96,18 @@ pub(super) fn plan(
 }
 
 fn has(rank: &RankOffer, provider: &str) -> bool {
-    rank.survey
-        .interfaces
-        .iter()
-        .any(|interface| interface.offers(provider))
+    rank.survey.interfaces.iter().any(|it| it.offers(provider))
 }
 
 fn has_loopback(ranks: &[RankOffer], provider: &str) -> bool {
-    ranks.iter().all(|rank| {
-        let mut interfaces = rank.survey.interfaces.iter();
-        interfaces.any(|interface| {
-            interface.kind == InterfaceKind::Loopback && interface.offers(provider)
-        })
-    })
+    let fits = |it: &Interface| it.kind == InterfaceKind::Loopback && it.offers(provider);
+    let has_it = |rank: &RankOffer| rank.survey.interfaces.iter().any(fits);
+    ranks.iter().all(has_it)
 }
 
 fn hosts_where(ranks: &[RankOffer], condition: impl Fn(&RankOffer) -> bool) -> String {
-    few(ranks
-        .iter()
-        .filter(|rank| condition(rank))
-        .map(|rank| &rank.host))
+    let chosen = ranks.iter().filter(|rank| condition(rank));
+    few(chosen.map(|rank| &rank.host))
 }
 
 fn reason(provider: &str, wanted: Option<&str>, on_loopback: bool, extent: JobExtent) -> String {
