@@ -19,7 +19,7 @@ PREFIX := $(or $(CARGO_INSTALL_ROOT),$(CARGO_HOME),$(HOME)/.cargo)
 DATADIR ?= $(or $(XDG_DATA_HOME),$(HOME)/.local/share)
 endif
 
-.PHONY: run build install bench lint test test-cluster test-install soak
+.PHONY: run build install bench lint test test-aarch64 test-cluster test-install soak
 .PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages venv libfabric2
 # The tests start several ranks each, so running the steps side by side only slows them.
 .NOTPARALLEL:
@@ -57,6 +57,11 @@ test: test-packages test-workspace test-loom test-valgrind test-browser
 # Needs root: it makes network namespaces, and starts Slurm and sshd inside them.
 test-cluster: build-packages
 	tests/cluster/run $(PARTS)
+
+# Costs a second build of everything, so `make test` leaves it out.
+test-aarch64: build-packages
+	@scripts/install-packages aarch64
+	tests/aarch64/run
 
 # Costs several release builds, so `make test` leaves it out.
 test-install: build-packages

@@ -1,5 +1,6 @@
 //! The transports and settings that the suite runs on.
 
+use std::time::Duration;
 use std::{env, panic, process};
 
 use farside::testing::Ranks;
@@ -87,7 +88,10 @@ impl Setup {
 
     pub fn ranks_of(&self, size: usize) -> Ranks {
         let set = |ranks: Ranks, &(name, value)| ranks.env(name, value);
-        let ranks = Ranks::new(size).env("FARSIDE_PROVIDER", "tcp");
+        let mut ranks = Ranks::new(size).env("FARSIDE_PROVIDER", "tcp");
+        if let Ok(seconds) = env::var("FARSIDE_TEST_DEADLINE") {
+            ranks = ranks.deadline(Duration::from_secs(seconds.parse().unwrap()));
+        }
         self.variables.iter().fold(ranks, set)
     }
 
@@ -95,7 +99,10 @@ impl Setup {
     pub fn run(&self, mut ranks: Ranks, body: impl FnOnce() -> Checked) {
         if self.needs_libfabric2 {
             let Some(library) = env::var_os(LIBFABRIC2_VARIABLE) else {
-                return println!("SKIPPED: {LIBFABRIC2_VARIABLE} names no libfabric 2.x");
+                let why = format!("{LIBFABRIC2_VARIABLE} names no libfabric 2.x");
+                let in_ci = env::var("CI").is_ok_and(|ci| ci == "true");
+                assert!(!in_ci, "{why}, and no test may be skipped with CI=true");
+                return println!("SKIPPED: {why}");
             };
             ranks = ranks.env("FARSIDE_LIBFABRIC", library);
         }
