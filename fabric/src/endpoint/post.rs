@@ -88,7 +88,7 @@ impl Endpoint {
     /// started: poll, then try again.
     ///
     /// The event with `token` means that `local` may be reused. With `delivered` it also means that
-    /// the data has arrived, as far as [`ProviderCapabilities::writes_report_delivery`](crate::Traits) says.
+    /// the data has arrived, as far as [`writes_report_delivery`](crate::ProviderCapabilities) says.
     #[inline]
     pub fn write(
         &mut self,

@@ -52,7 +52,7 @@ impl<T: Pod> Reduction<T> {
     ///
     /// It need not be commutative: its first argument always stands for the lower ranks. It may
     /// run on any thread that makes progress, and must not communicate or wait. If it panics,
-    /// the collective fails on every member with [`Error::Handler`].
+    /// the collective fails on every member with [`Error::Handler`](crate::Error::Handler).
     pub fn with(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
         Self::named(CUSTOM, function)
     }

@@ -31,3 +31,19 @@ pub(crate) fn open((rows, columns): (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)
     termios::tcsetattr(&writer, OptionalActions::Now, &modes)?;
     Ok((reader, writer))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_has_its_size_and_passes_newlines_unchanged() {
+        let (reader, writer) = open((24, 100)).unwrap();
+        assert_eq!(size(&writer), Some((24, 100)));
+        assert!(!in_background(&writer));
+        rustix::io::write(&writer, b"\n").unwrap();
+        let mut first = [0];
+        rustix::io::read(&reader, &mut first).unwrap();
+        assert_eq!(first, *b"\n");
+    }
+}
