@@ -1,10 +1,10 @@
 //! `contend`: what one thread's operations cost while other threads use the runtime too.
 
-mod crew;
 mod flags;
 mod plan;
 mod results;
 mod roles;
+mod threads;
 
 use std::{
     env,
@@ -21,11 +21,11 @@ use harness::{Command, CommonFlags, KEEPERS, Run, Start, lock};
 use serde_json::{Value, json};
 
 use crate::{
-    crew::Crew,
     flags::Flags,
     plan::Trial,
     results::Sheet,
     roles::{Signals, Stage, Timing},
+    threads::Threads,
 };
 
 /// An active rank's timing of a trial, for the ranks that keep the results.
@@ -79,15 +79,15 @@ impl Command for Flags {
         let run = start.join(builder, Arc::clone(&sheet))?;
 
         let stage = Stage::new(&run, signals, self.threads(), self.iters())?;
-        let crew = Crew::hire(&run, Arc::new(stage), self.threads(), self.rev)?;
-        crew.warm_up()?;
-        run_trials(&run, &crew, &trials, &sheet, &halt_at)
+        let threads = Threads::spawn(Arc::new(stage), self.threads(), self.rev)?;
+        threads.warm_up(&run)?;
+        run_trials(&run, &threads, &trials, &sheet, &halt_at)
     }
 }
 
 fn run_trials(
     run: &Run,
-    crew: &Crew,
+    threads: &Threads,
     trials: &[Trial],
     sheet: &Mutex<Sheet>,
     halt_at: &AtomicUsize,
@@ -107,7 +107,7 @@ fn run_trials(
             if halt_at.load(Relaxed) <= trial.number {
                 return Ok(());
             }
-            if let Some(timing) = crew.perform(trial)? {
+            if let Some(timing) = threads.perform(trial)? {
                 for keeper in KEEPERS {
                     job.call(keeper, RECORD, &(trial.number, timing)).wait()?;
                 }

@@ -6,50 +6,23 @@ use harness::{
     Results,
     console::Console,
     document::Document,
+    schema::contend::{SectionSummary, TrialRow},
     stats::median,
     status::Status,
     table::{Column, Table},
 };
-use serde::Serialize;
 
 use crate::{
     plan::{Others, Trial},
     roles::Timing,
 };
 
-#[derive(Clone, Copy, Debug, Serialize)]
-struct Row {
-    section: char,
-    name: &'static str,
-    rank: usize,
-    active_threads: usize,
-    passive_threads: usize,
-    iter_us: f64,
-    total_s: f64,
-    ops_per_s: Option<f64>,
-}
-
-/// A section's worst row against 1 × 1.
-#[derive(Debug, PartialEq, Serialize)]
-struct Verdict {
-    section: char,
-    name: &'static str,
-    /// The median of the section's 1 × 1 rows.
-    base_us: f64,
-    worst_us: f64,
-    worst_ratio: f64,
-    worst_active_threads: usize,
-    worst_passive_threads: usize,
-    /// The fraction of rows that take at most twice `base_us`.
-    within_2x: f64,
-}
-
 /// The rows that have reached this rank.
 pub struct Sheet {
     trials: Vec<Trial>,
     iters: u32,
     /// By trial number and rank.
-    rows: BTreeMap<(usize, usize), Row>,
+    rows: BTreeMap<(usize, usize), TrialRow>,
     first_unprinted: usize,
 }
 
@@ -67,9 +40,9 @@ impl Sheet {
         let (trial, iters) = (self.trials[number], f64::from(self.iters));
         let operations = iters + timing.rival_operations as f64;
         let has_rivals = matches!(trial.section.others, Others::Rival(_));
-        let row = Row {
-            section: trial.section.letter,
-            name: trial.section.name,
+        let row = TrialRow {
+            section: trial.section.letter.into(),
+            name: trial.section.name.into(),
             rank,
             active_threads: trial.active,
             passive_threads: trial.passive,
@@ -82,7 +55,7 @@ impl Sheet {
 
     pub fn print_new_rows(&mut self, console: &Console) {
         let unprinted = self.rows.range((self.first_unprinted, 0)..);
-        let rows: Vec<Row> = unprinted.map(|(_, row)| *row).collect();
+        let rows: Vec<TrialRow> = unprinted.map(|(_, row)| row.clone()).collect();
         for section in rows.chunk_by(|a, b| a.section == b.section) {
             console.say(section_table(section));
         }
@@ -95,9 +68,9 @@ impl Sheet {
 impl Results for Sheet {
     fn conclude(&mut self, document: &mut Document, console: &Console) -> anyhow::Result<Status> {
         self.print_new_rows(console);
-        let rows: Vec<Row> = self.rows.values().copied().collect();
+        let rows: Vec<TrialRow> = self.rows.values().cloned().collect();
         let sections = rows.chunk_by(|a, b| a.section == b.section);
-        let summary: Vec<Verdict> = sections.filter_map(verdict).collect();
+        let summary: Vec<SectionSummary> = sections.filter_map(summarise).collect();
         if !summary.is_empty() {
             console.say(summary_table(&summary));
         }
@@ -108,15 +81,15 @@ impl Results for Sheet {
     }
 }
 
-fn verdict(section: &[Row]) -> Option<Verdict> {
-    let is_alone = |row: &&Row| row.active_threads == 1 && row.passive_threads == 1;
+fn summarise(section: &[TrialRow]) -> Option<SectionSummary> {
+    let is_alone = |row: &&TrialRow| row.active_threads == 1 && row.passive_threads == 1;
     let alone: Vec<f64> = section.iter().filter(is_alone).map(|r| r.iter_us).collect();
     let base_us = median(&alone)?;
     let worst = (section.iter()).max_by(|a, b| a.iter_us.total_cmp(&b.iter_us))?;
     let near = section.iter().filter(|row| row.iter_us <= 2.0 * base_us);
-    Some(Verdict {
-        section: worst.section,
-        name: worst.name,
+    Some(SectionSummary {
+        section: worst.section.clone(),
+        name: worst.name.clone(),
         base_us,
         worst_us: worst.iter_us,
         worst_ratio: worst.iter_us / base_us,
@@ -126,7 +99,7 @@ fn verdict(section: &[Row]) -> Option<Verdict> {
     })
 }
 
-fn section_table(rows: &[Row]) -> String {
+fn section_table(rows: &[TrialRow]) -> String {
     let mut columns = vec![
         Column::right("rank", 6),
         Column::right("active", 0),
@@ -135,7 +108,7 @@ fn section_table(rows: &[Row]) -> String {
         Column::right("total s", 10),
     ];
     columns.extend(rows[0].ops_per_s.map(|_| Column::right("all ops/s", 11)));
-    let cells = |row: &Row| {
+    let cells = |row: &TrialRow| {
         vec![
             row.rank.to_string(),
             row.active_threads.to_string(),
@@ -149,7 +122,7 @@ fn section_table(rows: &[Row]) -> String {
     format!("\n{}: {}\n{table}", rows[0].section, rows[0].name)
 }
 
-fn summary_table(summary: &[Verdict]) -> String {
+fn summary_table(summary: &[SectionSummary]) -> String {
     let table = Table::new([
         Column::left("section", 0),
         Column::right("1 × 1 µs", 0),
@@ -158,15 +131,15 @@ fn summary_table(summary: &[Verdict]) -> String {
         Column::right("ratio", 0),
         Column::right("within 2×", 0),
     ]);
-    let cells = |verdict: &Verdict| {
-        let (active, passive) = (verdict.worst_active_threads, verdict.worst_passive_threads);
+    let cells = |section: &SectionSummary| {
+        let (active, passive) = (section.worst_active_threads, section.worst_passive_threads);
         vec![
-            format!("{} {}", verdict.section, verdict.name),
-            format!("{:.2}", verdict.base_us),
-            format!("{:.2}", verdict.worst_us),
+            format!("{} {}", section.section, section.name),
+            format!("{:.2}", section.base_us),
+            format!("{:.2}", section.worst_us),
             format!("{active} × {passive}"),
-            format!("{:.2}", verdict.worst_ratio),
-            format!("{:.0}%", verdict.within_2x * 100.0),
+            format!("{:.2}", section.worst_ratio),
+            format!("{:.0}%", section.within_2x * 100.0),
         ]
     };
     let table = table.render(&summary.iter().map(cells).collect::<Vec<_>>());
@@ -188,11 +161,11 @@ mod tests {
             };
             sheet.record(number, 0, timing);
         }
-        let rows: Vec<Row> = sheet.rows.into_values().collect();
+        let rows: Vec<TrialRow> = sheet.rows.into_values().collect();
         assert_eq!((rows[1].iter_us, rows[1].ops_per_s), (8.0, Some(200_000.0)));
-        let expected = Verdict {
-            section: 'G',
-            name: "put vs. puts",
+        let expected = SectionSummary {
+            section: "G".into(),
+            name: "put vs. puts".into(),
             base_us: 2.0,
             worst_us: 8.0,
             worst_ratio: 4.0,
@@ -200,6 +173,6 @@ mod tests {
             worst_passive_threads: 1,
             within_2x: 5.0 / 6.0,
         };
-        assert_eq!(verdict(&rows), Some(expected));
+        assert_eq!(summarise(&rows), Some(expected));
     }
 }

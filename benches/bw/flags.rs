@@ -7,15 +7,13 @@ use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
 use harness::{
     CommonFlags,
     document::VERSION,
+    metric::Metric,
     thresholds::Thresholds,
     units::{Sizes, format_size, parse_duration},
 };
 use serde::Serialize;
 
-use crate::{
-    row::Metric,
-    schedule::{Pairs, Schedule},
-};
+use crate::schedule::{Pairs, Schedule};
 
 pub const MAX_THREADS: usize = 256;
 /// The most ranks whose every pair is kept, in memory and in a file.

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use harness::{
     Command, CommonFlags, Start,
+    metric::Metric,
     output::prepare_dir,
     thresholds::{Figure, Thresholds},
 };
@@ -20,7 +21,6 @@ use serde_json::{Value, json};
 
 use crate::{
     flags::{Flags, Metrics},
-    row::Metric,
     schedule::Pairs,
 };
 

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use farside::{Error, Job};
+use farside::Job;
+use harness::{
+    metric::Metric,
+    schema::bw::{Alone, Fault, SizeFigure},
+};
 use serde::{Deserialize, Serialize};
 
 /// Two ranks. The data flows from `src` to `dst`, whichever of them starts the transfer.
@@ -23,117 +27,6 @@ impl Pair {
 
     pub fn ranks(self) -> [usize; 2] {
         [self.src, self.dst]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Metric {
-    Latency,
-    Bandwidth,
-}
-
-impl Metric {
-    pub const ALL: [Self; 2] = [Self::Latency, Self::Bandwidth];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Latency => "latency",
-            Self::Bandwidth => "bandwidth",
-        }
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Latency => "Latency",
-            Self::Bandwidth => "Bandwidth",
-        }
-    }
-
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Latency => "µs",
-            Self::Bandwidth => "MB/s",
-        }
-    }
-
-    /// A figure as time, so that more is worse for both metrics. It is its own inverse.
-    pub fn cost(self, value: f64) -> f64 {
-        match self {
-            Self::Latency => value,
-            Self::Bandwidth => value.recip(),
-        }
-    }
-
-    /// A figure with its unit, for a sentence.
-    pub fn show(self, value: f64) -> String {
-        format!("{} {}", rounded(value), self.unit())
-    }
-}
-
-/// At least three significant digits, for figures from 1 up.
-pub fn rounded(value: f64) -> String {
-    match value {
-        100.0.. => format!("{value:.0}"),
-        10.0.. => format!("{value:.1}"),
-        _ => format!("{value:.2}"),
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SizeFigure {
-    pub bytes: usize,
-    pub mb_per_s: f64,
-    pub msgs_per_s: f64,
-    /// Messages in each thread's timed window: fewer than asked for on a slow pair.
-    pub window: usize,
-}
-
-/// The best that a suspect pair did when measured again with the network to itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Alone {
-    pub latency_us: Option<f64>,
-    pub mb_per_s: Option<f64>,
-}
-
-impl Alone {
-    pub fn figure(self, metric: Metric) -> Option<f64> {
-        match metric {
-            Metric::Latency => self.latency_us,
-            Metric::Bandwidth => self.mb_per_s,
-        }
-    }
-
-    pub fn keep_best(&mut self, metric: Metric, value: f64) {
-        let best = match metric {
-            Metric::Latency => &mut self.latency_us,
-            Metric::Bandwidth => &mut self.mb_per_s,
-        };
-        if best.is_none_or(|best| metric.cost(value) < metric.cost(best)) {
-            *best = Some(value);
-        }
-    }
-}
-
-/// Why a pair's measurement ended early.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Fault {
-    Unreachable(String),
-    /// `--verify` found wrong data.
-    Corrupt(String),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Unreachable(cause(error))
-    }
-}
-
-/// An error without the name of its rank, which a finding gives in its own words.
-pub fn cause(error: Error) -> String {
-    match error {
-        Error::Lost { cause, .. } | Error::Unreachable { cause, .. } => cause,
-        other => other.to_string(),
     }
 }
 

@@ -9,7 +9,7 @@ use harness::{
     thresholds::Thresholds,
     units::{Sizes, parse_duration},
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Every sample of a size is kept in memory.
 const MAX_ITERS: i64 = 100_000_000;
@@ -23,7 +23,7 @@ Examples:
   fabric-pingpong --sizes 1 --jitter 1000us --wait spin --raw samples
   fabric-pingpong --sizes 8 --max-latency 30us";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     /// A request and a reply of the same size

@@ -15,6 +15,7 @@ use farside::Rpc;
 use harness::{
     Command, CommonFlags, Run, Start, lock,
     output::{check_writable, prepare_dir},
+    schema::pingpong::SizeRow,
     thresholds::{Figure, Thresholds},
 };
 use serde_json::{Value, json};
@@ -22,12 +23,12 @@ use serde_json::{Value, json};
 use crate::{
     flags::{Flags, Operation},
     responder::{RESPONDER, Responder},
-    results::{RAW_FILES, Row, Samples, Sheet},
+    results::{RAW_FILES, Samples, Sheet},
     sender::{Inbox, Sender},
 };
 
 /// A copy of each row for the responder, which writes the results if the sender dies.
-const RECORD: Rpc<Row, ()> = Rpc::new("pingpong.record");
+const RECORD: Rpc<SizeRow, ()> = Rpc::new("pingpong.record");
 
 fn main() -> ExitCode {
     harness::main::<Flags>()

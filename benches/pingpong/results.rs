@@ -7,14 +7,16 @@ use harness::{
     Results,
     console::Console,
     document::Document,
+    metric::Metric,
     output::write_atomically,
+    schema::pingpong::{RoundTrip, SizeRow},
     stats::{mean, quantile},
     status::Status,
     table::{Column, Table},
-    thresholds::{Figure, Metric},
+    thresholds::Figure,
     units::format_size,
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::flags::Operation;
@@ -57,16 +59,16 @@ impl Samples {
     }
 
     /// The row for these samples, each with its own delay taken off; `None` if there are none.
-    pub fn summarise(&self, op: Operation, bytes: usize) -> Option<Row> {
+    pub fn summarise(&self, op: Operation, bytes: usize) -> Option<SizeRow> {
         let corrected = |s: &Sample| s.elapsed_ns.saturating_sub(s.delay_ns) as f64 / 1e3;
         let mut trips: Vec<f64> = self.0.iter().map(corrected).collect();
         trips.sort_unstable_by(f64::total_cmp);
         let at = |fraction| quantile(&trips, fraction);
-        Some(Row {
-            op,
+        Some(SizeRow {
+            op: op.to_string(),
             bytes,
-            samples: trips.len(),
-            rtt_us: Spread {
+            samples: trips.len() as u64,
+            rtt_us: RoundTrip {
                 min: at(0.0)?,
                 median: at(0.5)?,
                 mean: mean(&trips)?,
@@ -79,51 +81,24 @@ impl Samples {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Row {
-    op: Operation,
-    bytes: usize,
-    samples: usize,
-    rtt_us: Spread,
-    quantiles_us: Vec<(f64, f64)>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Spread {
-    min: f64,
-    median: f64,
-    mean: f64,
-    p99: f64,
-    p999: f64,
-    max: f64,
-}
-
-/// The payload that a round trip moves, over its time. Only a message carries it both ways.
-fn mb_per_s(op: Operation, bytes: usize, round_trip_us: f64) -> f64 {
-    let crossings = if op == Operation::Am { 2.0 } else { 1.0 };
-    crossings * bytes as f64 / round_trip_us
-}
-
 /// What health checks judge in a row: both figures come from the median.
 pub fn figures(row: &Value) -> Option<Vec<Figure>> {
-    let op = Operation::deserialize(&row["op"]).ok()?;
-    let bytes = usize::deserialize(&row["bytes"]).ok()?;
-    let median = row["rtt_us"]["median"].as_f64()?;
+    let row = SizeRow::deserialize(row).ok()?;
     let figure = |metric, value| Figure {
-        what: format!("{op} of {}", format_size(bytes)),
+        what: format!("{} of {}", row.op, format_size(row.bytes)),
         place: None,
         metric,
         value,
     };
     Some(vec![
-        figure(Metric::LatencyUs, median / 2.0),
-        figure(Metric::MbPerS, mb_per_s(op, bytes, median)),
+        figure(Metric::Latency, row.rtt_us.median / 2.0),
+        figure(Metric::Bandwidth, row.mb_per_s()),
     ])
 }
 
 /// The rows that have reached this rank.
 pub struct Sheet {
-    rows: Vec<Row>,
+    rows: Vec<SizeRow>,
     printed: usize,
     raw_dir: Option<PathBuf>,
     /// Only the sender has them, and keeps them only for `--raw`.
@@ -140,11 +115,11 @@ impl Sheet {
         }
     }
 
-    pub fn add(&mut self, row: Row) {
+    pub fn add(&mut self, row: SizeRow) {
         self.rows.push(row);
     }
 
-    pub fn add_measured(&mut self, row: Row, samples: Samples, console: &Console) {
+    pub fn add_measured(&mut self, row: SizeRow, samples: Samples, console: &Console) {
         self.add(row);
         if self.raw_dir.is_some() {
             self.raw.push(samples);
@@ -187,7 +162,7 @@ impl Sheet {
     }
 }
 
-fn cells(row: &Row) -> Vec<String> {
+fn cells(row: &SizeRow) -> Vec<String> {
     let trip = row.rtt_us;
     let whole = [
         trip.min,
@@ -198,8 +173,7 @@ fn cells(row: &Row) -> Vec<String> {
         trip.max,
     ];
     let half = [trip.median / 2.0, trip.mean / 2.0];
-    let rate = mb_per_s(row.op, row.bytes, trip.median);
-    let numbers = whole.into_iter().chain(half).chain([rate]);
+    let numbers = whole.into_iter().chain(half).chain([row.mb_per_s()]);
     let mut cells = vec![format_size(row.bytes)];
     cells.extend(numbers.map(|number| format!("{number:.2}")));
     cells

@@ -10,10 +10,10 @@ use harness::{
     Results,
     console::Console,
     document::Document,
+    schema::traffic::SampleRow,
     stats::{mean, median},
     status::Status,
 };
-use serde::Serialize;
 use serde_json::json;
 
 use crate::{
@@ -21,26 +21,13 @@ use crate::{
     flags::Flags,
 };
 
-#[derive(Clone, Debug, Serialize)]
-struct Row {
-    pattern: &'static str,
-    bytes: Option<usize>,
-    sample: u64,
-    mean_s: f64,
-    min_s: f64,
-    max_s: f64,
-    median_s: f64,
-    main_s: f64,
-    gbit_per_s: Option<f64>,
-}
-
 pub struct Sheet {
     pattern: Pattern,
     bytes: Option<usize>,
     granularity: usize,
     max_samples: usize,
     prints_table: bool,
-    rows: VecDeque<Row>,
+    rows: VecDeque<SampleRow>,
     taken: u64,
     measured: u64,
 }
@@ -70,8 +57,8 @@ impl Sheet {
             if self.rows.len() == self.max_samples {
                 self.rows.pop_front();
             }
-            self.rows.push_back(Row {
-                pattern: self.pattern.name,
+            self.rows.push_back(SampleRow {
+                pattern: self.pattern.name.into(),
                 bytes: self.bytes,
                 sample,
                 mean_s: mean(&across).unwrap_or(main_s),
@@ -112,7 +99,7 @@ impl Sheet {
 
 impl Results for Sheet {
     fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status> {
-        document.set_rows(self.rows.make_contiguous());
+        document.set_rows(&self.rows);
         let slowest: Vec<_> = self.rows.iter().map(|row| row.max_s).collect();
         let median_s = median(&slowest);
         let summary = json!({"samples": self.measured, "median_s": median_s});

@@ -2,10 +2,18 @@
 
 use std::fs;
 
-use harness::report::{self, Saved};
+use harness::{
+    document::Meta,
+    report::{self, Saved},
+    schema::{bw, contend, dwarfs, mix, pingpong, traffic},
+};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{saved::results_of, support::*};
+use crate::{
+    saved::{assert_keeps, results_of},
+    support::*,
+};
 
 const COMMANDS: [&str; 6] = [
     "contend",
@@ -61,6 +69,34 @@ fn every_row_changes_its_page() {
             }
         }
     }
+}
+
+/// This reaches the fields that only a faulty network has, which no run here writes.
+#[test]
+fn the_schema_reads_and_writes_every_field() {
+    fn assert_round_trip<T: Serialize + DeserializeOwned>(command: &str, part: &str) {
+        let results = results_of(command);
+        let parts = Vec::from_iter(results.iter().filter_map(|it| it.result.get(part)));
+        assert!(!parts.is_empty(), "no result of {command} has {part}");
+        for saved in parts {
+            let again = json!(T::deserialize(saved).unwrap());
+            assert_keeps(saved, &again, &format!("{command}: {part}"));
+        }
+    }
+    COMMANDS
+        .into_iter()
+        .for_each(|command| assert_round_trip::<Meta>(command, "meta"));
+    assert_round_trip::<Vec<bw::PairRow>>("fabric-bw", "rows");
+    assert_round_trip::<Vec<bw::Finding>>("fabric-bw", "findings");
+    assert_round_trip::<Vec<bw::Cleared>>("fabric-bw", "cleared");
+    assert_round_trip::<Vec<contend::TrialRow>>("contend", "rows");
+    assert_round_trip::<Vec<contend::SectionSummary>>("contend", "summary");
+    assert_round_trip::<Vec<dwarfs::WorkerRow>>("fabric-dwarfs", "rows");
+    assert_round_trip::<dwarfs::SolveSummary>("fabric-dwarfs", "summary");
+    assert_round_trip::<Vec<mix::AppRow>>("fabric-mix", "rows");
+    assert_round_trip::<Vec<mix::FailedCase>>("fabric-mix", "failures");
+    assert_round_trip::<Vec<pingpong::SizeRow>>("fabric-pingpong", "rows");
+    assert_round_trip::<Vec<traffic::SampleRow>>("fabric-traffic", "rows");
 }
 
 /// Puts the row's figures out of any network's reach, and counts them.

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use farside::{Builder, Error, Job, launch};
+use farside::{
+    Builder, Error, Job,
+    launch::{self, Launch},
+};
 use serde_json::Value;
 
 use crate::{
@@ -89,11 +92,33 @@ pub fn main_with<C: Command>(arguments: Vec<OsString>) -> ExitCode {
     } else {
         start_ranks(&command, &arguments[1..])
     };
-    let status = status.unwrap_or_else(|error| {
-        complain(C::NAME, &error);
-        status_of(&error)
-    });
-    status.into()
+    status.unwrap_or_else(|error| fail(C::NAME, &error)).into()
+}
+
+/// [`main`] for a command that starts ranks but measures nothing.
+pub fn launcher_main<F: clap::Parser>(
+    name: &str,
+    act: impl FnOnce(&F) -> Result<ExitCode>,
+) -> ExitCode {
+    launch::serve_if_agent();
+    match parse_flags(name, env::args_os()) {
+        Ok(flags) => act(&flags).unwrap_or_else(|error| fail(name, &error).into()),
+        Err(status) => status.into(),
+    }
+}
+
+/// Runs the ranks to their end, and says why if they failed. Gives the job's exit code.
+pub fn run_ranks(name: &str, launch: &Launch) -> Result<u8> {
+    let outcome = launch.run()?;
+    if let Some(failure) = outcome.failure() {
+        complain(name, failure);
+    }
+    Ok(outcome.exit_code())
+}
+
+fn fail(name: &str, error: &anyhow::Error) -> Status {
+    complain(name, error);
+    status_of(error)
 }
 
 /// A reason that the user's flags or files gave.
@@ -155,14 +180,8 @@ fn start_ranks<C: Command>(command: &C, arguments: &[OsString]) -> Result<Status
         check_files(command, ranks).map(|()| launch)
     };
     let launch = prepare().map_err(Refusal::Local)?;
-    let outcome = launch
-        .args(arguments)
-        .keep_going(C::SURVIVES_FAILURES)
-        .run()?;
-    if let Some(failure) = outcome.failure() {
-        complain(C::NAME, failure);
-    }
-    Ok(match outcome.exit_code() {
+    let launch = launch.args(arguments).keep_going(C::SURVIVES_FAILURES);
+    Ok(match run_ranks(C::NAME, &launch)? {
         0 => Status::Done,
         2 => Status::BadInput,
         3 => Status::Missed,

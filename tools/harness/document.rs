@@ -51,8 +51,8 @@ impl Document {
     }
 
     /// Replaces the rows.
-    pub fn set_rows(&mut self, rows: &[impl Serialize]) {
-        self.rows = rows.iter().map(Row::new).collect();
+    pub fn set_rows(&mut self, rows: impl IntoIterator<Item = impl Serialize>) {
+        self.rows = rows.into_iter().map(Row::new).collect();
     }
 
     /// Sets a field beside `rows`.
@@ -82,7 +82,7 @@ fn plain_data(value: impl Serialize) -> Value {
 }
 
 /// The circumstances of a run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Meta {
     /// The provider as libfabric names it; `None` if shared memory carried everything.
     pub provider: Option<String>,
@@ -95,18 +95,21 @@ pub struct Meta {
     /// The distinct host names, in order of their first rank.
     pub hosts: Vec<String>,
     /// Each rank's host.
+    #[serde(default)]
     pub rank_hosts: Vec<String>,
     /// Each rank's interface; `None` if it uses none, or could not be asked.
+    #[serde(default)]
     pub interfaces: Vec<Option<String>>,
     /// Whether the run ended before it had measured everything.
     pub partial: bool,
     /// The command's and the runtime's settings.
+    #[serde(default)]
     pub settings: Map<String, Value>,
     /// When the run began, in RFC 3339.
-    pub started: String,
-    version: &'static str,
-    commit: &'static str,
-    compiler: &'static str,
+    pub started: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) commit: Option<String>,
+    compiler: Option<String>,
 }
 
 impl Meta {
@@ -122,10 +125,12 @@ impl Meta {
             rank_hosts,
             partial: false,
             settings: Map::new(),
-            started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
-            version: env!("CARGO_PKG_VERSION"),
-            commit: env!("FARSIDE_BUILD_COMMIT"),
-            compiler: env!("FARSIDE_BUILD_COMPILER"),
+            started: Some(
+                humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+            ),
+            version: Some(env!("CARGO_PKG_VERSION").into()),
+            commit: Some(env!("FARSIDE_BUILD_COMMIT").into()),
+            compiler: Some(env!("FARSIDE_BUILD_COMPILER").into()),
         }
     }
 

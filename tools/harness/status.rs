@@ -6,6 +6,8 @@ use std::{
     process::ExitCode,
 };
 
+use farside::Error;
+
 use crate::{manual, table::printable};
 
 /// How a command ends.
@@ -32,6 +34,14 @@ pub fn complain(command: &str, reason: impl Display) {
     let line = format!("{command}: {}\n", one_line(&format!("{reason:#}")));
     // With standard error closed, the exit status is all that is left to say it.
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// An error without the name of its rank, which a finding gives in its own words.
+pub fn cause(error: Error) -> String {
+    match error {
+        Error::Lost { cause, .. } | Error::Unreachable { cause, .. } => cause,
+        other => other.to_string(),
+    }
 }
 
 /// Reads the flags. `Err` is the status to exit with, after help, the version, what `--generate`

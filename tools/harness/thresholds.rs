@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::{
     document::Row,
     identify::identify,
+    metric::Metric,
     units::{parse_bandwidth, parse_duration, parse_percentage},
 };
 
@@ -36,35 +37,10 @@ pub struct Thresholds {
     pub tolerance: f64,
 }
 
-/// What a figure measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Metric {
-    /// Half a round trip, in microseconds.
-    LatencyUs,
-    /// Bandwidth, in 10^6 bytes a second.
-    MbPerS,
-}
-
-impl Metric {
-    fn name(self) -> &'static str {
-        match self {
-            Self::LatencyUs => "latency",
-            Self::MbPerS => "bandwidth",
-        }
-    }
-
-    fn show(self, value: f64) -> String {
-        match self {
-            Self::LatencyUs => format!("{value:.2} µs"),
-            Self::MbPerS => format!("{value:.2} MB/s"),
-        }
-    }
-
-    fn is_worse(self, value: f64, limit: f64, tolerance: f64) -> bool {
-        match self {
-            Self::LatencyUs => value > limit * (1.0 + tolerance),
-            Self::MbPerS => value < limit * (1.0 - tolerance),
-        }
+fn is_worse(metric: Metric, value: f64, limit: f64, tolerance: f64) -> bool {
+    match metric {
+        Metric::Latency => value > limit * (1.0 + tolerance),
+        Metric::Bandwidth => value < limit * (1.0 - tolerance),
     }
 }
 
@@ -124,15 +100,19 @@ impl Judge {
         let mut misses = Vec::new();
         let max_latency_us = self.limits.max_latency.map(|d| d.as_secs_f64() * 1e6);
         for (flag, metric, limit) in [
-            ("--max-latency", Metric::LatencyUs, max_latency_us),
-            ("--min-bandwidth", Metric::MbPerS, self.limits.min_bandwidth),
+            ("--max-latency", Metric::Latency, max_latency_us),
+            (
+                "--min-bandwidth",
+                Metric::Bandwidth,
+                self.limits.min_bandwidth,
+            ),
         ] {
             let Some(limit) = limit else { continue };
             let mut judged = figures.iter().filter(|f| f.metric == metric).peekable();
             if judged.peek().is_none() {
                 misses.push(format!("{flag}: no {} was measured", metric.name()));
             }
-            let missed = judged.filter(|figure| metric.is_worse(figure.value, limit, 0.0));
+            let missed = judged.filter(|figure| is_worse(metric, figure.value, limit, 0.0));
             misses.extend(missed.map(|figure| miss(figure, flag, limit)));
         }
         if let Some(baseline) = &self.baseline {
@@ -154,7 +134,7 @@ impl Judge {
         let tolerance = self.limits.tolerance;
         let source = format!("by over {:.1}% the baseline's", tolerance * 100.0);
         pairs
-            .filter(|(figure, earlier)| figure.metric.is_worse(figure.value, *earlier, tolerance))
+            .filter(|(figure, earlier)| is_worse(figure.metric, figure.value, *earlier, tolerance))
             .map(|(figure, earlier)| miss(figure, &source, earlier))
             .collect()
     }
@@ -162,7 +142,8 @@ impl Judge {
 
 fn miss(figure: &Figure, source: &str, limit: f64) -> String {
     let Figure { what, metric, .. } = figure;
-    let (value, limit) = (metric.show(figure.value), metric.show(limit));
+    let show = |value| format!("{value:.2} {}", metric.unit());
+    let (value, limit) = (show(figure.value), show(limit));
     let place = (figure.place.as_ref()).map_or(String::new(), |place| format!(" ({place})"));
     format!(
         "{what}{place}: {} {value} misses {source} {limit}",
@@ -215,7 +196,7 @@ mod tests {
     };
 
     fn figures(row: &Value) -> Vec<Figure> {
-        [("us", Metric::LatencyUs), ("mb", Metric::MbPerS)]
+        [("us", Metric::Latency), ("mb", Metric::Bandwidth)]
             .into_iter()
             .filter_map(|(field, metric)| {
                 let (what, value) = (row["pair"].to_string(), row[field].as_f64()?);

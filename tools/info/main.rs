@@ -19,7 +19,7 @@ use farside::{
 use harness::{
     launch_flags::LaunchFlags,
     output::{check_writable, write_atomically},
-    status::{Status, complain, parse_flags},
+    status::Status,
 };
 use serde_json::{Value, json};
 
@@ -41,21 +41,11 @@ struct Flags {
 }
 
 fn main() -> ExitCode {
-    launch::serve_if_agent();
-    let flags: Flags = match parse_flags(NAME, env::args_os()) {
-        Ok(flags) => flags,
-        Err(status) => return status.into(),
-    };
-    let outcome = if launch::is_rank() {
-        survey(&flags).map(ExitCode::from)
-    } else {
-        start_ranks(&flags)
-    };
-    outcome.unwrap_or_else(|error| {
-        complain(NAME, &error);
-        match error.downcast_ref() {
-            Some(Error::Setting(_)) => Status::BadInput.into(),
-            _ => Status::Failed.into(),
+    harness::launcher_main(NAME, |flags| {
+        if launch::is_rank() {
+            survey(flags).map(ExitCode::from)
+        } else {
+            start_ranks(flags)
         }
     })
 }
@@ -65,11 +55,7 @@ fn start_ranks(flags: &Flags) -> Result<ExitCode> {
         check_writable(path).map_err(|cause| Error::Setting(format!("--json: {cause:#}")))?;
     }
     let launch = flags.launch.launch(env::current_exe()?, 1)?;
-    let outcome = launch.args(env::args_os().skip(1)).run()?;
-    if let Some(failure) = outcome.failure() {
-        complain(NAME, failure);
-    }
-    Ok(outcome.exit_code().into())
+    harness::run_ranks(NAME, &launch.args(env::args_os().skip(1))).map(ExitCode::from)
 }
 
 fn survey(flags: &Flags) -> Result<Status> {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use harness::{
     console::Console,
     output::Outputs,
+    schema::mix::Slowdown,
     table::{Column, Table, printable},
     units::format_size,
 };
@@ -21,7 +22,7 @@ use crate::{
     launcher::CommandLine,
     setup::{App, Role},
     store::CaseStatus,
-    summary::{Row, Slowdown},
+    summary::Row,
 };
 
 pub struct Log {
@@ -121,9 +122,7 @@ impl Log {
 }
 
 fn cells(row: &Row) -> Vec<String> {
-    let size = row
-        .bytes
-        .map(|bytes| format!(" {}", format_size(bytes as usize)));
+    let size = row.bytes.map(|bytes| format!(" {}", format_size(bytes)));
     let interval = |it: &Slowdown| Some(format!("{:.2} to {:.2}", it.low?, it.high?));
     let margin = row
         .high

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use harness::{
     document::{Document, Meta},
+    schema::mix::{AppRow, FailedCase, Slowdown},
     stats::quantile,
 };
-use serde::Serialize;
-use serde_json::json;
 
 use crate::{
     NAME,
@@ -16,55 +15,25 @@ use crate::{
     store::{CaseStatus, Record, Stored},
 };
 
-#[derive(Clone, Serialize)]
-pub struct Row {
-    pub victim: String,
-    victim_args: String,
-    pub bytes: Option<u64>,
-    pub aggressor: Option<String>,
-    system: String,
-    pub nodes: usize,
-    victim_nodes: usize,
-    ppn: usize,
-    pub allocation: String,
-    pub split: String,
-    extra: String,
-    metric: String,
-    pub unit: String,
-    pub runs: usize,
-    samples: usize,
-    pub mean: f64,
-    low: Option<f64>,
-    pub high: Option<f64>,
-    gbit_per_s: Option<f64>,
-    pub slowdown: Option<Slowdown>,
-    quantiles: Vec<f64>,
-    run_means: Vec<f64>,
-    pub status: CaseStatus,
-    mix: String,
-    app: usize,
-    path: String,
-    #[serde(skip)]
-    comparison: Comparison,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Slowdown {
-    pub ratio: f64,
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-    against: Quiet,
-}
+pub type Row = AppRow<CaseStatus>;
 
 /// The ways in which a victim has the network to itself.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Quiet {
     Alone,
     Idle,
 }
 
-#[derive(Clone)]
+impl Quiet {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Alone => "alone",
+            Self::Idle => "idle",
+        }
+    }
+}
+
+/// What sets a row against its baseline.
 struct Comparison {
     /// `None` for an application that is not a victim.
     footing: Option<String>,
@@ -76,7 +45,7 @@ struct Comparison {
 pub struct Summary {
     pub record: Record,
     pub folder: std::path::PathBuf,
-    rows: Vec<Row>,
+    rows: Vec<(Row, Comparison)>,
 }
 
 impl Summary {
@@ -90,7 +59,7 @@ impl Summary {
     }
 }
 
-fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
+fn row(case: &Stored, id: usize, alpha: f64) -> Option<(Row, Comparison)> {
     let setup = &case.record.setup;
     let app = &setup.apps[id];
     let headline = app.about.headline()?;
@@ -118,10 +87,10 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
         true if beside.is_empty() => Some(Quiet::Alone),
         all_idle => all_idle.then_some(Quiet::Idle),
     };
-    Some(Row {
+    let row = Row {
         victim: app.about.name.clone(),
         victim_args: app.line.args.clone(),
-        bytes: app.about.bytes,
+        bytes: app.about.bytes.map(|bytes| bytes as usize),
         aggressor: (!beside.is_empty()).then(|| beside.join(" + ")),
         system: setup.system.clone(),
         nodes: setup.nodes,
@@ -129,10 +98,10 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
         ppn: setup.ppn,
         allocation: setup.allocation.clone(),
         split: setup.split.clone(),
-        extra: setup.extra.clone(),
+        extra: Some(setup.extra.clone()),
         metric: metric.name.clone(),
         unit: metric.unit.clone(),
-        runs: series.run_means.len(),
+        runs: series.run_means.len() as u64,
         samples: sorted.len(),
         mean: estimate.mean,
         low: interval.map(|[low, _]| low),
@@ -147,29 +116,30 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<Row> {
         mix: setup.mix.clone(),
         app: id,
         path: case.folder.display().to_string(),
-        comparison: Comparison {
-            footing: (app.role() == Role::Victim).then(|| setup.footing(id)),
-            quiet,
-            estimate,
-        },
-    })
+    };
+    let comparison = Comparison {
+        footing: (app.role() == Role::Victim).then(|| setup.footing(id)),
+        quiet,
+        estimate,
+    };
+    Some((row, comparison))
 }
 
 /// The cases' rows, each victim set against its latest measurement on a quiet network.
 pub fn rows(cases: &[Summary], alpha: f64) -> Vec<Row> {
     let all = || cases.iter().flat_map(|case| &case.rows);
     let sound = all()
-        .filter(|row| row.status != CaseStatus::Failed)
-        .map(|row| &row.comparison);
+        .filter(|(row, _)| row.status != CaseStatus::Failed)
+        .map(|(_, comparison)| comparison);
     let baselines: HashMap<_, _> = sound
         .filter_map(|it| Some(((it.footing.as_ref()?, it.quiet?), it.estimate)))
         .collect();
-    let slowdown = |row: &Row| {
+    let slowdown = |row: &Row, comparison: &Comparison| {
         let Comparison {
             footing,
             quiet,
             estimate,
-        } = &row.comparison;
+        } = comparison;
         let mut choices = [Quiet::Alone, Quiet::Idle]
             .into_iter()
             .take_while(|&it| Some(it) != *quiet);
@@ -184,12 +154,12 @@ pub fn rows(cases: &[Summary], alpha: f64) -> Vec<Row> {
             ratio,
             low,
             high,
-            against,
+            against: against.name().into(),
         })
     };
     all()
-        .map(|row| Row {
-            slowdown: slowdown(row),
+        .map(|(row, comparison)| Row {
+            slowdown: slowdown(row, comparison),
             ..row.clone()
         })
         .collect()
@@ -243,17 +213,19 @@ pub fn document(cases: &[Summary], alpha: f64) -> Document {
         records().any(|it| matches!(it.status, CaseStatus::Interrupted | CaseStatus::Failed));
     meta.settings.insert("alpha".into(), alpha.into());
     if let Some(first) = records().map(|record| &record.started).min() {
-        meta.started.clone_from(first);
+        meta.started = Some(first.clone());
     }
 
     let failures = records().filter_map(|Record { setup, error, .. }| {
-        Some(
-            json!({"mix": setup.mix, "allocation": setup.allocation, "split": setup.split,
-            "error": error.as_ref()?}),
-        )
+        Some(FailedCase {
+            mix: setup.mix.clone(),
+            allocation: setup.allocation.clone(),
+            split: setup.split.clone(),
+            error: error.clone()?,
+        })
     });
     let mut document = Document::new(NAME, meta);
-    document.set_rows(&rows(cases, alpha));
+    document.set_rows(rows(cases, alpha));
     document.set("failures", failures.collect::<Vec<_>>());
     document
 }

@@ -1,16 +1,10 @@
 //! `fabric-run`: starts a program as the ranks of a job, on this host or on several.
 
-use std::{env, ffi::OsString, path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use farside::{
-    Error,
-    launch::{self, Launch, Outcome},
-};
-use harness::{
-    launch_flags::LaunchFlags,
-    status::{Status, complain, parse_flags},
-};
+use farside::launch::Launch;
+use harness::launch_flags::LaunchFlags;
 
 const NAME: &str = "fabric-run";
 
@@ -46,29 +40,10 @@ struct Flags {
 }
 
 fn main() -> ExitCode {
-    launch::serve_if_agent();
-    let flags: Flags = match parse_flags(NAME, env::args_os()) {
-        Ok(flags) => flags,
-        Err(status) => return status.into(),
-    };
-    match run(&flags) {
-        Ok(outcome) => {
-            if let Some(failure) = outcome.failure() {
-                complain(NAME, failure);
-            }
-            outcome.exit_code().into()
-        }
-        Err(error) => {
-            complain(NAME, &error);
-            match error.downcast_ref() {
-                Some(Error::Setting(_)) => Status::BadInput.into(),
-                _ => Status::Failed.into(),
-            }
-        }
-    }
+    harness::launcher_main(NAME, run)
 }
 
-fn run(flags: &Flags) -> anyhow::Result<Outcome> {
+fn run(flags: &Flags) -> anyhow::Result<ExitCode> {
     let launch = match &flags.app {
         Some(path) => flags.launch.apply(Launch::from_appfile(path)?)?,
         None => (flags.launch.launch(&flags.command[0], 1)?).args(&flags.command[1..]),
@@ -79,5 +54,5 @@ fn run(flags: &Flags) -> anyhow::Result<Outcome> {
     if flags.shm {
         launch = launch.env("FARSIDE_SHM", "1");
     }
-    Ok(launch.run()?)
+    harness::run_ranks(NAME, &launch).map(ExitCode::from)
 }

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::Mutex};
 
 use harness::{
     Command, Run, lock,
+    metric::Metric,
+    schema::bw::Fault,
     status::{Status, complain},
 };
 
@@ -16,7 +18,7 @@ use super::{
 use crate::{
     flags::Flags,
     output::Sheet,
-    row::{Fault, Metric, Pair, Row},
+    row::{Pair, Row},
     schedule::Schedule,
 };
 

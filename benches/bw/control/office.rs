@@ -11,13 +11,13 @@ use std::{
 };
 
 use farside::{Builder, Job, Op, Rpc, launch};
-use harness::lock;
+use harness::{lock, schema::bw::Fault, status::cause};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     meter::{Meter, Part, Reading},
     output::Sheet,
-    row::{Fault, Pair, Row, cause},
+    row::{Pair, Row},
 };
 
 const ORDER: Rpc<Order, Outcome> = Rpc::new("bw.order");

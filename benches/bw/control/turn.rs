@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use harness::{metric::Metric, schema::bw::Fault};
+
 use super::seating::Seat;
 use crate::{
     flags::{Flags, Operation},
     meter::{Part, Reading, Task},
-    row::{Fault, Metric, Pair, Row},
+    row::{Pair, Row},
 };
 
 /// The share of a pair's time that latency may take, if bandwidth follows.

@@ -9,10 +9,14 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use blame::Culprit;
-pub use finding::Finding;
 use norm::Norm;
 
-use crate::row::{Fault, Layout, Metric, Pair, Rows};
+use harness::{
+    metric::Metric,
+    schema::bw::{Fault, Finding},
+};
+
+use crate::row::{Layout, Pair, Rows};
 
 /// How many of a finding's pairs are measured again: the worst, the mildest and the middle one.
 const SAMPLES: usize = 3;
@@ -115,7 +119,7 @@ impl Evidence {
                 .pairs
                 .iter()
                 .any(|&pair| self.is_confirmed(pair, metric));
-            Finding::slow(suspicion, confirmed, &self.rows, &self.layout)
+            finding::slow(suspicion, confirmed, &self.rows, &self.layout)
         });
         self.deaths().chain(self.faults()).chain(slow).collect()
     }
@@ -208,7 +212,7 @@ impl Evidence {
                 .filter(|pair| pair.ranks().iter().any(|rank| ranks.contains(rank)))
                 .collect();
             let cause = &self.gone[&ranks[0]];
-            Finding::dead(ranks, cause, pairs, &self.layout)
+            finding::dead(ranks, cause, pairs, &self.layout)
         })
     }
 
@@ -226,7 +230,7 @@ impl Evidence {
             .flat_map(|pairs| blame::links(pairs, &self.layout).into_values());
         links.filter_map(|pairs| {
             let fault = self.rows[&pairs[0]].fault.as_ref()?;
-            Some(Finding::fault(pairs, fault, &self.layout))
+            Some(finding::fault(pairs, fault, &self.layout))
         })
     }
 }

@@ -1,8 +1,8 @@
 //! What a healthy pair of one kind measures, however many sick ones are among them.
 
-use harness::stats::median;
+use harness::{metric::Metric, stats::median};
 
-use crate::row::{Metric, Pair};
+use crate::row::Pair;
 
 /// Turns a median absolute deviation into a standard deviation.
 const MAD_TO_SIGMA: f64 = 1.4826;

@@ -1,6 +1,5 @@
 //! Seeded networks with known faults, diagnosed the way a run does it.
 
-use super::finding::Subject;
 use super::*;
 use crate::row::{Row, samples};
 
@@ -59,14 +58,18 @@ impl<F: Fn(Pair) -> (f64, f64)> Network<F> {
 }
 
 fn brief(finding: &Finding) -> String {
-    let subject = match &finding.subject {
-        Subject::Link(ends) => format!("link {}>{}", ends.src_host, ends.dst_host),
-        Subject::Unreachable(ends) => format!("unreachable {}>{}", ends.src, ends.dst),
-        Subject::Node {
-            host,
-            ranks,
-            direction,
-        } => format!("node {host} {ranks:?} {direction:?}"),
+    let text = |field: &Option<String>| field.clone().unwrap();
+    let subject = match finding.kind.as_str() {
+        "link" => format!(
+            "link {}>{}",
+            text(&finding.src_host),
+            text(&finding.dst_host)
+        ),
+        "node" => {
+            let (host, direction) = (text(&finding.host), text(&finding.direction));
+            format!("node {host} {:?} {direction}", finding.ranks)
+        }
+        kind => format!("{kind} {}>{}", finding.src.unwrap(), finding.dst.unwrap()),
     };
     format!("{subject} {}", finding.metric)
 }
@@ -185,34 +188,34 @@ fn a_slow_row_or_column_is_a_host() {
             hosts,
             1,
             narrow(2.0, |pair| pair.src == 2),
-            &["node h2 [2] Send bandwidth"],
+            &["node h2 [2] send bandwidth"],
         );
         expect(
             hosts,
             1,
             narrow(2.0, |pair| pair.dst == 0),
-            &["node h0 [0] Receive bandwidth"],
+            &["node h0 [0] receive bandwidth"],
         );
         expect(
             hosts,
             1,
             narrow(2.0, |pair| pair.ranks().contains(&1)),
-            &["node h1 [1] Both bandwidth"],
+            &["node h1 [1] both bandwidth"],
         );
         let late = |pair: Pair| (if pair.ranks().contains(&1) { 6.0 } else { 1.0 }, 1.0);
-        expect(hosts, 1, late, &["node h1 [1] Both latency"]);
+        expect(hosts, 1, late, &["node h1 [1] both latency"]);
     }
     expect(
         4,
         2,
         narrow(4.0, |pair| pair.src / 2 == 1 && pair.dst / 2 != 1),
-        &["node h1 [2, 3] Send bandwidth"],
+        &["node h1 [2, 3] send bandwidth"],
     );
     expect(
         4,
         3,
         narrow(4.0, |pair| pair.src / 3 == 1 && pair.dst / 3 == 1),
-        &["node h1 [3, 4, 5] Both bandwidth"],
+        &["node h1 [3, 4, 5] both bandwidth"],
     );
 }
 
@@ -222,13 +225,13 @@ fn one_slow_rank_does_not_condemn_its_host() {
         4,
         2,
         narrow(4.0, |pair| pair.src == 3 && pair.dst != 2),
-        &["node h1 [3] Send bandwidth"],
+        &["node h1 [3] send bandwidth"],
     );
     expect(
         1,
         5,
         narrow(4.0, |pair| pair.dst == 3),
-        &["node h0 [3] Receive bandwidth"],
+        &["node h0 [3] receive bandwidth"],
     );
 }
 
@@ -239,7 +242,7 @@ fn a_host_and_a_link_are_told_apart() {
         6,
         1,
         both,
-        &["node h0 [0] Send bandwidth", "link h4>h2 bandwidth"],
+        &["node h0 [0] send bandwidth", "link h4>h2 bandwidth"],
     );
 }
 
@@ -265,7 +268,7 @@ fn a_dead_rank_is_one_finding_and_a_cut_link_one_for_each_direction() {
     assert_eq!(
         briefs,
         [
-            "node h3 [3] Both reach",
+            "node h3 [3] both reach",
             "unreachable 0>1 reach",
             "unreachable 1>0 reach"
         ]

@@ -1,6 +1,5 @@
 //! One rank's half of a pair's measurement.
 
-mod crew;
 mod pacing;
 mod target;
 mod window;
@@ -12,20 +11,18 @@ use std::{
 };
 
 use farside::{Job, launch};
-use harness::{Run, stats::median};
+use harness::{
+    Run, schema::bw::Fault, schema::bw::SizeFigure, stats::median, thread_pool::ThreadPool,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::target::{Store, Tallies};
 use self::{
-    crew::Crew,
     pacing::{Shape, Timings},
     target::{HANDLED, MARK, PING},
     window::Stream,
 };
-use crate::{
-    flags::Flags,
-    row::{Fault, SizeFigure},
-};
+use crate::flags::Flags;
 
 const WARM_TRIPS: usize = 100;
 /// Round trips are timed in batches of at most this many.
@@ -67,7 +64,7 @@ pub struct Meter {
     job: Job,
     flags: Flags,
     tallies: Arc<Tallies>,
-    crew: Crew,
+    pool: ThreadPool,
     pins_threads: bool,
     /// How often this rank has met each partner.
     meetings: HashMap<usize, u64>,
@@ -78,8 +75,9 @@ pub struct Meter {
 impl Meter {
     /// The calling thread becomes thread 0.
     pub fn new(run: &Run, flags: &Flags, tallies: Arc<Tallies>) -> anyhow::Result<Self> {
-        let (crew, bound) = (Crew::new(flags.threads)?, run.clone());
-        let own_cores = crew.each(move |thread| {
+        let helpers = (1..flags.threads).map(|number| format!("meter-{number}"));
+        let (pool, bound) = (ThreadPool::new(helpers)?, run.clone());
+        let own_cores = pool.run_with_caller(move |thread| {
             bound.bind_thread(thread)?;
             // Threads are dealt to lanes as they first use the job, and these should come first.
             // A failure of some other rank is not theirs to report.
@@ -90,7 +88,7 @@ impl Meter {
             job: run.job().clone(),
             flags: flags.clone(),
             tallies,
-            crew,
+            pool,
             pins_threads: own_cores.iter().all(|&cores| cores == 1),
             meetings: HashMap::new(),
             shape: Shape { bytes: 1, count: 1 },
@@ -155,7 +153,7 @@ impl Meter {
     fn move_to(&self, cores: Vec<usize>) {
         let pins_threads = self.pins_threads;
         // A launcher may forbid the move, and the rank then measures where it is.
-        let _ = self.crew.each(move |thread| match cores.len() {
+        let _ = self.pool.run_with_caller(move |thread| match cores.len() {
             0 => Ok(()),
             count if pins_threads => launch::pin_thread(&[cores[thread % count]]),
             _ => launch::pin_thread(&cores),
@@ -172,14 +170,14 @@ impl Meter {
     }
 
     /// Serves the partner until it has come to the meeting too.
-    fn serve(&self, partner: usize, meeting: u64, with_crew: bool) -> farside::Result<()> {
+    fn serve(&self, partner: usize, meeting: u64, on_all_threads: bool) -> farside::Result<()> {
         let job = self.job.clone();
         let wait = move |_| {
             let store = Store::get(&job);
             job.wait_on(partner, || store.marks_from(partner) >= meeting)
         };
-        if with_crew {
-            self.crew.each(wait).map(drop)
+        if on_all_threads {
+            self.pool.run_with_caller(wait).map(drop)
         } else {
             wait(0)
         }
@@ -269,8 +267,8 @@ impl Meter {
     /// Gives every thread new data, and returns its seed.
     fn load(&self, stream: &Arc<Stream>, shape: Shape) -> farside::Result<u64> {
         let (stream, seed) = (Arc::clone(stream), fastrand::u64(..));
-        self.crew
-            .each(move |thread| stream.load(thread, shape, seed))?;
+        self.pool
+            .run_with_caller(move |thread| stream.load(thread, shape, seed))?;
         Ok(seed)
     }
 
@@ -282,10 +280,12 @@ impl Meter {
             .then(|| self.load(stream, shape))
             .transpose()?;
         let (running, checking) = (Arc::clone(stream), Arc::clone(stream));
-        let spans = self.crew.each(move |thread| running.run(thread, shape))?;
+        let spans = self
+            .pool
+            .run_with_caller(move |thread| running.run(thread, shape))?;
         if let Some(seed) = seed {
-            self.crew
-                .each(move |thread| checking.check(thread, shape, seed))?;
+            self.pool
+                .run_with_caller(move |thread| checking.check(thread, shape, seed))?;
         }
         let whole = spans
             .into_iter()

@@ -8,16 +8,13 @@ use std::{
 };
 
 use farside::{Job, MAX_MEDIUM, Op, Result};
-use harness::units::format_size;
+use harness::{schema::bw::Fault, units::format_size};
 
 use super::{
     pacing::Shape,
     target::{CHECK, DATA, FILL, HANDLED, Store},
 };
-use crate::{
-    flags::{Flags, Operation},
-    row::Fault,
-};
+use crate::flags::{Flags, Operation};
 
 /// What a rank's threads together leave unfinished at most. Both are within what the runtime
 /// queues for one peer; the bytes count only where it makes a copy.

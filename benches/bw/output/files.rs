@@ -4,15 +4,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use harness::{
+    metric::Metric,
     output::{prepare_dir, spreadsheet_text, write_atomically},
     table::printable,
 };
 
 use super::summary::Overall;
-use crate::{
-    diagnosis::Evidence,
-    row::{Metric, Pair},
-};
+use crate::{diagnosis::Evidence, row::Pair};
 
 pub fn write(dir: &Path, evidence: &Evidence, metrics: &[Metric]) -> Result<()> {
     // A steward that took over is on a host where nobody has made the directory.

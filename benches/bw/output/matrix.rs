@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use clap::builder::styling::{Ansi256Color, Style};
-use harness::table::printable;
-
-use crate::{
-    diagnosis::Evidence,
-    row::{Layout, Metric, rounded},
+use harness::{
+    metric::{Metric, rounded},
+    table::printable,
 };
+
+use crate::{diagnosis::Evidence, row::Layout};
 
 const MOST_NUMBERS: usize = 10;
 /// With more ranks than this, a character stands for a block of pairs.
@@ -235,10 +235,12 @@ fn typical(evidence: &Evidence, metric: Metric) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use harness::schema::bw::Fault;
+
     use super::*;
     use crate::{
         diagnosis::Verdict,
-        row::{Fault, Pair, samples},
+        row::{Pair, samples},
     };
 
     /// Rank 1 sends slowly to rank 2, and the last rank does not reach rank 0.

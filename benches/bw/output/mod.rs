@@ -9,17 +9,18 @@ use harness::{
     Results,
     console::Console,
     document::Document,
+    metric::Metric,
+    schema::bw::{Cleared, Fault, PairRow},
     status::Status,
-    thresholds::{self, Figure},
+    thresholds::Figure,
 };
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::summary::Summary;
 use crate::{
     diagnosis::Evidence,
     flags::Flags,
-    row::{Alone, Fault, Layout, Metric, Row, SizeFigure},
+    row::{Layout, Row},
     schedule::{Pairs, Schedule},
 };
 
@@ -31,26 +32,11 @@ pub struct Sheet {
     pub cut_off: bool,
 }
 
-#[derive(Serialize)]
-struct JsonRow<'a> {
-    src: usize,
-    dst: usize,
-    src_host: &'a str,
-    dst_host: &'a str,
-    latency_us: Option<f64>,
-    mb_per_s: Option<f64>,
-    peak_mb_per_s: Option<f64>,
-    by_size: &'a [SizeFigure],
-    cut_short: bool,
-    alone: Option<Alone>,
-    fault: &'a Option<Fault>,
-}
-
 /// A baseline's figures are matched by rank, so that one baseline serves all hosts of a type.
 pub fn figures(row: &Value) -> Vec<Figure> {
     let fields = [
-        ("latency_us", thresholds::Metric::LatencyUs),
-        ("mb_per_s", thresholds::Metric::MbPerS),
+        ("latency_us", Metric::Latency),
+        ("mb_per_s", Metric::Bandwidth),
     ];
     let figure = |(field, metric)| {
         Some(Figure {
@@ -72,14 +58,18 @@ pub fn figures(row: &Value) -> Vec<Figure> {
 }
 
 /// The figures that stood out at first, but not when measured again.
-fn cleared(evidence: &Evidence) -> Vec<Value> {
+fn cleared(evidence: &Evidence) -> Vec<Cleared> {
     let figures = evidence
         .rows
         .keys()
         .flat_map(|&pair| Metric::ALL.map(|metric| (pair, metric)));
     figures
         .filter(|&(pair, metric)| evidence.is_cleared(pair, metric))
-        .map(|(pair, metric)| json!({"src": pair.src, "dst": pair.dst, "metric": metric.name()}))
+        .map(|(pair, metric)| Cleared {
+            src: pair.src as u32,
+            dst: pair.dst as u32,
+            metric: metric.name().into(),
+        })
         .collect()
 }
 
@@ -100,22 +90,21 @@ impl Sheet {
         self.evidence.layout = layout;
     }
 
-    fn json_rows(&self) -> Vec<JsonRow<'_>> {
+    fn json_rows(&self) -> impl Iterator<Item = PairRow<'_>> {
         let Evidence { rows, layout, .. } = &self.evidence;
-        let rows = rows.iter().map(|(pair, row)| JsonRow {
-            src: pair.src,
-            dst: pair.dst,
+        rows.iter().map(|(pair, row)| PairRow {
+            src: pair.src as u32,
+            dst: pair.dst as u32,
             src_host: layout.name(pair.src),
             dst_host: layout.name(pair.dst),
             latency_us: row.latency_us,
             mb_per_s: row.mb_per_s,
             peak_mb_per_s: row.peak_mb_per_s(),
-            by_size: &row.by_size,
+            by_size: row.by_size.as_slice().into(),
             cut_short: row.cut_short,
-            alone: row.alone,
-            fault: &row.fault,
-        });
-        rows.collect()
+            alone: row.alone.map(Box::new),
+            fault: row.fault.clone().map(Box::new),
+        })
     }
 
     fn status(&self) -> Status {
@@ -140,7 +129,7 @@ impl Results for Sheet {
         let (flags, evidence) = (&self.flags, &self.evidence);
         let (summary, findings) = (Summary::new(evidence, flags.metrics()), evidence.findings());
         document.meta.partial |= summary.pairs < summary.scheduled_pairs;
-        document.set_rows(&self.json_rows());
+        document.set_rows(self.json_rows());
         document.set("summary", &summary);
         document.set("findings", &findings);
         document.set("cleared", cleared(evidence));

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use harness::{
+    metric::{Metric, rounded},
+    schema::bw::{Finding, SizeFigure},
     stats::mean,
     table::{Column, Table},
     units::{count, counted, format_size},
@@ -10,9 +12,9 @@ use harness::{
 use serde::Serialize;
 
 use crate::{
-    diagnosis::{Evidence, Finding, Verdict},
+    diagnosis::{Evidence, Verdict},
     flags::Flags,
-    row::{Metric, Pair, Rows, SizeFigure, rounded},
+    row::{Pair, Rows},
 };
 
 /// How many findings are printed. The JSON result has them all.

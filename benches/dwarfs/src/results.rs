@@ -7,30 +7,14 @@ use harness::{
     Results,
     console::Console,
     document::Document,
+    schema::dwarfs::{SolveSummary, WorkerRow},
     stats::{mean, median},
     status::Status,
     table::{Column, Table},
 };
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{crew::Ledger, flags::Flags, workers::Worker};
-
-/// One worker. Its times are means over its threads and over the repeats.
-#[derive(Serialize)]
-struct Row {
-    worker: usize,
-    rank: usize,
-    host: String,
-    device: String,
-    threads: usize,
-    rating: Option<f64>,
-    weight: f64,
-    share: Option<f64>,
-    compute_s: Option<f64>,
-    communicate_s: Option<f64>,
-    idle_s: Option<f64>,
-}
 
 #[derive(Default)]
 pub struct Sheet {
@@ -110,12 +94,12 @@ impl Sheet {
         self.times_us.iter().sum::<u64>() as f64 / 1e6
     }
 
-    fn rows(&self, hosts: &[String]) -> Vec<Row> {
+    fn rows(&self, hosts: &[String]) -> Vec<WorkerRow> {
         let (work, time_s, repeats) = (self.work(), self.time_s(), self.times_us.len() as f64);
         let each_repeat = |seconds: f64| (repeats > 0.0).then(|| seconds.max(0.0) / repeats);
         let row = |(index, &weight): (usize, &f64)| {
             let (worker, total) = (&self.workers[index], self.totals[index]);
-            Row {
+            WorkerRow {
                 worker: index,
                 rank: worker.rank,
                 host: hosts[worker.rank].clone(),
@@ -132,7 +116,7 @@ impl Sheet {
         self.weights.iter().enumerate().map(row).collect()
     }
 
-    fn table(&self, rows: &[Row]) -> String {
+    fn table(&self, rows: &[WorkerRow]) -> String {
         let rating = format!("rated {}/s", self.unit);
         let places = ["rank", "host", "device"].map(|title| Column::left(title, 0));
         let figures = [
@@ -144,7 +128,7 @@ impl Sheet {
             "communicate ms",
             "idle ms",
         ];
-        let cells = |row: &Row| {
+        let cells = |row: &WorkerRow| {
             let shown =
                 |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.3}"));
             let mut cells = vec![
@@ -168,7 +152,7 @@ impl Sheet {
         table.render(&rows.iter().map(cells).collect::<Vec<_>>())
     }
 
-    fn summarise(&self, console: &Console) -> Option<Value> {
+    fn summarise(&self, console: &Console) -> Option<SolveSummary> {
         let times: Vec<f64> = self.times_us.iter().map(|&time| time as f64).collect();
         let mean = mean(&times)?;
         let squares: f64 = times.iter().map(|time| (time - mean).powi(2)).sum();
@@ -190,19 +174,19 @@ impl Sheet {
         if self.rebalanced > 0 {
             console.say(format!("Corrections to the weights: {}", self.rebalanced));
         }
-        Some(json!({
-            "category": self.category,
-            "unit": self.unit,
-            "times_us": self.times_us,
-            "mean_us": mean,
-            "median_us": median(&times),
-            "stddev_us": deviation,
-            "min_us": min,
-            "max_us": max,
-            "rate": rate,
-            "rebalanced": self.rebalanced,
-            "answer": self.answer,
-        }))
+        Some(SolveSummary {
+            category: self.category.clone(),
+            unit: self.unit.into(),
+            times_us: self.times_us.iter().map(|&time| time.into()).collect(),
+            mean_us: mean,
+            median_us: median(&times),
+            stddev_us: Some(deviation),
+            min_us: (*min).into(),
+            max_us: (*max).into(),
+            rate: Some(rate),
+            rebalanced: self.rebalanced,
+            answer: self.answer.clone(),
+        })
     }
 
     fn append_times(&self) -> Result<()> {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
-use super::{Saved, saved::Meta, text::counted};
+use super::{Saved, text::counted};
+use crate::document::Meta;
 
 /// The page may load nothing, and may send nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -78,7 +79,7 @@ fn circumstances(result: &Saved, named: bool) -> Markup {
             summary {
                 @if named { strong { (result.label) } " · " }
                 (result.command) " · "
-                (counted(meta.ranks as usize, "rank")) " on " (counted(meta.hosts.len(), "host"))
+                (counted(meta.ranks, "rank")) " on " (counted(meta.hosts.len(), "host"))
                 @if let Some(network) = network(meta) { " · " (network) }
                 @if let Some(started) = &meta.started { " · " (started) }
             }

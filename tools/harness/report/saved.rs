@@ -1,11 +1,12 @@
 //! Reads what the page needs from a saved result.
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::sections::{Body, KINDS};
-use crate::identify::{Identified, identify};
+use crate::{
+    document::Meta,
+    identify::{Identified, identify},
+};
 
 /// A result in format 1, under the name that the page gives it.
 pub struct Saved {
@@ -38,23 +39,4 @@ impl Saved {
             body,
         })
     }
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct Meta {
-    pub ranks: u32,
-    pub partial: bool,
-    pub shm: bool,
-    pub provider: Option<String>,
-    pub libfabric: Option<String>,
-    pub hosts: Vec<String>,
-    #[serde(default)]
-    pub rank_hosts: Vec<String>,
-    #[serde(default)]
-    pub interfaces: Vec<Option<String>>,
-    #[serde(default)]
-    pub settings: Map<String, Value>,
-    pub started: Option<String>,
-    pub version: Option<String>,
-    pub commit: Option<String>,
 }

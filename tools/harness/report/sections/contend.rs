@@ -13,6 +13,7 @@ use crate::{
         plot::{Plot, Quantity, Scale, lines},
         text::{figure, times},
     },
+    schema::contend::{SectionSummary, TrialRow},
     stats::median,
 };
 
@@ -21,7 +22,7 @@ const TIME: Quantity = Quantity::amount("Time per operation", "µs");
 const RATE: Quantity = Quantity::amount("All threads", "ops/s");
 
 /// Gives a row's i, if the row belongs to the sweep.
-type Sweep = fn(u32, u32) -> Option<u32>;
+type Sweep = fn(usize, usize) -> Option<usize>;
 
 const SWEEPS: [(&str, Sweep); 3] = [
     ("i × i", |active, passive| {
@@ -33,30 +34,9 @@ const SWEEPS: [(&str, Sweep); 3] = [
 
 #[derive(Deserialize)]
 pub(super) struct Contend {
-    rows: Vec<Contention>,
+    rows: Vec<TrialRow>,
     #[serde(default)]
     summary: Vec<SectionSummary>,
-}
-
-#[derive(Deserialize)]
-struct Contention {
-    section: String,
-    name: String,
-    active_threads: u32,
-    passive_threads: u32,
-    iter_us: f64,
-    ops_per_s: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct SectionSummary {
-    section: String,
-    name: String,
-    base_us: f64,
-    worst_us: f64,
-    worst_ratio: f64,
-    worst_active_threads: u32,
-    worst_passive_threads: u32,
 }
 
 impl Body for Contend {
@@ -87,7 +67,7 @@ impl Body for Contend {
 fn charts(
     results: &[Shown<'_, Contend>],
     quantity: Quantity,
-    value: fn(&Contention) -> Option<f64>,
+    value: fn(&TrialRow) -> Option<f64>,
 ) -> Result<Vec<Plot>> {
     let rows = results.iter().flat_map(|result| &result.body.rows);
     let sections: BTreeMap<_, _> = rows.map(|row| (&row.section, &row.name)).collect();
@@ -96,7 +76,7 @@ fn charts(
         let mut series = Vec::new();
         for result in results {
             for (nth, (sweep_name, sweep)) in SWEEPS.into_iter().enumerate() {
-                let mut samples = BTreeMap::<u32, Vec<f64>>::new();
+                let mut samples = BTreeMap::<usize, Vec<f64>>::new();
                 for row in result
                     .body
                     .rows
@@ -109,7 +89,7 @@ fn charts(
                 }
                 let points = samples
                     .iter()
-                    .filter_map(|(&i, values)| Some((f64::from(i), median(values)?)));
+                    .filter_map(|(&i, values)| Some((i as f64, median(values)?)));
                 series.push(result.curve(nth, sweep_name, points));
             }
         }

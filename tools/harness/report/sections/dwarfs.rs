@@ -7,10 +7,13 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Body, Shown};
-use crate::report::{
-    page::table,
-    plot::{Band, Plot, Quantity, Scale, bars, lines},
-    text::{count, figure, times},
+use crate::{
+    report::{
+        page::table,
+        plot::{Band, Plot, Quantity, Scale, bars, lines},
+        text::{count, figure, times},
+    },
+    schema::dwarfs::{SolveSummary, WorkerRow},
 };
 
 const TIME: Quantity = Quantity::amount("Time", "ms");
@@ -23,32 +26,8 @@ const SHARES: [(&str, usize); 2] = [("Planned by weight", 5), ("Done", 0)];
 
 #[derive(Deserialize)]
 pub(super) struct Dwarfs {
-    rows: Vec<Worker>,
-    summary: Option<Summary>,
-}
-
-#[derive(Deserialize)]
-struct Worker {
-    rank: u32,
-    host: String,
-    device: String,
-    weight: f64,
-    /// Null if there was no work to share.
-    share: Option<f64>,
-    /// The three times are null if nothing was solved.
-    compute_s: Option<f64>,
-    communicate_s: Option<f64>,
-    idle_s: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Summary {
-    category: String,
-    times_us: Vec<f64>,
-    mean_us: f64,
-    stddev_us: Option<f64>,
-    min_us: f64,
-    max_us: f64,
+    rows: Vec<WorkerRow>,
+    summary: Option<SolveSummary>,
 }
 
 impl Body for Dwarfs {
@@ -86,11 +65,11 @@ impl Body for Dwarfs {
     }
 }
 
-fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&Worker) -> Option<Vec<f64>>) -> Vec<Band> {
+fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&WorkerRow) -> Option<Vec<f64>>) -> Vec<Band> {
     let mut bands = Vec::new();
     for result in results {
         bands.extend(result.body.rows.iter().filter_map(|worker| {
-            let Worker {
+            let WorkerRow {
                 rank, host, device, ..
             } = worker;
             Some(Band {
@@ -107,7 +86,7 @@ fn repeats(results: &[Shown<'_, Dwarfs>]) -> Result<Option<Plot>> {
         let summary = result.body.summary.as_ref()?;
         let points = (1..)
             .zip(&summary.times_us)
-            .map(|(nth, us)| (f64::from(nth), us / 1e3));
+            .filter_map(|(nth, us)| Some((f64::from(nth), us.as_f64()? / 1e3)));
         Some(result.curve(0, &summary.category, points))
     };
     let series: Vec<_> = results.iter().filter_map(curve).collect();
@@ -126,8 +105,8 @@ fn figures(results: &[Shown<'_, Dwarfs>]) -> Markup {
         let spread = [
             Some(summary.mean_us),
             summary.stddev_us,
-            Some(summary.min_us),
-            Some(summary.max_us),
+            summary.min_us.as_f64(),
+            summary.max_us.as_f64(),
         ];
         row.extend(spread.map(|us| us.map(|us| figure(us / 1e3)).unwrap_or_default()));
         if result.among_others {

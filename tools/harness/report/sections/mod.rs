@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use super::{
     Saved,
     plot::{Series, Stroke},
-    saved::Meta,
 };
+use crate::document::Meta;
 
 /// The commands that have plots, in the order of the page.
 pub(super) const KINDS: [Kind; 6] = [

@@ -8,12 +8,13 @@ use serde::Deserialize;
 
 use super::{Body, Shown};
 use crate::{
+    document::Meta,
     report::{
         page::table,
         plot::{Plot, Quantity, chooser, lines},
-        saved::Meta,
         text::{count, figure},
     },
+    schema::pingpong::SizeRow,
     units::format_size,
 };
 
@@ -21,27 +22,7 @@ const ROUND_TRIP: Quantity = Quantity::amount("Round trip", "µs");
 
 #[derive(Deserialize)]
 pub(super) struct PingPong {
-    rows: Vec<Trips>,
-}
-
-#[derive(Deserialize)]
-struct Trips {
-    op: String,
-    bytes: usize,
-    samples: u64,
-    rtt_us: RoundTrip,
-    #[serde(default)]
-    quantiles_us: Vec<(f64, f64)>,
-}
-
-#[derive(Deserialize)]
-struct RoundTrip {
-    min: f64,
-    median: f64,
-    mean: f64,
-    p99: f64,
-    p999: f64,
-    max: f64,
+    rows: Vec<SizeRow>,
 }
 
 impl Body for PingPong {
@@ -77,7 +58,7 @@ fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
     for result in results {
         let rows = &result.body.rows;
         let Some(first) = rows.first() else { continue };
-        let mut add = |nth, name: &str, value: fn(&Trips) -> f64| {
+        let mut add = |nth, name: &str, value: fn(&SizeRow) -> f64| {
             let points = rows.iter().map(|row| (row.bytes as f64, value(row)));
             let name = format!("{}, {name}", first.op);
             series.push(result.curve(nth, &name, points));
@@ -88,16 +69,11 @@ fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
     lines("Latency against size", Quantity::SIZE, ROUND_TRIP, &series)
 }
 
-/// The payload of a round trip over the median. Only a message carries it both ways.
 fn bandwidth(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
     let curve = |result: &Shown<'_, PingPong>| {
         let op = &result.body.rows.first()?.op;
-        let crossings = if op == "am" { 2.0 } else { 1.0 };
         let rows = result.body.rows.iter().filter(|row| row.bytes > 0);
-        let points = rows.map(|row| {
-            let bytes = row.bytes as f64;
-            (bytes, crossings * bytes / row.rtt_us.median)
-        });
+        let points = rows.map(|row| (row.bytes as f64, row.mb_per_s()));
         Some(result.curve(0, &format!("{op}, one at a time"), points))
     };
     let series: Vec<_> = results.iter().filter_map(curve).collect();
@@ -117,7 +93,7 @@ fn distribution(results: &[Shown<'_, PingPong>], size: usize) -> Result<Option<P
 }
 
 /// The row's percentiles, as far as its samples can resolve them; the slowest trip ends the curve.
-fn percentiles(row: &Trips) -> Vec<(f64, f64)> {
+fn percentiles(row: &SizeRow) -> Vec<(f64, f64)> {
     let rtt = &row.rtt_us;
     let named = [
         (0.0, rtt.min),
@@ -144,7 +120,7 @@ fn figures(results: &[Shown<'_, PingPong>]) -> Markup {
         .flat_map(|result| result.body.rows.iter().map(|row| (result.label, row)))
         .collect();
     rows.sort_by_key(|(_, row)| row.bytes);
-    let cells = |(label, row): &(&str, &Trips)| {
+    let cells = |(label, row): &(&str, &SizeRow)| {
         let rtt = &row.rtt_us;
         let words = [
             label.to_string(),

@@ -13,6 +13,7 @@ use crate::{
         plot::{Plot, Quantity, Scale, Series, Stroke, lines},
         text::{count, figure},
     },
+    schema::traffic::SampleRow,
     stats::{median, quantile},
     units::format_size,
 };
@@ -25,14 +26,7 @@ const MOST_POINTS: usize = 1000;
 
 #[derive(Deserialize)]
 pub(super) struct Traffic {
-    rows: Vec<Sample>,
-}
-
-#[derive(Deserialize)]
-struct Sample {
-    sample: u64,
-    min_s: f64,
-    max_s: f64,
+    rows: Vec<SampleRow>,
 }
 
 impl Body for Traffic {
@@ -92,8 +86,8 @@ fn in_order(results: &[Shown<'_, Traffic>]) -> Result<Option<Plot>> {
         let shown = rows
             .chunks(rows.len().div_ceil(MOST_POINTS).max(1))
             .filter_map(|chunk| chunk.iter().max_by(|a, b| a.max_s.total_cmp(&b.max_s)));
-        let mut add = |nth, name, seconds: fn(&Sample) -> f64| {
-            let point = |row: &Sample| (row.sample as f64 + 1.0, seconds(row) * 1e6);
+        let mut add = |nth, name, seconds: fn(&SampleRow) -> f64| {
+            let point = |row: &SampleRow| (row.sample as f64 + 1.0, seconds(row) * 1e6);
             series.push(result.curve(nth, name, shown.clone().map(point)));
         };
         add(0, "slowest rank", |row| row.max_s);

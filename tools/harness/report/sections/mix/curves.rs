@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     Entry, grouped,
-    rows::{Case, interval},
+    rows::{NamedRow, interval},
     shown_unit,
 };
 use crate::report::plot::{Plot, Quantity, Scale, Series, Stroke, lines};
@@ -12,9 +12,9 @@ use crate::report::plot::{Plot, Quantity, Scale, Series, Stroke, lines};
 /// What varies along a curve.
 struct Along {
     quantity: Quantity<'static>,
-    place: fn(&Case) -> Option<usize>,
+    place: fn(&NamedRow) -> Option<usize>,
     /// Names all that stays the same, the placement apart.
-    fixed: fn(&Case) -> String,
+    fixed: fn(&NamedRow) -> String,
 }
 
 const AGAINST_SIZE: Along = Along {

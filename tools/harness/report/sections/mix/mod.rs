@@ -10,21 +10,23 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::{Body, Shown};
-use crate::report::{
-    page::table,
-    plot::{Band, Plot, Quantity, chooser, violins},
-    saved::Meta,
-    text::{count, counted, figure},
+use crate::{
+    document::Meta,
+    report::{
+        page::table,
+        plot::{Band, Plot, Quantity, chooser, violins},
+        text::{count, counted, figure},
+    },
 };
 pub(super) use rows::Mix;
-use rows::{Case, interval, placement};
+use rows::{NamedRow, interval, placement};
 
 /// With more victims than this, their distributions are shown one at a time.
 const OPEN_DISTRIBUTIONS: usize = 4;
 
 /// A case among those of all results.
 struct Entry<'a> {
-    case: &'a Case,
+    case: &'a NamedRow,
     /// What ran beside the victim, and in which result.
     company: String,
     /// The same for the same company in every plot.
@@ -51,10 +53,9 @@ impl Body for Mix {
         let systems = grouped(&self.rows, |case| &case.system).len();
         let mut takes = HashMap::new();
         for case in &mut self.rows {
-            case.distinctions
-                .extend((systems > 1).then(|| case.system.clone()));
-            case.distinctions
-                .extend(case.extra.clone().filter(|extra| !extra.is_empty()));
+            let system = (systems > 1).then(|| case.system.clone());
+            let extra = case.extra.clone().filter(|extra| !extra.is_empty());
+            case.distinctions.extend(system.into_iter().chain(extra));
             let key = [
                 case.subject(),
                 case.metric.clone(),

@@ -1,58 +1,38 @@
 //! What the page reads of a `fabric-mix` result, and the names that it gives to cases.
 
+use std::ops::Deref;
+
 use serde::Deserialize;
 
-use crate::{report::text::counted, units::format_size};
+use crate::{
+    report::text::counted,
+    schema::mix::{AppRow, FailedCase},
+    units::format_size,
+};
 
 #[derive(Deserialize)]
 pub struct Mix {
-    pub rows: Vec<Case>,
+    pub rows: Vec<NamedRow>,
     #[serde(default)]
-    pub failures: Vec<Failure>,
+    pub failures: Vec<FailedCase>,
 }
 
+/// A row, as the page names it.
 #[derive(Deserialize)]
-pub struct Failure {
-    pub mix: String,
-    pub allocation: String,
-    pub split: String,
-    pub error: String,
-}
-
-/// One measured application in one case.
-#[derive(Deserialize)]
-pub struct Case {
-    pub mix: String,
-    pub victim: String,
-    pub bytes: Option<usize>,
-    pub aggressor: Option<String>,
-    pub system: String,
-    pub nodes: usize,
-    pub ppn: usize,
-    pub allocation: String,
-    pub split: String,
-    pub extra: Option<String>,
-    pub metric: String,
-    pub unit: String,
-    pub runs: u64,
-    pub mean: f64,
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-    pub gbit_per_s: Option<f64>,
-    pub slowdown: Option<Slowdown>,
-    pub quantiles: Vec<f64>,
-    pub status: String,
+#[serde(transparent)]
+pub struct NamedRow {
+    row: AppRow,
     /// What tells this case from others with the same aggressor, victim, nodes and placement.
     #[serde(skip)]
     pub distinctions: Vec<String>,
 }
 
-#[derive(Deserialize)]
-pub struct Slowdown {
-    pub ratio: f64,
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-    pub against: String,
+impl Deref for NamedRow {
+    type Target = AppRow;
+
+    fn deref(&self) -> &AppRow {
+        &self.row
+    }
 }
 
 /// A confidence interval, if both its ends are known.
@@ -60,7 +40,7 @@ pub fn interval(low: Option<f64>, high: Option<f64>) -> Option<[f64; 2]> {
     Some([low?, high?])
 }
 
-impl Case {
+impl NamedRow {
     /// `all-reduce of 128 KiB`.
     pub fn sized_victim(&self) -> String {
         match self.bytes {

@@ -11,13 +11,13 @@ use maud::{Markup, html};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    METRICS, MOST_FINDINGS, Metric, Shown,
-    rows::{Fault, Finding, Pair, Pairs},
-};
-use crate::report::{
-    plot::shade,
-    text::{figure, round},
+use super::{METRICS, MOST_FINDINGS, MetricView, Pairs, Shown};
+use crate::{
+    report::{
+        plot::shade,
+        text::{figure, round},
+    },
+    schema::bw::{Fault, Finding, PairRow},
 };
 
 /// Pairs beyond this many are marked as failed without their own reason.
@@ -28,7 +28,7 @@ const LEAST_SPAN: f64 = 3.0;
 
 #[derive(Serialize)]
 struct Cells<'a> {
-    ranks: u32,
+    ranks: usize,
     hosts: &'a [String],
     /// Each row's rank minus that of the row before: nearly constant, so nearly free.
     src_steps: Vec<i64>,
@@ -76,12 +76,13 @@ pub(super) fn heat_maps(results: &[Shown<'_, Pairs>]) -> Result<Markup> {
 }
 
 /// A metric that was left out gets no map. If every pair failed, the first map shows that.
-fn is_drawn(pairs: &Pairs, metric: &Metric) -> bool {
-    let has_figures = |metric: &Metric| pairs.rows.iter().any(|pair| (metric.of)(pair).is_some());
+fn is_drawn(pairs: &Pairs, metric: &MetricView) -> bool {
+    let has_figures =
+        |metric: &MetricView| pairs.rows.iter().any(|pair| (metric.of)(pair).is_some());
     has_figures(metric) || (metric.key == METRICS[0].key && !METRICS.iter().any(has_figures))
 }
 
-fn colour_scale(results: &[Shown<'_, Pairs>], metric: &Metric) -> Value {
+fn colour_scale(results: &[Shown<'_, Pairs>], metric: &MetricView) -> Value {
     let rows = results.iter().flat_map(|result| &result.body.rows);
     let values = rows.filter_map(metric.of).filter(|&value| value > 0.0);
     let low = values.clone().reduce(f64::min).unwrap_or(1.0);
@@ -107,17 +108,17 @@ fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
         findings,
         cleared,
     } = result.body;
-    let steps = |rank: fn(&Pair) -> u32| {
+    let steps = |rank: fn(&PairRow) -> u32| {
         let ranks = rows.iter().map(|pair| i64::from(rank(pair)));
         let step = |before: &mut i64, rank| Some(rank - std::mem::replace(before, rank));
         ranks.scan(0, step).collect()
     };
-    let column = |metric: &Metric| {
+    let column = |metric: &MetricView| {
         rows.iter()
             .map(|pair| (metric.of)(pair).map(round))
             .collect()
     };
-    let cleared_rows = |metric: &Metric| {
+    let cleared_rows = |metric: &MetricView| {
         let own = cleared.iter().filter(|it| it.metric == metric.key);
         own.flat_map(|it| rows.binary_search_by_key(&(it.src, it.dst), |row| (row.src, row.dst)))
             .collect()
@@ -144,7 +145,7 @@ fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
     Ok(BASE64_STANDARD.encode(deflated))
 }
 
-fn note(pair: &Pair) -> Option<String> {
+fn note(pair: &PairRow) -> Option<String> {
     let mut lines = Vec::from_iter(pair.fault.as_deref().map(|fault| match fault {
         Fault::Unreachable(reason) => format!("Unreachable: {reason}"),
         Fault::Corrupt(reason) => format!("Wrong data: {reason}"),

@@ -1,44 +1,53 @@
 //! `fabric-bw`: findings, heat maps, and bandwidth against size.
 
 mod heat_map;
-mod rows;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::{Body, Shown};
 use crate::{
+    document::Meta,
     report::{
         page::table,
         plot::{Plot, Quantity, Scale, lines},
-        saved::Meta,
         text::{count, counted, figure, times},
     },
+    schema::bw::{Cleared, Finding, PairRow, SizeFigure},
     stats::{mean, median},
 };
 use heat_map::heat_maps;
-pub(super) use rows::Pairs;
-use rows::{AtSize, Pair};
+
+#[derive(Deserialize)]
+pub(super) struct Pairs {
+    /// In order of source, then target.
+    rows: Vec<PairRow<'static>>,
+    #[serde(default)]
+    findings: Vec<Finding>,
+    #[serde(default)]
+    cleared: Vec<Cleared>,
+}
 
 /// One of the two things measured for each pair.
-struct Metric {
+struct MetricView {
     /// Its name in findings.
     key: &'static str,
     quantity: Quantity<'static>,
     more_is_better: bool,
-    of: fn(&Pair) -> Option<f64>,
+    of: fn(&PairRow) -> Option<f64>,
 }
 
-const METRICS: [Metric; 2] = [
-    Metric {
+const METRICS: [MetricView; 2] = [
+    MetricView {
         key: "bandwidth",
         quantity: Quantity::BANDWIDTH,
         more_is_better: true,
         of: |pair| pair.mb_per_s,
     },
-    Metric {
+    MetricView {
         key: "latency",
         quantity: Quantity::amount("One-way latency", "µs"),
         more_is_better: false,
@@ -54,7 +63,7 @@ const OPEN_FINDINGS: usize = 8;
 /// A network that is broken everywhere must not make the page too big to open.
 const MOST_FINDINGS: usize = 2000;
 
-impl Metric {
+impl MetricView {
     fn best_first(&self, pairs: &Pairs) -> Vec<f64> {
         let mut values: Vec<_> = pairs.rows.iter().filter_map(self.of).collect();
         values.sort_unstable_by(f64::total_cmp);
@@ -72,7 +81,7 @@ impl Body for Pairs {
 
     fn prepare(&mut self, meta: &Meta) -> Result<()> {
         let highest = self.rows.iter().map(|row| row.src.max(row.dst)).max();
-        if let Some(rank) = highest.filter(|&rank| rank >= meta.ranks) {
+        if let Some(rank) = highest.filter(|&rank| rank as usize >= meta.ranks) {
             bail!("a row names rank {rank} in a job of {} ranks", meta.ranks);
         }
         self.rows.sort_by_key(|row| (row.src, row.dst));
@@ -97,7 +106,7 @@ impl Body for Pairs {
 }
 
 fn measured(pairs: &Pairs) -> usize {
-    let has_figure = |pair: &&Pair| pair.mb_per_s.or(pair.latency_us).is_some();
+    let has_figure = |pair: &&PairRow| pair.mb_per_s.or(pair.latency_us).is_some();
     pairs.rows.iter().filter(has_figure).count()
 }
 
@@ -148,7 +157,7 @@ fn summary(results: &[Shown<'_, Pairs>]) -> Markup {
                 continue;
             };
             let (best, worst) = (values[0], values[values.len() - 1]);
-            let rows_with_worst = |pair: &&Pair| (metric.of)(pair) == Some(worst);
+            let rows_with_worst = |pair: &&PairRow| (metric.of)(pair) == Some(worst);
             let worst_pair = result.body.rows.iter().find(rows_with_worst);
             let mut row = vec![
                 metric.quantity.title(),
@@ -180,7 +189,7 @@ fn summary(results: &[Shown<'_, Pairs>]) -> Markup {
 fn against_size(
     results: &[Shown<'_, Pairs>],
     quantity: Quantity,
-    value: fn(&AtSize) -> f64,
+    value: fn(&SizeFigure) -> f64,
 ) -> Result<Option<Plot>> {
     let mut series = Vec::new();
     for result in results {
@@ -205,7 +214,7 @@ fn against_size(
     lines(&title, Quantity::SIZE, quantity, &series)
 }
 
-fn distribution(results: &[Shown<'_, Pairs>], metric: &Metric) -> Result<Option<Plot>> {
+fn distribution(results: &[Shown<'_, Pairs>], metric: &MetricView) -> Result<Option<Plot>> {
     const MOST_STEPS: usize = 200;
     let mut series = Vec::new();
     for result in results {
