@@ -17,20 +17,20 @@ use std::{
 
 use anyhow::{Result, ensure};
 use farside::Rpc;
-use harness::{Command, CommonFlags, KEEPERS, Run, Start, lock};
+use harness::{Command, CommonFlags, RESULT_WRITERS, Run, Start, lock};
 use serde_json::{Value, json};
 
 use crate::{
     flags::Flags,
     plan::Trial,
-    results::Sheet,
-    roles::{Signals, Stage, Timing},
+    results::Measurements,
+    roles::{RankState, Signals, Timing},
     threads::Threads,
 };
 
 /// An active rank's timing of a trial, for the ranks that keep the results.
 const RECORD: Rpc<(usize, Timing), ()> = Rpc::new("contend.record");
-/// Rank 0's word that time is up: the trial with this number is not started.
+/// Rank 0 says that time is up: the trial with this number is not started.
 const HALT: Rpc<usize, ()> = Rpc::new("contend.halt");
 
 fn main() -> ExitCode {
@@ -65,23 +65,23 @@ impl Command for Flags {
 
     fn measure(&self, start: &mut Start) -> Result<()> {
         let trials = plan::trials(&self.sections(), self.threads());
-        let sheet = Arc::new(Mutex::new(Sheet::new(trials.clone(), self.iters())));
+        let measurements = Arc::new(Mutex::new(Measurements::new(trials.clone(), self.iters())));
         let signals = Arc::new(Signals::default());
         let halt_at = Arc::new(AtomicUsize::new(usize::MAX));
 
-        let (for_record, for_halt) = (Arc::clone(&sheet), Arc::clone(&halt_at));
+        let (for_record, for_halt) = (Arc::clone(&measurements), Arc::clone(&halt_at));
         let builder = signals
             .listen(start.builder())
             .on(RECORD, move |context, (number, timing)| {
                 lock(&for_record).record(number, context.sender(), timing);
             })
             .on(HALT, move |_, number| for_halt.store(number, Relaxed));
-        let run = start.join(builder, Arc::clone(&sheet))?;
+        let run = start.join(builder, Arc::clone(&measurements))?;
 
-        let stage = Stage::new(&run, signals, self.threads(), self.iters())?;
-        let threads = Threads::spawn(Arc::new(stage), self.threads(), self.rev)?;
+        let state = RankState::new(&run, signals, self.threads(), self.iters())?;
+        let threads = Threads::spawn(Arc::new(state), self.threads(), self.rev)?;
         threads.warm_up(&run)?;
-        run_trials(&run, &threads, &trials, &sheet, &halt_at)
+        run_trials(&run, &threads, &trials, &measurements, &halt_at)
     }
 }
 
@@ -89,7 +89,7 @@ fn run_trials(
     run: &Run,
     threads: &Threads,
     trials: &[Trial],
-    sheet: &Mutex<Sheet>,
+    measurements: &Mutex<Measurements>,
     halt_at: &AtomicUsize,
 ) -> Result<()> {
     let (job, console) = (run.job(), run.console());
@@ -108,15 +108,15 @@ fn run_trials(
                 return Ok(());
             }
             if let Some(timing) = threads.perform(trial)? {
-                for keeper in KEEPERS {
-                    job.call(keeper, RECORD, &(trial.number, timing)).wait()?;
+                for writer in RESULT_WRITERS {
+                    job.call(writer, RECORD, &(trial.number, timing)).wait()?;
                 }
             }
             console.advance(1);
         }
         // Printing wakes the launcher and the terminal, so it waits until no row is being timed.
         job.barrier().wait()?;
-        lock(sheet).print_new_rows(console);
+        lock(measurements).print_new_rows(console);
     }
     Ok(())
 }

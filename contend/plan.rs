@@ -19,7 +19,7 @@ pub enum Others {
     /// All wait until the row is stopped.
     Wait,
     /// The active ones do this flat out; the passive ones poll.
-    Rival(Operation),
+    Contend(Operation),
     /// Active thread 1 sits in a barrier and the rest are idle; the passive ones poll.
     Barrier,
 }
@@ -54,10 +54,10 @@ static SECTIONS: [Section; 13] = {
         section('D', "put vs. waiting", Put, Wait),
         section('E', "get vs. polling", Get, Poll),
         section('F', "get vs. waiting", Get, Wait),
-        section('G', "put vs. puts", Put, Rival(Put)),
-        section('H', "put vs. gets", Put, Rival(Get)),
-        section('I', "get vs. puts", Get, Rival(Put)),
-        section('J', "get vs. gets", Get, Rival(Get)),
+        section('G', "put vs. puts", Put, Contend(Put)),
+        section('H', "put vs. gets", Put, Contend(Get)),
+        section('I', "get vs. puts", Get, Contend(Put)),
+        section('J', "get vs. gets", Get, Contend(Get)),
         section('K', "request and reply vs. a barrier", Request, Barrier),
         section('L', "put vs. a barrier", Put, Barrier),
         section('M', "get vs. a barrier", Get, Barrier),

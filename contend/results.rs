@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The rows that have reached this rank.
-pub struct Sheet {
+pub struct Measurements {
     trials: Vec<Trial>,
     iters: u32,
     /// By trial number and rank.
@@ -26,7 +26,7 @@ pub struct Sheet {
     first_unprinted: usize,
 }
 
-impl Sheet {
+impl Measurements {
     pub fn new(trials: Vec<Trial>, iters: u32) -> Self {
         Self {
             trials,
@@ -38,8 +38,8 @@ impl Sheet {
 
     pub fn record(&mut self, number: usize, rank: usize, timing: Timing) {
         let (trial, iters) = (self.trials[number], f64::from(self.iters));
-        let operations = iters + timing.rival_operations as f64;
-        let has_rivals = matches!(trial.section.others, Others::Rival(_));
+        let operations = iters + timing.other_operations as f64;
+        let has_contenders = matches!(trial.section.others, Others::Contend(_));
         let row = TrialRow {
             section: trial.section.letter.into(),
             name: trial.section.name.into(),
@@ -48,7 +48,7 @@ impl Sheet {
             passive_threads: trial.passive,
             iter_us: timing.total_s * 1e6 / iters,
             total_s: timing.total_s,
-            ops_per_s: has_rivals.then_some(operations / timing.total_s),
+            ops_per_s: has_contenders.then_some(operations / timing.total_s),
         };
         self.rows.insert((number, rank), row);
     }
@@ -65,7 +65,7 @@ impl Sheet {
     }
 }
 
-impl Results for Sheet {
+impl Results for Measurements {
     fn conclude(&mut self, document: &mut Document, console: &Console) -> anyhow::Result<Status> {
         self.print_new_rows(console);
         let rows: Vec<TrialRow> = self.rows.values().cloned().collect();
@@ -153,15 +153,15 @@ mod tests {
 
     #[test]
     fn rows_and_summary_follow_from_the_timings() {
-        let mut sheet = Sheet::new(trials(&"g".parse().unwrap(), 2), 1_000_000);
+        let mut measurements = Measurements::new(trials(&"g".parse().unwrap(), 2), 1_000_000);
         for (number, total_s) in [4.0, 8.0, 1.0, 3.0, 2.0, 3.0].into_iter().enumerate() {
             let timing = Timing {
                 total_s,
-                rival_operations: 600_000,
+                other_operations: 600_000,
             };
-            sheet.record(number, 0, timing);
+            measurements.record(number, 0, timing);
         }
-        let rows: Vec<TrialRow> = sheet.rows.into_values().collect();
+        let rows: Vec<TrialRow> = measurements.rows.into_values().collect();
         assert_eq!((rows[1].iter_us, rows[1].ops_per_s), (8.0, Some(200_000.0)));
         let expected = SectionSummary {
             section: "G".into(),

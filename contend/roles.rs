@@ -36,7 +36,7 @@ const BATCH: u32 = 4096;
 pub struct Timing {
     pub total_s: f64,
     /// Operations that the other active threads finished in that time.
-    pub rival_operations: u64,
+    pub other_operations: u64,
 }
 
 /// What handlers tell the threads. Rows are named by counting them from 1, and the counts only
@@ -74,7 +74,7 @@ fn row_name(trial: Trial) -> u64 {
 }
 
 /// Everything that one rank's threads share.
-pub struct Stage {
+pub struct RankState {
     run: Run,
     job: Job,
     is_active: bool,
@@ -83,11 +83,11 @@ pub struct Stage {
     slots: Segment<u64>,
     signals: Arc<Signals>,
     arrived: CachePadded<AtomicUsize>,
-    /// Operations finished by each thread as a rival.
+    /// Operations finished by each thread as a contender.
     finished: Vec<CachePadded<AtomicU64>>,
 }
 
-impl Stage {
+impl RankState {
     pub fn new(run: &Run, signals: Arc<Signals>, threads: usize, iters: u32) -> Result<Self> {
         let job = run.job().clone();
         Ok(Self {
@@ -133,7 +133,7 @@ impl Stage {
         match (barrier, others) {
             (Some(barrier), _) => barrier.wait()?,
             (None, Others::Wait) => job.wait_until(stopped)?,
-            (None, Others::Rival(operation)) if self.is_active => {
+            (None, Others::Contend(operation)) if self.is_active => {
                 while !stopped() {
                     self.operate(operation, others, thread)?;
                     self.finished[thread].fetch_add(1, Relaxed);
@@ -185,25 +185,30 @@ impl Stage {
 
     fn time(&self, trial: Trial) -> Result<Option<Timing>> {
         let (timed, others) = (trial.section.timed, trial.section.others);
-        let rivals = match others {
-            Others::Rival(_) => &self.finished[1..trial.active],
+        let contenders = match others {
+            Others::Contend(_) => &self.finished[1..trial.active],
             _ => &[],
         };
-        let tally = || rivals.iter().map(|count| count.load(Relaxed)).sum::<u64>();
+        let total = || {
+            contenders
+                .iter()
+                .map(|count| count.load(Relaxed))
+                .sum::<u64>()
+        };
 
-        // The tallies lie inside the timed span, so being preempted cannot inflate the rate.
+        // The counts are read inside the timed span, so being preempted cannot inflate the rate.
         let began = Instant::now();
-        let before = tally();
+        let before = total();
         for done in 1..=self.iters {
             self.operate(timed, others, 0)?;
             if done % BATCH == 0 && self.run.out_of_time() {
                 return Ok(None);
             }
         }
-        let rival_operations = tally() - before;
+        let other_operations = total() - before;
         Ok(Some(Timing {
             total_s: began.elapsed().as_secs_f64(),
-            rival_operations,
+            other_operations,
         }))
     }
 

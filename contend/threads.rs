@@ -7,12 +7,12 @@ use harness::{Run, thread_pool::ThreadPool};
 
 use crate::{
     plan::Trial,
-    roles::{Stage, Timing},
+    roles::{RankState, Timing},
 };
 
 pub struct Threads {
     pool: ThreadPool,
-    state: Arc<Stage>,
+    state: Arc<RankState>,
     order: Numbering,
 }
 
@@ -34,7 +34,7 @@ impl Numbering {
 }
 
 impl Threads {
-    pub fn spawn(state: Arc<Stage>, count: usize, reversed: bool) -> Result<Self> {
+    pub fn spawn(state: Arc<RankState>, count: usize, reversed: bool) -> Result<Self> {
         let order = Numbering { count, reversed };
         let names = (0..count).map(|index| format!("contend-{}", order.flip(index)));
         let pool =

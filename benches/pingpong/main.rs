@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use crate::{
     flags::{Flags, Operation},
     responder::{RESPONDER, Responder},
-    results::{RAW_FILES, Samples, Sheet},
+    results::{Measurements, RAW_FILES, Samples},
     sender::{Inbox, Sender},
 };
 
@@ -83,12 +83,12 @@ impl Command for Flags {
     }
 
     fn measure(&self, start: &mut Start) -> Result<()> {
-        let sheet = Arc::new(Mutex::new(Sheet::new(self.raw.clone())));
-        let (inbox, for_record) = (Arc::new(Inbox::default()), Arc::clone(&sheet));
+        let measurements = Arc::new(Mutex::new(Measurements::new(self.raw.clone())));
+        let (inbox, for_record) = (Arc::new(Inbox::default()), Arc::clone(&measurements));
         let builder = inbox
             .listen(Responder::listen(start.builder()), self)
             .on(RECORD, move |_, row| lock(&for_record).add(row));
-        let run = start.join(builder, Arc::clone(&sheet))?;
+        let run = start.join(builder, Arc::clone(&measurements))?;
         run.bind_thread(0)?;
 
         let job = run.job();
@@ -100,14 +100,19 @@ impl Command for Flags {
         }
         job.barrier().wait()?;
         if job.rank() == 0 {
-            measure_sizes(self, &run, sender, &sheet)?;
+            measure_sizes(self, &run, sender, &measurements)?;
         }
         // The responder's handlers run while it waits here.
         Ok(job.barrier().wait()?)
     }
 }
 
-fn measure_sizes(flags: &Flags, run: &Run, mut sender: Sender, sheet: &Mutex<Sheet>) -> Result<()> {
+fn measure_sizes(
+    flags: &Flags,
+    run: &Run,
+    mut sender: Sender,
+    measurements: &Mutex<Measurements>,
+) -> Result<()> {
     let (console, sizes) = (run.console(), flags.sizes());
     console.start_progress(sizes.len() as u64, "sizes");
     for size in sizes {
@@ -123,7 +128,7 @@ fn measure_sizes(flags: &Flags, run: &Run, mut sender: Sender, sheet: &Mutex<She
         let Some(row) = samples.summarise(flags.op, size) else {
             break;
         };
-        lock(sheet).add_measured(row.clone(), samples, console);
+        lock(measurements).add_measured(row.clone(), samples, console);
         run.job().call(RESPONDER, RECORD, &row).wait()?;
         console.advance(1);
     }

@@ -81,7 +81,7 @@ impl Samples {
     }
 }
 
-/// What health checks judge in a row: both figures come from the median.
+/// What health checks compare in a row: both figures come from the median.
 pub fn figures(row: &Value) -> Option<Vec<Figure>> {
     let row = SizeRow::deserialize(row).ok()?;
     let figure = |metric, value| Figure {
@@ -97,7 +97,7 @@ pub fn figures(row: &Value) -> Option<Vec<Figure>> {
 }
 
 /// The rows that have reached this rank.
-pub struct Sheet {
+pub struct Measurements {
     rows: Vec<SizeRow>,
     printed: usize,
     raw_dir: Option<PathBuf>,
@@ -105,7 +105,7 @@ pub struct Sheet {
     raw: Vec<Samples>,
 }
 
-impl Sheet {
+impl Measurements {
     pub fn new(raw_dir: Option<PathBuf>) -> Self {
         Self {
             rows: Vec::new(),
@@ -179,7 +179,7 @@ fn cells(row: &SizeRow) -> Vec<String> {
     cells
 }
 
-impl Results for Sheet {
+impl Results for Measurements {
     fn conclude(&mut self, document: &mut Document, _: &Console) -> Result<Status> {
         document.set_rows(&self.rows);
         self.write_raw().map(|()| Status::Done)
@@ -203,8 +203,8 @@ mod tests {
             [trip.min, trip.median, trip.mean, trip.max],
             [10.0, 20.0, 30.0, 60.0]
         );
-        let judged = figures(&serde_json::to_value(row).unwrap()).unwrap();
-        assert_eq!(judged[0].what, "am of 100 B");
-        assert_eq!([judged[0].value, judged[1].value], [10.0, 10.0]);
+        let found = figures(&serde_json::to_value(row).unwrap()).unwrap();
+        assert_eq!(found[0].what, "am of 100 B");
+        assert_eq!([found[0].value, found[1].value], [10.0, 10.0]);
     }
 }

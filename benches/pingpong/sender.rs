@@ -28,7 +28,7 @@ use crate::{
 pub struct Inbox {
     replies: AtomicU64,
     delay_ns: AtomicU64,
-    /// The last reply's payload, and the responder's verdict on the request's; only to verify.
+    /// The last reply's payload, and the responder's check of the request's; only to verify.
     kept: Mutex<(Vec<u8>, Option<usize>)>,
     /// Counts the replies again as a signal word, which a future can wait for.
     bell: OnceLock<Segment<u64>>,

@@ -1,4 +1,4 @@
-//! The memory at both ends of a rank's links. Operations that overlap never share any of it.
+//! The memory at both ends of a rank's flows. Operations that overlap never share any of it.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use farside::{Job, Reduction, Segment};
 use crate::{
     flags::Flags,
     payload::{PIECE, Stamp, reserve_memory},
-    routes::{Link, Routes},
+    routes::{Flow, Routes},
 };
 
 /// The largest message that is sent from a slice, which the runtime copies.
@@ -32,8 +32,8 @@ impl Buffers {
     pub fn new(job: &Job, flags: &Flags, routes: Routes) -> Result<Self> {
         let (size, operations, distinct) = (flags.size(), flags.granularity(), flags.verifies());
         let sources = match routes.outgoing.len() {
-            links if distinct => links * operations,
-            links => links.min(1),
+            flows if distinct => flows * operations,
+            flows => flows.min(1),
         };
         let own = [sources * size, routes.incoming.len() * operations * size];
         let sliced = if size <= COPY_LIMIT { own[0] } else { 0 };
@@ -53,14 +53,14 @@ impl Buffers {
         })
     }
 
-    /// Where in the outbox an operation on the `index`th outgoing link starts from.
+    /// Where in the outbox an operation on the `index`th outgoing flow starts from.
     pub fn source(&self, index: usize, operation: usize) -> Range<usize> {
         self.slot(usize::from(self.distinct) * (index * self.operations + operation))
     }
 
-    /// Where in the receiver's inbox an operation on `link` lands.
-    pub fn landing(&self, link: Link, operation: usize) -> Range<usize> {
-        self.slot(link.bay * self.operations + operation)
+    /// Where in the receiver's inbox an operation on `flow` lands.
+    pub fn landing(&self, flow: Flow, operation: usize) -> Range<usize> {
+        self.slot(flow.slot * self.operations + operation)
     }
 
     fn slot(&self, number: usize) -> Range<usize> {
@@ -70,9 +70,9 @@ impl Buffers {
     /// Writes the messages of a sample.
     pub fn fill(&mut self, sample: u64) -> Result<()> {
         let mut piece = vec![0; self.size.min(PIECE)];
-        for (index, link) in self.routes.outgoing.iter().enumerate() {
+        for (index, flow) in self.routes.outgoing.iter().enumerate() {
             for operation in 0..self.operations {
-                let stamp = stamp(sample, operation, self.rank, link.peer, link.bay);
+                let stamp = stamp(sample, operation, self.rank, flow.peer, flow.slot);
                 let source = self.source(index, operation);
                 for start in (0..self.size).step_by(PIECE) {
                     let piece = &mut piece[..PIECE.min(self.size - start)];
@@ -93,10 +93,10 @@ impl Buffers {
     /// Checks all that a sample should have brought.
     pub fn check(&self, sample: u64) -> Result<()> {
         let mut piece = vec![0; self.size.min(PIECE)];
-        for &link in &self.routes.incoming {
+        for &flow in &self.routes.incoming {
             for operation in 0..self.operations {
-                let stamp = stamp(sample, operation, link.peer, self.rank, link.bay);
-                let landing = self.landing(link, operation);
+                let stamp = stamp(sample, operation, flow.peer, self.rank, flow.slot);
+                let landing = self.landing(flow, operation);
                 for start in (0..self.size).step_by(PIECE) {
                     let piece = &mut piece[..PIECE.min(self.size - start)];
                     self.inbox.read(landing.start + start, piece)?;
@@ -108,12 +108,12 @@ impl Buffers {
     }
 }
 
-fn stamp(sample: u64, operation: usize, sender: usize, receiver: usize, bay: usize) -> Stamp {
+fn stamp(sample: u64, operation: usize, sender: usize, receiver: usize, slot: usize) -> Stamp {
     Stamp {
         sample,
         operation,
         sender,
         receiver,
-        bay,
+        slot,
     }
 }

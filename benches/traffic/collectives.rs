@@ -105,7 +105,7 @@ impl<T: Pod + Send + Sync> Calls<T> {
             operation,
             sender,
             receiver,
-            bay: 0,
+            slot: 0,
         }
     }
 }

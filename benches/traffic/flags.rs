@@ -16,7 +16,7 @@ use harness::{
 use serde_json::{Value, json};
 
 use crate::{
-    catalogue::{Collective, Kind, Pattern, Shape},
+    catalogue::{Collective, Pattern, PatternKind, Topology},
     routes::Pairing,
 };
 
@@ -185,7 +185,7 @@ impl Flags {
     }
 
     pub fn verifies(&self) -> bool {
-        self.verify || self.pattern.kind == Kind::Checker
+        self.verify || self.pattern.kind == PatternKind::Checker
     }
 
     pub fn pairing(&self) -> Pairing {
@@ -212,18 +212,18 @@ impl Flags {
     /// Refuses flags that the pattern has no use for, and a job that it does not fit.
     pub fn fit(&self, ranks: usize) -> Result<()> {
         let Pattern { name, kind, .. } = self.pattern;
-        if kind == Kind::Idle {
+        if kind == PatternKind::Idle {
             // It stands in for any aggressor, with that one's flags.
             return Ok(());
         }
-        let has_targets = kind.shape() == Some(Shape::OneToOne);
-        let is_ring = kind.shape() == Some(Shape::Ring);
+        let has_targets = kind.topology() == Some(Topology::OneToOne);
+        let is_ring = kind.topology() == Some(Topology::Ring);
         for (flag, given, applies) in [
             ("--size", self.size.is_some(), self.bytes().is_some()),
             ("--pairing", self.pairing.is_some(), has_targets),
             ("--offset", self.offset.is_some(), has_targets),
             ("--random-ring", self.random_ring, is_ring),
-            ("--log", self.log.is_some(), kind == Kind::Checker),
+            ("--log", self.log.is_some(), kind == PatternKind::Checker),
         ] {
             ensure!(applies || !given, "{name} takes no {flag}");
         }
@@ -241,12 +241,14 @@ impl Flags {
             "one rank's share of a sample is over the limit of 1024 GiB"
         );
         match kind {
-            Kind::PingPong => ensure!(ranks == 2, "{name} needs exactly 2 ranks, not {ranks}"),
-            Kind::PairwisePingPong => ensure!(
+            PatternKind::PingPong => {
+                ensure!(ranks == 2, "{name} needs exactly 2 ranks, not {ranks}")
+            }
+            PatternKind::PairwisePingPong => ensure!(
                 ranks.is_multiple_of(2),
                 "{name} needs an even number of ranks, not {ranks}"
             ),
-            Kind::Collective(Collective::AllReduce, _) => ensure!(
+            PatternKind::Collective(Collective::AllReduce, _) => ensure!(
                 size.is_multiple_of(4),
                 "{name} sums 32-bit integers, so its size must be a multiple of 4, not {size}"
             ),
@@ -262,14 +264,14 @@ impl Flags {
             "bytes": self.bytes(),
             "bytes_per_sample": self.bytes_per_sample(ranks),
             "endless": self.endless,
-            "idle": self.pattern.kind == Kind::Idle,
-            "ping_pong": self.pattern.kind == Kind::PingPong,
+            "idle": self.pattern.kind == PatternKind::Idle,
+            "ping_pong": self.pattern.kind == PatternKind::PingPong,
         })
     }
 
     pub fn record(&self, ranks: usize) -> Value {
-        let shape = self.pattern.kind.shape();
-        let has_targets = shape == Some(Shape::OneToOne);
+        let topology = self.pattern.kind.topology();
+        let has_targets = topology == Some(Topology::OneToOne);
         json!({
             "pattern": self.pattern.name,
             "bytes": self.bytes(),
@@ -282,7 +284,7 @@ impl Flags {
             "root": self.root(ranks),
             "pairing": has_targets.then(|| self.pairing()),
             "offset": has_targets.then(|| self.offset()),
-            "random_ring": (shape == Some(Shape::Ring)).then_some(self.random_ring),
+            "random_ring": (topology == Some(Topology::Ring)).then_some(self.random_ring),
             "seed": self.seed,
             "burst_s": self.burst.as_secs_f64(),
             "pause_s": self.pause.as_secs_f64(),

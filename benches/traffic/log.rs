@@ -11,12 +11,12 @@ use anyhow::{Context, Result};
 use harness::console::Console;
 use humantime::{format_rfc3339_micros, format_rfc3339_seconds};
 
-pub struct Log {
+pub struct CheckerLog {
     file: File,
     path: PathBuf,
 }
 
-impl Log {
+impl CheckerLog {
     pub fn open(path: Option<&Path>, console: &Console) -> Result<Self> {
         let path = path.map_or_else(Self::dated_path, Path::to_owned);
         let file = File::options().append(true).create(true).open(&path);

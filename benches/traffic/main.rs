@@ -4,9 +4,9 @@ mod buffers;
 mod catalogue;
 mod collectives;
 mod flags;
-mod links;
+mod flows;
 mod log;
-mod mail;
+mod messenger;
 mod payload;
 mod results;
 mod routes;
@@ -30,11 +30,11 @@ use serde_json::Value;
 use signal_hook::consts::SIGUSR1;
 
 use crate::{
-    catalogue::{Collective, Kind, Pace, Pattern},
+    catalogue::{Collective, Pace, Pattern, PatternKind},
     flags::Flags,
-    links::Links,
-    log::Log,
-    results::Sheet,
+    flows::Flows,
+    log::CheckerLog,
+    results::Measurements,
     sampler::{SENDING, Sampler, Traffic},
 };
 
@@ -77,7 +77,9 @@ impl Command for Flags {
 
     fn check_outputs(&self) -> Result<()> {
         match self.pattern.kind {
-            Kind::Checker => check_writable(&self.log.clone().unwrap_or_else(Log::dated_path)),
+            PatternKind::Checker => {
+                check_writable(&self.log.clone().unwrap_or_else(CheckerLog::dated_path))
+            }
             _ => Ok(()),
         }
     }
@@ -89,22 +91,27 @@ impl Command for Flags {
     fn measure(&self, start: &mut Start) -> Result<()> {
         let told_to_stop = Arc::default();
         signal_hook::flag::register(SIGUSR1, Arc::clone(&told_to_stop))?;
-        let sheet = Arc::new(Mutex::new(Sheet::new(self)));
-        let run = start.join(mail::listen(start.builder()), Arc::clone(&sheet))?;
+        let measurements = Arc::new(Mutex::new(Measurements::new(self)));
+        let run = start.join(
+            messenger::listen(start.builder()),
+            Arc::clone(&measurements),
+        )?;
         run.bind_thread(0)?;
 
         let job = run.job();
         let mut traffic: Box<dyn Traffic> = match self.pattern.kind {
-            Kind::Idle => {
+            PatternKind::Idle => {
                 run.console().note(SENDING);
                 return Ok(());
             }
-            Kind::Collective(collective, pace) => {
+            PatternKind::Collective(collective, pace) => {
                 collectives::traffic(job, self, collective, pace)?
             }
-            Kind::Checker => collectives::traffic(job, self, Collective::AllToAll, Pace::Blocking)?,
-            _ => Box::new(Links::new(job, self)?),
+            PatternKind::Checker => {
+                collectives::traffic(job, self, Collective::AllToAll, Pace::Blocking)?
+            }
+            _ => Box::new(Flows::new(job, self)?),
         };
-        Sampler::new(self, &run, &sheet, &told_to_stop)?.take_samples(&mut *traffic)
+        Sampler::new(self, &run, &measurements, &told_to_stop)?.take_samples(&mut *traffic)
     }
 }

@@ -16,7 +16,7 @@ pub struct Stamp {
     pub operation: usize,
     pub sender: usize,
     pub receiver: usize,
-    pub bay: usize,
+    pub slot: usize,
 }
 
 impl Stamp {
@@ -85,7 +85,7 @@ mod tests {
             operation: 1,
             sender: 2,
             receiver: 0,
-            bay: 1,
+            slot: 1,
         };
         let mut bytes = vec![0; PIECE + 9];
         stamp.fill(0, &mut bytes);

@@ -17,11 +17,11 @@ use harness::{
 use serde_json::json;
 
 use crate::{
-    catalogue::{Kind, Pattern},
+    catalogue::{Pattern, PatternKind},
     flags::Flags,
 };
 
-pub struct Sheet {
+pub struct Measurements {
     pattern: Pattern,
     bytes: Option<usize>,
     granularity: usize,
@@ -32,14 +32,15 @@ pub struct Sheet {
     measured: u64,
 }
 
-impl Sheet {
+impl Measurements {
     pub fn new(flags: &Flags) -> Self {
         Self {
             pattern: flags.pattern,
             bytes: flags.bytes(),
             granularity: flags.granularity(),
             max_samples: flags.max_samples as usize,
-            prints_table: flags.pattern.kind != Kind::Idle && !flags.common.outputs.take_stdout(),
+            prints_table: flags.pattern.kind != PatternKind::Idle
+                && !flags.common.outputs.take_stdout(),
             rows: VecDeque::new(),
             taken: 0,
             measured: 0,
@@ -66,7 +67,8 @@ impl Sheet {
                 max_s: across.iter().copied().fold(main_s, f64::max),
                 median_s: median(&across).unwrap_or(main_s),
                 main_s,
-                gbit_per_s: (self.pattern.kind == Kind::PingPong).then_some(gigabits / main_s),
+                gbit_per_s: (self.pattern.kind == PatternKind::PingPong)
+                    .then_some(gigabits / main_s),
             });
         }
     }
@@ -76,7 +78,7 @@ impl Sheet {
         let Pattern { name, kind, .. } = self.pattern;
         let size = (self.bytes).map_or(String::new(), |bytes| format!(", {bytes} bytes"));
         let header = match kind {
-            Kind::PingPong => "Time,Bandwidth",
+            PatternKind::PingPong => "Time,Bandwidth",
             _ => "Average,Minimum,Maximum,Median,MainRank",
         };
         let rows = self.rows.iter().map(|row| match row.gbit_per_s {
@@ -97,7 +99,7 @@ impl Sheet {
     }
 }
 
-impl Results for Sheet {
+impl Results for Measurements {
     fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status> {
         document.set_rows(&self.rows);
         let slowest: Vec<_> = self.rows.iter().map(|row| row.max_s).collect();
@@ -131,35 +133,35 @@ mod tests {
 
     use super::*;
 
-    fn sheet(arguments: &str) -> Sheet {
-        Sheet::new(&Flags::parse_from(arguments.split(' ')))
+    fn measurements(arguments: &str) -> Measurements {
+        Measurements::new(&Flags::parse_from(arguments.split(' ')))
     }
 
     #[test]
     fn the_newest_samples_are_summarised_across_the_ranks() {
-        let mut sheet = sheet("_ ring --max-samples 2");
-        sheet.add(&[7.0; 4], 1, 2, [6, 1]);
-        sheet.add(&[1.0, 0.5, 9.0, 0.5, 2.0, 0.25, 4.0, 0.75], 2, 2, [8, 3]);
+        let mut measurements = measurements("_ ring --max-samples 2");
+        measurements.add(&[7.0; 4], 1, 2, [6, 1]);
+        measurements.add(&[1.0, 0.5, 9.0, 0.5, 2.0, 0.25, 4.0, 0.75], 2, 2, [8, 3]);
         assert_eq!(
-            sheet.table(4),
+            measurements.table(4),
             "ring on 4 ranks, 1024 bytes, granularity 1\n\
              Average,Minimum,Maximum,Median,MainRank\n\
              4.000000000,1.000000000,9.000000000,3.000000000,2.000000000\n\
              0.500000000,0.250000000,0.750000000,0.500000000,0.250000000\n\
              Ran 8 iterations. Measured 2 iterations.\n"
         );
-        assert_eq!(sheet.rows[1].sample, 2);
+        assert_eq!(measurements.rows[1].sample, 2);
     }
 
     #[test]
     fn ping_pong_bandwidth_counts_every_operation_of_a_sample() {
-        let mut sheet = sheet("_ ping-pong --size 1MB --granularity 5");
-        sheet.add(&[f64::NAN, 0.004], 1, 1, [1, 1]);
-        let table = sheet.table(2);
+        let mut measurements = measurements("_ ping-pong --size 1MB --granularity 5");
+        measurements.add(&[f64::NAN, 0.004], 1, 1, [1, 1]);
+        let table = measurements.table(2);
         assert!(
             table.contains("\nTime,Bandwidth\n0.004000000,10.000000000\n"),
             "{table}"
         );
-        assert_eq!(sheet.rows[0].mean_s, 0.004);
+        assert_eq!(measurements.rows[0].mean_s, 0.004);
     }
 }

@@ -21,36 +21,36 @@ pub enum Pairing {
     RandomPairs,
 }
 
-/// One end of a stream of messages: the rank at the other end, and which bay of the receiver's
+/// One end of a stream of messages: the rank at the other end, and which slot of the receiver's
 /// memory they land in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct Flow {
     pub peer: usize,
-    pub bay: usize,
+    pub slot: usize,
 }
 
-/// One rank's links.
+/// One rank's flows.
 #[derive(Debug, Default)]
 pub struct Routes {
-    pub outgoing: Vec<Link>,
-    pub incoming: Vec<Link>,
+    pub outgoing: Vec<Flow>,
+    pub incoming: Vec<Flow>,
 }
 
 impl Routes {
     pub fn all_to_all(rank: usize, ranks: usize) -> Self {
         Self {
-            outgoing: (0..ranks).map(|peer| Link { peer, bay: rank }).collect(),
-            incoming: in_bays(0..ranks),
+            outgoing: (0..ranks).map(|peer| Flow { peer, slot: rank }).collect(),
+            incoming: in_slots(0..ranks),
         }
     }
 
     pub fn incast(rank: usize, ranks: usize, root: usize) -> Self {
         let mut routes = Self::default();
         if rank == root {
-            routes.incoming = in_bays((0..ranks).filter(|&peer| peer != root));
+            routes.incoming = in_slots((0..ranks).filter(|&peer| peer != root));
         } else {
-            let bay = rank - usize::from(rank > root);
-            routes.outgoing.push(Link { peer: root, bay });
+            let slot = rank - usize::from(rank > root);
+            routes.outgoing.push(Flow { peer: root, slot });
         }
         routes
     }
@@ -58,8 +58,8 @@ impl Routes {
     /// `targets` is a permutation of the ranks.
     pub fn one_to_one(rank: usize, targets: &[usize]) -> Self {
         Self {
-            outgoing: in_bays([targets[rank]]),
-            incoming: in_bays([place_of(rank, targets)]),
+            outgoing: in_slots([targets[rank]]),
+            incoming: in_slots([place_of(rank, targets)]),
         }
     }
 
@@ -68,24 +68,24 @@ impl Routes {
         let (place, len) = (place_of(rank, order), order.len());
         let (before, after) = (order[(place + len - 1) % len], order[(place + 1) % len]);
         Self {
-            outgoing: in_bays([after, before]),
-            incoming: in_bays([before, after]),
+            outgoing: in_slots([after, before]),
+            incoming: in_slots([before, after]),
         }
     }
 
-    /// Two links each way, with the rank half the job away.
+    /// Two flows each way, with the rank half the job away.
     pub fn across_halves(rank: usize, ranks: usize) -> Self {
         let partner = (rank + ranks / 2) % ranks;
         Self {
-            outgoing: in_bays([partner; 2]),
-            incoming: in_bays([partner; 2]),
+            outgoing: in_slots([partner; 2]),
+            incoming: in_slots([partner; 2]),
         }
     }
 }
 
-fn in_bays(peers: impl IntoIterator<Item = usize>) -> Vec<Link> {
-    let links = peers.into_iter().enumerate();
-    links.map(|(bay, peer)| Link { peer, bay }).collect()
+fn in_slots(peers: impl IntoIterator<Item = usize>) -> Vec<Flow> {
+    let flows = peers.into_iter().enumerate();
+    flows.map(|(slot, peer)| Flow { peer, slot }).collect()
 }
 
 fn place_of(rank: usize, ranks: &[usize]) -> usize {
@@ -166,11 +166,11 @@ mod tests {
                 let (mut sent, mut expected) = (Vec::new(), Vec::new());
                 for rank in 0..ranks {
                     let Routes { outgoing, incoming } = routes(rank);
-                    sent.extend(outgoing.iter().map(|link| (link.peer, link.bay, rank)));
-                    expected.extend(incoming.iter().map(|link| (rank, link.bay, link.peer)));
+                    sent.extend(outgoing.iter().map(|flow| (flow.peer, flow.slot, rank)));
+                    expected.extend(incoming.iter().map(|flow| (rank, flow.slot, flow.peer)));
                 }
                 sent.sort_unstable();
-                sent.dedup_by_key(|&mut (receiver, bay, _)| (receiver, bay));
+                sent.dedup_by_key(|&mut (receiver, slot, _)| (receiver, slot));
                 assert_eq!(sent, expected);
             };
             agree(&|rank| Routes::all_to_all(rank, ranks));

@@ -13,9 +13,9 @@ use std::{
 use anyhow::{Context, Result};
 use farside::{Reduction, Team};
 use fastrand::Rng;
-use harness::{KEEPERS, Run, lock};
+use harness::{RESULT_WRITERS, Run, lock};
 
-use crate::{catalogue::Kind, flags::Flags, log::Log, results::Sheet};
+use crate::{catalogue::PatternKind, flags::Flags, log::CheckerLog, results::Measurements};
 
 /// What scripts wait for before they start a victim.
 pub const SENDING: &str = "fabric-traffic: sending";
@@ -42,15 +42,15 @@ pub trait Traffic {
 pub struct Sampler<'a> {
     flags: &'a Flags,
     run: &'a Run,
-    sheet: &'a Mutex<Sheet>,
+    measurements: &'a Mutex<Measurements>,
     told_to_stop: &'a AtomicBool,
     world: Team,
     root: usize,
-    log: Option<Log>,
+    log: Option<CheckerLog>,
     /// Samples taken, warm-up included, and how many of them count.
     taken: u64,
     measured: u64,
-    /// This rank's newest times that the keepers do not have yet, in seconds. NaN stands for none.
+    /// This rank's newest times that the writers do not have yet, in seconds. NaN stands for none.
     times: VecDeque<f64>,
     handed_in_at: Instant,
     /// How long the last sample took here.
@@ -63,18 +63,19 @@ impl<'a> Sampler<'a> {
     pub fn new(
         flags: &'a Flags,
         run: &'a Run,
-        sheet: &'a Mutex<Sheet>,
+        measurements: &'a Mutex<Measurements>,
         told_to_stop: &'a AtomicBool,
     ) -> Result<Self> {
         let world = run.job().world();
-        let keeps_log = flags.pattern.kind == Kind::Checker && world.rank() == 0;
+        let keeps_log = flags.pattern.kind == PatternKind::Checker && world.rank() == 0;
         Ok(Self {
             flags,
             run,
-            sheet,
+            measurements,
             told_to_stop,
             root: flags.root(world.size()),
-            log: (keeps_log.then(|| Log::open(flags.log.as_deref(), run.console()))).transpose()?,
+            log: (keeps_log.then(|| CheckerLog::open(flags.log.as_deref(), run.console())))
+                .transpose()?,
             world,
             taken: 0,
             measured: 0,
@@ -109,7 +110,7 @@ impl<'a> Sampler<'a> {
                 break;
             }
         }
-        self.hand_in()
+        self.gather_times()
     }
 
     /// One round. False if the ranks have agreed to stop.
@@ -122,7 +123,7 @@ impl<'a> Sampler<'a> {
             let after_barrier = self.unbroken == 0;
             if !after_barrier {
                 self.unbroken -= 1;
-            } else if !self.meet()? {
+            } else if !self.barrier()? {
                 return Ok(false);
             }
             let began = *began.get_or_insert_with(Instant::now);
@@ -166,31 +167,31 @@ impl<'a> Sampler<'a> {
         Ok(())
     }
 
-    /// The barrier before a sample, which also carries each rank's wishes. False to stop.
-    fn meet(&mut self) -> Result<bool> {
+    /// The barrier before a sample, which is also a vote to stop or gather times. False to stop.
+    fn barrier(&mut self) -> Result<bool> {
         loop {
-            let wishes = [
+            let votes = [
                 u32::from(self.wants_to_stop()),
                 u32::from(self.handed_in_at.elapsed() >= LAG && !self.times.is_empty()),
                 self.samples_without_barrier(),
             ];
-            let agreed = self.world.all_reduce(&wishes, Reduction::max()).wait()?;
-            let (stop, hand_in) = (agreed[0] > 0, agreed[1] > 0);
-            if stop || !hand_in {
+            let agreed = self.world.all_reduce(&votes, Reduction::max()).wait()?;
+            let (stop, gather) = (agreed[0] > 0, agreed[1] > 0);
+            if stop || !gather {
                 self.unbroken = agreed[2];
                 return Ok(!stop);
             }
-            // Ranks leave a gather at different times, so they meet again.
-            self.hand_in()?;
+            // Ranks leave a gather at different times, so another barrier follows.
+            self.gather_times()?;
         }
     }
 
-    /// A plain ping-pong keeps itself in step, and meets only to hand in times and to stop.
+    /// A plain ping-pong keeps itself in step, and needs a barrier only to gather times or stop.
     fn samples_without_barrier(&self) -> u32 {
         let flags = self.flags;
         let is_plain = flags.burst.is_zero() && flags.pause.is_zero() && !flags.verifies();
         match self.pace {
-            Some(half_trip) if is_plain && flags.pattern.kind == Kind::PingPong => {
+            Some(half_trip) if is_plain && flags.pattern.kind == PatternKind::PingPong => {
                 // The limit keeps a sudden slowing from delaying a stop for long.
                 LAG.div_duration_f64(4 * half_trip).min(200.0) as u32
             }
@@ -205,7 +206,7 @@ impl<'a> Sampler<'a> {
     fn rest(&mut self, pause: Duration) -> Result<()> {
         let end = Instant::now() + pause;
         if pause >= LAG {
-            self.hand_in()?;
+            self.gather_times()?;
         }
         while let Some(left) = end.checked_duration_since(Instant::now())
             && !self.wants_to_stop()
@@ -218,13 +219,20 @@ impl<'a> Sampler<'a> {
     }
 
     /// Brings all ranks' times to those that may have to print them.
-    fn hand_in(&mut self) -> Result<()> {
+    fn gather_times(&mut self) -> Result<()> {
         let times: Vec<f64> = self.times.drain(..).collect();
-        let keepers = KEEPERS.into_iter().filter(|&it| it < self.world.size());
-        let gathers: Vec<_> = keepers.map(|it| self.world.gather(it, &times)).collect();
+        let writers = RESULT_WRITERS
+            .into_iter()
+            .filter(|&it| it < self.world.size());
+        let gathers: Vec<_> = writers.map(|it| self.world.gather(it, &times)).collect();
         for gather in gathers {
             if let Some(all) = gather.wait()? {
-                lock(self.sheet).add(&all, times.len(), self.root, [self.taken, self.measured]);
+                lock(self.measurements).add(
+                    &all,
+                    times.len(),
+                    self.root,
+                    [self.taken, self.measured],
+                );
             }
         }
         self.handed_in_at = Instant::now();

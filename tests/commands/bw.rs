@@ -189,7 +189,7 @@ fn disturb(flags: &str, victim: impl Fn(&Running) -> Pid, how: Signal) -> Ended 
 }
 
 #[test]
-fn the_run_goes_on_without_a_dead_rank_even_the_conductor() {
+fn the_run_goes_on_without_a_dead_rank_even_the_coordinator() {
     for (dead, living) in [(0, [1, 2, 3]), (2, [0, 1, 3])] {
         let result = disturb("", |run| run.rank(dead), Signal::KILL)
             .with_code(3)

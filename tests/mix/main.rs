@@ -1,11 +1,11 @@
 //! `fabric-mix` as its users run it.
 
 mod builtin;
-mod lab;
 mod planning;
 mod released;
 mod results;
 mod running;
 #[path = "../release/saved.rs"]
 mod saved;
+mod workdir;
 mod wrappers;

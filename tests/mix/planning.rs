@@ -2,14 +2,14 @@
 
 use std::os::unix::fs::symlink;
 
-use crate::lab::{Lab, assert_holds};
+use crate::workdir::{Workdir, assert_holds};
 
 const PAIR: &str = "sh.toml,'touch started',1,0,\nsh.toml,true,0,0,f";
 
 /// The rest of each line of a dry run that starts with `label`.
-fn planned(lab: &Lab, line: &str, label: &str) -> Vec<String> {
-    let stdout = lab.run(&format!("{line} --dry-run"), 0).stdout;
-    assert!(!lab.path("data").exists() && !lab.path("started").exists());
+fn planned(dir: &Workdir, line: &str, label: &str) -> Vec<String> {
+    let stdout = dir.run(&format!("{line} --dry-run"), 0).stdout;
+    assert!(!dir.path("data").exists() && !dir.path("started").exists());
     let lines = stdout
         .lines()
         .filter_map(|line| line.trim().strip_prefix(label));
@@ -18,13 +18,13 @@ fn planned(lab: &Lab, line: &str, label: &str) -> Vec<String> {
 
 #[test]
 fn a_dry_run_shows_each_mode_s_nodes_and_the_schedule() {
-    let lab = Lab::new("sh.toml,'touch started',1,2.5,\nsh.toml,true,0,0,f");
-    lab.write(
+    let dir = Workdir::new("sh.toml,'touch started',1,2.5,\nsh.toml,true,0,0,f");
+    dir.write(
         "nodes",
         "\u{feff}# rack 1\r\nn[1-3],m1\r\n\r\n n4 , m2\r\nn5\r\nn6",
     );
     assert_eq!(
-        planned(&lab, "run mix nodes -n 5 -as 30:70 -am l,i,c", "nodes: "),
+        planned(&dir, "run mix nodes -n 5 -as 30:70 -am l,i,c", "nodes: "),
         [
             "n1,n2",
             "n3,n4,n5",
@@ -35,17 +35,17 @@ fn a_dry_run_shows_each_mode_s_nodes_and_the_schedule() {
         ]
     );
     assert_eq!(
-        planned(&lab, "run mix nodes --baseline", "0: "),
+        planned(&dir, "run mix nodes --baseline", "0: "),
         ["TOML wrapper sh.toml; victim, from 2.5 s until it exits"; 2]
     );
 }
 
 #[test]
 fn a_suite_sweeps_modes_and_splits_but_gives_a_lone_application_every_node() {
-    let lab = Lab::new(PAIR);
-    lab.write("lone/b", "sh.toml,true,1,0,");
-    lab.write("lone/a", "sh.toml,true,1,0,");
-    lab.write(
+    let dir = Workdir::new(PAIR);
+    dir.write("lone/b", "sh.toml,true,1,0,");
+    dir.write("lone/a", "sh.toml,true,1,0,");
+    dir.write(
         "suite",
         "./mix # both\r\n\r\n# then each alone\r\n ./lone/*",
     );
@@ -56,19 +56,19 @@ fn a_suite_sweeps_modes_and_splits_but_gives_a_lone_application_every_node() {
         ["l", "r", "i"].map(|mode| format!("lone/{name}, 5 nodes, mode {mode}, split 100"))
     });
     let expected = [pair.concat(), lone.concat()].concat();
-    assert_eq!(planned(&lab, "suite suite local -n 5", "./"), expected);
+    assert_eq!(planned(&dir, "suite suite local -n 5", "./"), expected);
 }
 
 #[test]
 fn profiles_build_each_launcher_s_command() {
-    let lab = Lab::new("sh.toml,'echo %X',1,0,");
-    lab.write("bin/srun", "");
-    lab.write("bin/mpirun", "");
-    symlink("/bin/sh", lab.path("bin/sh")).unwrap();
+    let dir = Workdir::new("sh.toml,'echo %X',1,0,");
+    dir.write("bin/srun", "");
+    dir.write("bin/mpirun", "");
+    symlink("/bin/sh", dir.path("bin/sh")).unwrap();
     let command = |profile: &str| {
-        lab.write("site.toml", profile);
+        dir.write("site.toml", profile);
         let line = "PATH=bin HOME=/h SLURM_JOB_NODELIST=n[1-2] run mix auto -p 2 -rm %X:7 --system site.toml";
-        planned(&lab, line, "command: ").concat()
+        planned(&dir, line, "command: ").concat()
     };
     assert_eq!(
         command("launcher = 'Slurm'\npinning\u{a0}= '\u{a0}--cpu-bind=map_cpu:1,9'"),
@@ -88,15 +88,15 @@ fn profiles_build_each_launcher_s_command() {
 
 #[test]
 fn bad_flags_and_files_are_refused_before_anything_starts() {
-    let lab = Lab::new(PAIR);
-    lab.write("nodes", "localhost\nlocalhost\n");
-    std::fs::write(lab.path("latin"), b",\n# caf\xe9\n").unwrap();
-    lab.write("late", "sh.toml,true,1,200,");
-    lab.write("open-quote", "\n\nsh.toml,'true,1,0,");
-    lab.write("typo.toml", "launcher = 'local'\n\npining = 'x'");
-    lab.write("absent.toml", "command = 'no-such-program'");
-    lab.write("absent", "absent.toml,,0,0,");
-    lab.write("unmeasured", "absent.toml,,1,0,");
+    let dir = Workdir::new(PAIR);
+    dir.write("nodes", "localhost\nlocalhost\n");
+    std::fs::write(dir.path("latin"), b",\n# caf\xe9\n").unwrap();
+    dir.write("late", "sh.toml,true,1,200,");
+    dir.write("open-quote", "\n\nsh.toml,'true,1,0,");
+    dir.write("typo.toml", "launcher = 'local'\n\npining = 'x'");
+    dir.write("absent.toml", "command = 'no-such-program'");
+    dir.write("absent", "absent.toml,,0,0,");
+    dir.write("unmeasured", "absent.toml,,1,0,");
     for (line, cause) in [
         ("run mix local -n 4 -of hdf", "samples are written as csv"),
         (
@@ -132,17 +132,17 @@ fn bad_flags_and_files_are_refused_before_anything_starts() {
         ("run unmeasured nodes", "has no [[metric]]"),
         ("report lost", "cannot read lost"),
     ] {
-        lab.assert_refused(line, cause);
+        dir.assert_refused(line, cause);
     }
 }
 
 #[test]
 fn every_bad_entry_of_a_suite_is_named_at_once() {
-    let lab = Lab::new(PAIR);
-    lab.write("short", ",\n\nsh.toml,true,1");
-    lab.write("suite", "mix\ngone\nshort\n");
-    let stderr = lab.run("suite suite local -n 10", 2).stderr;
+    let dir = Workdir::new(PAIR);
+    dir.write("short", ",\n\nsh.toml,true,1");
+    dir.write("suite", "mix\ngone\nshort\n");
+    let stderr = dir.run("suite suite local -n 10", 2).stderr;
     assert_holds(&stderr, "suite line 2: there is no mix file gone");
     assert_holds(&stderr, "short line 3: expected 5 fields");
-    assert!(!lab.path("started").exists());
+    assert!(!dir.path("started").exists());
 }

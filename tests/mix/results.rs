@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, assert_holds, field};
+use crate::workdir::{Workdir, assert_holds, field};
 
 /// Each launch prints the next line of `values`, a sample for each word.
 const NEXT_VALUES: &str =
@@ -18,25 +18,25 @@ fn assert_near(value: &Value, expected: f64) {
 
 #[test]
 fn files_are_as_blink_writes_them_and_the_user_s_own_are_left_alone() {
-    let lab = Lab::new(
+    let dir = Workdir::new(
         "sh.toml,'seq 2',1,0,\nsh.toml,true,0,0,\nsh.toml,'[ $PMI_RANK = 1 ] || echo 0.5',1,0,",
     );
     let nodes = "localhost\n127.0.0.1\n127.0.0.1\nlocalhost\n";
-    lab.write("nodes", nodes);
-    lab.write("tmp/mine", "kept");
-    let ended = lab.run(
+    dir.write("nodes", nodes);
+    dir.write("tmp/mine", "kept");
+    let ended = dir.run(
         "run mix nodes -n 4 -as 25:25:50 -mx 2 -ro file -e '=a,\"b\"'",
         0,
     );
     assert_eq!(ended.stdout, "");
     assert_eq!(
-        (lab.read("nodes"), lab.read("tmp/mine")),
+        (dir.read("nodes"), dir.read("tmp/mine")),
         (nodes.into(), "kept".into())
     );
 
-    let folder = &lab.listed()[0];
+    let folder = &dir.listed()[0];
     assert_eq!(
-        lab.read("data/description.csv"),
+        dir.read("data/description.csv"),
         format!(
             "app_mix,system,numnodes,allocation_mode,allocation_split,ppn,out_format,extra,path\n\
              mix,local,4,l,25:25:50,1,csv,\"'=a,\"\"b\"\"\",{}\n",
@@ -46,16 +46,16 @@ fn files_are_as_blink_writes_them_and_the_user_s_own_are_left_alone() {
     let shape = folder.to_string_lossy().replace(char::is_numeric, "0");
     assert_eq!(shape, "./data/local/0000-00-00_00:00:00");
     assert_eq!(
-        lab.read(folder.join("data.csv")),
+        dir.read(folder.join("data.csv")),
         "0_Time_s,2_Time_s\n1.0,0.5\n2.0,0.5\n1.0,\n2.0,\n"
     );
-    assert_eq!(lab.read(folder.join("hostnames_2")), "127.0.0.1\nlocalhost");
+    assert_eq!(dir.read(folder.join("hostnames_2")), "127.0.0.1\nlocalhost");
     assert_holds(
-        &lab.read(folder.join("run_log")),
+        &dir.read(folder.join("run_log")),
         "at the run limit after 2 runs",
     );
 
-    let saved = lab.json(folder.join("case.json"));
+    let saved = dir.json(folder.join("case.json"));
     assert_eq!(
         (&saved["case"]["seed"], &saved["case"]["runs"][1]["samples"]),
         (&json!(1), &json!([2, 1]))
@@ -66,19 +66,19 @@ fn files_are_as_blink_writes_them_and_the_user_s_own_are_left_alone() {
 
 #[test]
 fn reshuffled_runs_record_the_nodes_that_they_used() {
-    let lab = Lab::new("sh.toml,'echo $FARSIDE_HOST >> used; echo 1',1,0,\nsh.toml,true,0,0,");
-    lab.write("nodes", "a\nb\nc\nd");
+    let dir = Workdir::new("sh.toml,'echo $FARSIDE_HOST >> used; echo 1',1,0,\nsh.toml,true,0,0,");
+    dir.write("nodes", "a\nb\nc\nd");
     // `env` stands in for ssh, so every host is this one.
-    lab.run(
+    dir.run(
         "run mix nodes -n 2 -am +r -s 7 -mn 4 --launch-with 'env NODE={host}'",
         0,
     );
-    let folder = &lab.listed()[0];
-    let saved = lab.json(folder.join("case.json"));
+    let folder = &dir.listed()[0];
+    let saved = dir.json(folder.join("case.json"));
     let recorded =
         [0, 1, 2, 3].map(|run| saved["case"]["runs"][run]["hosts"][0][0].as_str().unwrap());
-    assert_eq!(lab.read("used").lines().collect::<Vec<_>>(), recorded);
-    assert_eq!(lab.read(folder.join("hostnames_0")), recorded[0]);
+    assert_eq!(dir.read("used").lines().collect::<Vec<_>>(), recorded);
+    assert_eq!(dir.read(folder.join("hostnames_0")), recorded[0]);
     assert!(
         recorded.iter().any(|host| *host != recorded[0]),
         "{recorded:?}"
@@ -87,14 +87,14 @@ fn reshuffled_runs_record_the_nodes_that_they_used() {
 
 #[test]
 fn runs_stop_once_their_means_agree() {
-    let lab = Lab::new(NEXT_VALUES);
+    let dir = Workdir::new(NEXT_VALUES);
     // The intervals over 2, 3 and 4 means are 25.4, 4.97 and 2.60 wide, and the limit is 3.03.
     // Over the samples, that of the first run alone is 0 wide.
-    lab.write(
+    dir.write(
         "values",
         "100 100 100\n102 102 102\n101 101 101\n101 101 101\n999",
     );
-    let result = lab.measure("run mix local -n 1 -mn 1 -b 0.03");
+    let result = dir.measure("run mix local -n 1 -mn 1 -b 0.03");
     let row = &result["rows"][0];
     assert_eq!(
         (&row["status"], &row["runs"], &row["samples"]),
@@ -106,12 +106,12 @@ fn runs_stop_once_their_means_agree() {
 
 #[test]
 fn only_goals_need_to_converge_unless_all_are_asked_to() {
-    let lab = Lab::new("two.toml,'echo 1 $$',1,0,");
+    let dir = Workdir::new("two.toml,'echo 1 $$',1,0,");
     let noisy = "[[metric]]\nname = 'Pid'\nunit = ''\ncolumn = 2\nconverge = false";
-    lab.write("two.toml", &(lab.read("sh.toml") + noisy));
+    dir.write("two.toml", &(dir.read("sh.toml") + noisy));
     let runs = |flags| {
         field(
-            &lab.measure(&format!("run mix local -n 1 -mn 3 -mx 4 -b 0 {flags}")),
+            &dir.measure(&format!("run mix local -n 1 -mn 3 -mx 4 -b 0 {flags}")),
             "runs",
         )
     };
@@ -120,11 +120,11 @@ fn only_goals_need_to_converge_unless_all_are_asked_to() {
 
 #[test]
 fn a_baseline_gives_the_slowdown_and_a_report_finds_it_again() {
-    let lab = Lab::new(&format!("sh.toml,'exec sleep 600',0,0,f\n{NEXT_VALUES}"));
-    lab.write("values", "9\n10\n11\n27\n30\n33\n18\n20\n22");
-    lab.write("suite", "mix\nmix");
+    let dir = Workdir::new(&format!("sh.toml,'exec sleep 600',0,0,f\n{NEXT_VALUES}"));
+    dir.write("values", "9\n10\n11\n27\n30\n33\n18\n20\n22");
+    dir.write("suite", "mix\nmix");
     let result =
-        lab.measure("suite suite local -n 2 -am l -sp e -mx 3 --baseline --html page.html");
+        dir.measure("suite suite local -n 2 -am l -sp e -mx 3 --baseline --html page.html");
     assert_eq!(field(&result, "aggressor"), json!([null, "sh", "sh"]));
     let slowdown = field(&result, "slowdown");
     assert_eq!(slowdown[0], Value::Null);
@@ -132,21 +132,21 @@ fn a_baseline_gives_the_slowdown_and_a_report_finds_it_again() {
         assert_near(&slowdown[1][name], expected);
     }
     assert_near(&slowdown[2]["ratio"], 2.0);
-    assert_holds(&lab.read("page.html"), "<svg");
+    assert_holds(&dir.read("page.html"), "<svg");
     assert_eq!(
-        lab.read(lab.listed()[0].join("mix")),
+        dir.read(dir.listed()[0].join("mix")),
         format!(",\n{NEXT_VALUES}\n")
     );
-    assert_eq!(field(&lab.measure("report"), "slowdown"), slowdown);
+    assert_eq!(field(&dir.measure("report"), "slowdown"), slowdown);
 }
 
 #[test]
 fn a_lower_rate_is_a_slowdown() {
-    let lab = Lab::new(&format!("{NEXT_VALUES}\nsh.toml,'exec sleep 600',0,0,f"));
-    lab.write("sh.toml", &lab.read("sh.toml").replace("\"s\"", "\"GB/s\""));
-    lab.write("values", "8\n2");
+    let dir = Workdir::new(&format!("{NEXT_VALUES}\nsh.toml,'exec sleep 600',0,0,f"));
+    dir.write("sh.toml", &dir.read("sh.toml").replace("\"s\"", "\"GB/s\""));
+    dir.write("values", "8\n2");
     let slowdown = field(
-        &lab.measure("run mix local -n 2 -mx 1 --baseline"),
+        &dir.measure("run mix local -n 2 -mx 1 --baseline"),
         "slowdown",
     );
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Lab, assert_holds, field};
+use crate::workdir::{Workdir, assert_holds, field};
 
 /// A wrapper whose class derives from `parent`, such as `base.base`, and has this body.
 fn python(parent: &str, body: &str) -> String {
@@ -13,36 +13,36 @@ fn python(parent: &str, body: &str) -> String {
 
 #[test]
 fn a_toml_wrapper_fills_in_its_command_and_reads_a_fresh_file() {
-    let lab = Lab::new("tools/w.toml,-m 4K 'two words',1,0,");
-    lab.write(
+    let dir = Workdir::new("tools/w.toml,-m 4K 'two words',1,0,");
+    dir.write(
         "tools/w.sh",
         "[ -e out ] || echo \"t=$1 t=$# t=$EXTRA\" > out",
     );
-    lab.write(
+    dir.write(
         "tools/w.toml",
         "name = 'solver'\ncommand = 'sh {dir}/w.sh {ranks} {args}'\nsize_flag = '-m'\nenv.EXTRA = 9\n\
          [[metric]]\nname = 'Step'\nunit = 'ms'\nfrom = 'out'\npattern = 't=(\\d+)'",
     );
-    let stderr = lab.run("run mix local -n 1 --json result", 1).stderr;
+    let stderr = dir.run("run mix local -n 1 --json result", 1).stderr;
     assert_holds(
         &stderr,
         "application 0 (solver): metric Step: this run did not write out",
     );
-    let row = &lab.json("result")["rows"][0];
+    let row = &dir.json("result")["rows"][0];
     assert_eq!(
         (&row["bytes"], &row["status"]),
         (&json!(4096), &json!("failed"))
     );
-    let samples = lab.read(format!("{}/data.csv", row["path"].as_str().unwrap()));
+    let samples = dir.read(format!("{}/data.csv", row["path"].as_str().unwrap()));
     assert_eq!(samples, "0_Step_ms\n1.0\n4.0\n9.0\n");
-    assert!(lab.listed().is_empty());
+    assert!(dir.listed().is_empty());
 }
 
 #[test]
 fn a_python_wrapper_lives_across_runs_and_an_empty_one_shifts_no_column() {
-    let lab = Lab::new("./wrappers/quiet.py,,1,0,\n./wrappers/counts.py,7,1,0,");
+    let dir = Workdir::new("./wrappers/quiet.py,,1,0,\n./wrappers/counts.py,7,1,0,");
     let quiet = "\n    metadata = [{'name': 'none', 'unit': 's', 'conv': False}]";
-    lab.write("wrappers/quiet.py", &python("base.base", quiet));
+    dir.write("wrappers/quiet.py", &python("base.base", quiet));
     let counts = "
     metadata = [{'name': 'Transfer Time', 'unit': 's', 'conv': True}]
     runs = 0
@@ -53,20 +53,21 @@ fn a_python_wrapper_lives_across_runs_and_an_empty_one_shifts_no_column() {
         self.runs += 1
         assert (self.id_num, self.num_nodes, self.process.returncode) == (1, 1, 0)
         return [[int(self.stdout) * self.runs] * self.num_metrics]";
-    lab.write("wrappers/counts.py", &python("base.base", counts));
-    let log = lab.run("run mix local -n 2 -mx 2", 0).stdout;
+    dir.write("wrappers/counts.py", &python("base.base", counts));
+    let log = dir.run("run mix local -n 2 -mx 2", 0).stdout;
     assert_holds(&log, "1: Python wrapper ./wrappers/counts.py");
     assert_holds(&log, "command: none");
     assert_eq!(
-        lab.read(lab.listed()[0].join("data.csv")),
+        dir.read(dir.listed()[0].join("data.csv")),
         "0_none_s,1_Transfer Time_s\n,7.0\n,14.0\n"
     );
-    assert!(!lab.path("wrappers/__pycache__").exists());
+    assert!(!dir.path("wrappers/__pycache__").exists());
 }
 
 #[test]
 fn the_shared_python_modules_read_their_programs_output() {
-    let lab = Lab::new("micro.py,-msgsize 131072,1,0,\ngpu.py,-x 10,1,0,\nnccl.py,-b 8 -e 8,1,0,");
+    let dir =
+        Workdir::new("micro.py,-msgsize 131072,1,0,\ngpu.py,-x 10,1,0,\nnccl.py,-b 8 -e 8,1,0,");
     let gpu = "\tTransfer size (B): 8, Transfer Time (s):  0.25, Bandwidth (GiB/s):  4.0, Iteration 0\n\
                [Average] Transfer size (B): 8, Transfer Time (s):  9, Bandwidth (GiB/s):  9, Error: 0\n";
     let nccl = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n\
@@ -80,18 +81,18 @@ fn the_shared_python_modules_read_their_programs_output() {
         ("gpu", "gpubench_common.gpubench", gpu),
         ("nccl", "nccl_common.ncclbase", nccl),
     ] {
-        lab.write(name, output);
+        dir.write(name, output);
         let body = format!("\n    def get_binary_path(self): return 'sh -c \"cat {name}\"'");
-        lab.write(&format!("{name}.py"), &python(parent, &body));
+        dir.write(&format!("{name}.py"), &python(parent, &body));
     }
-    let result = lab.measure("run mix local -n 3 -mx 1");
+    let result = dir.measure("run mix local -n 3 -mx 1");
     assert_eq!(
         field(&result, "metric"),
         json!(["Max-Duration", "Transfer Time", "time-oop"])
     );
     assert_eq!(field(&result, "bytes"), json!([131072, 1024, 8]));
     assert_eq!(field(&result, "gbit_per_s"), json!([null, 32.0, 0.8]));
-    let samples = lab.read(lab.listed()[0].join("data.csv"));
+    let samples = dir.read(dir.listed()[0].join("data.csv"));
     assert_holds(
         &samples,
         "2_busbw-ip_GB/s\n2.0,1.0,3.0,2.0,2.0,0.25,4.0,21.5,0.1,0.2,22.5,0.3,0.4\n",
@@ -100,26 +101,26 @@ fn the_shared_python_modules_read_their_programs_output() {
 
 #[test]
 fn a_python_wrapper_s_fault_is_named_and_only_it_needs_python() {
-    let lab = Lab::new("bad.py,,1,0,");
-    lab.write(
+    let dir = Workdir::new("bad.py,,1,0,");
+    dir.write(
         "bad.py",
         &python(
             "base.base",
             "\n    def run_app(self): return os.environ['UNSET_PATH']",
         ),
     );
-    lab.assert_refused(
+    dir.assert_refused(
         "run mix local -n 1",
         "bad.py line 6: KeyError: 'UNSET_PATH'",
     );
     assert_holds(
-        &lab.run("PATH=/nowhere run mix local -n 1", 2).stderr,
+        &dir.run("PATH=/nowhere run mix local -n 1", 2).stderr,
         "needs python3",
     );
-    lab.write(
+    dir.write(
         "sh.toml",
-        &lab.read("sh.toml").replace("\"sh\"", "\"/bin/sh\""),
+        &dir.read("sh.toml").replace("\"sh\"", "\"/bin/sh\""),
     );
-    lab.write("mix", "sh.toml,'echo 1',1,0,");
-    lab.run("PATH=/nowhere run mix local -n 1 -mx 1", 0);
+    dir.write("mix", "sh.toml,'echo 1',1,0,");
+    dir.run("PATH=/nowhere run mix local -n 1 -mx 1", 0);
 }

@@ -16,10 +16,10 @@ use serde_json::Value;
 
 use crate::{
     common_flags::CommonFlags,
-    roster::Roster,
+    election::WriterElection,
     run::{Results, Run},
     status::{Status, complain, parse_flags},
-    thresholds::{Figure, Judge, Subject, Thresholds},
+    thresholds::{CheckedCommand, Figure, LimitCheck, Thresholds},
 };
 
 /// The flags of a measuring command, and what it does with them.
@@ -153,9 +153,9 @@ fn status_of(error: &anyhow::Error) -> Status {
     }
 }
 
-fn subject<C: Command>(command: &C, ranks: usize) -> Subject {
+fn subject<C: Command>(command: &C, ranks: usize) -> CheckedCommand {
     let (settings, names) = (command.settings(ranks), command.baseline_settings());
-    Subject {
+    CheckedCommand {
         command: C::NAME,
         figures: C::figures,
         settings: Vec::from_iter(names.iter().map(|&name| (name, settings[name].clone()))),
@@ -165,7 +165,7 @@ fn subject<C: Command>(command: &C, ranks: usize) -> Subject {
 fn check_files<C: Command>(command: &C, ranks: usize) -> Result<()> {
     command.common().outputs.check()?;
     if let Some(limits) = command.thresholds() {
-        Judge::new(limits, &subject(command, ranks))?;
+        LimitCheck::new(limits, &subject(command, ranks))?;
     }
     command.check_outputs()
 }
@@ -222,7 +222,7 @@ fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
         }
         (Some(run), _, Err(error)) => Ok(run.abandon(&error)),
         (None, Some(job), Err(error)) => {
-            Roster::claim_results(&job);
+            WriterElection::claim_results(&job);
             Err(error)
         }
         (None, None, Err(error)) if repeats_rank_zero(&error) => Ok(status_of(&error)),
@@ -264,7 +264,7 @@ pub struct Start<'a> {
     name: &'static str,
     owns_stdout: bool,
     common: &'a CommonFlags,
-    limits: &'a dyn Fn(usize) -> Option<(Thresholds, Subject)>,
+    limits: &'a dyn Fn(usize) -> Option<(Thresholds, CheckedCommand)>,
     admit: &'a dyn Fn(&Job) -> Result<Value, Refusal>,
     quiet: bool,
     job: Option<Job>,
@@ -280,16 +280,16 @@ impl Start<'_> {
     /// Starts the job and prints the opening facts. From here on `results` is written however the
     /// run ends. It waits for no peer, so it also works with a link cut.
     pub fn join(&mut self, builder: Builder, results: Arc<Mutex<impl Results>>) -> Result<Run> {
-        let roster = Arc::new(Roster::default());
-        let job = self.job.insert(roster.listen(builder).start()?).clone();
+        let election = Arc::new(WriterElection::default());
+        let job = self.job.insert(election.listen(builder).start()?).clone();
         let settings = (self.admit)(&job)?;
-        roster.introduce(&job);
+        election.send_interface(&job);
         let limits = (self.limits)(job.size());
         let run = Run::begin(
             (self.name, self.owns_stdout),
             self.common,
             job,
-            roster,
+            election,
             settings,
             limits,
             results,

@@ -18,16 +18,16 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Where a rank's text goes. It has no thread of its own, which would disturb the measurement.
 #[derive(Clone)]
-pub struct Console(Arc<Shared>);
+pub struct Console(Arc<ConsoleState>);
 
-struct Shared {
+struct ConsoleState {
     stdout_is_taken: bool,
-    speaks: Box<dyn Fn() -> bool + Send + Sync>,
+    is_enabled: Box<dyn Fn() -> bool + Send + Sync>,
     silenced: AtomicBool,
-    progress: Mutex<Option<Progress>>,
+    progress: Mutex<Option<StepCount>>,
 }
 
-struct Progress {
+struct StepCount {
     /// Hidden, but still counting, when standard error is not a terminal.
     bar: ProgressBar,
     unit: &'static str,
@@ -35,12 +35,15 @@ struct Progress {
 }
 
 impl Console {
-    /// A console that prints while `speaks` holds. If results take standard output, the table
+    /// A console that prints while `is_enabled` holds. If results take standard output, the table
     /// goes to standard error.
-    pub fn new(stdout_is_taken: bool, speaks: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared {
+    pub fn new(
+        stdout_is_taken: bool,
+        is_enabled: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(ConsoleState {
             stdout_is_taken,
-            speaks: Box::new(speaks),
+            is_enabled: Box::new(is_enabled),
             silenced: AtomicBool::new(false),
             progress: Mutex::new(None),
         }))
@@ -50,8 +53,8 @@ impl Console {
         self.0.silenced.store(true, Relaxed);
     }
 
-    fn speaks(&self) -> bool {
-        !self.0.silenced.load(Relaxed) && (self.0.speaks)()
+    fn is_enabled(&self) -> bool {
+        !self.0.silenced.load(Relaxed) && (self.0.is_enabled)()
     }
 
     /// Whether the table goes to a terminal that wants colour.
@@ -79,7 +82,7 @@ impl Console {
     }
 
     fn print(&self, stream: impl Write, text: impl Display) {
-        if !self.speaks() {
+        if !self.is_enabled() {
             return;
         }
         self.with_progress(|progress| match progress {
@@ -90,20 +93,20 @@ impl Console {
 
     /// Starts counting towards `total` steps, which `unit` names in the plural.
     pub fn start_progress(&self, total: u64, unit: &'static str) {
-        if !self.speaks() {
+        if !self.is_enabled() {
             return;
         }
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left")
             .expect("the template is valid");
         let bar = ProgressBar::new(total).with_style(style).with_message(unit);
         let logged = Instant::now();
-        self.with_progress(|progress| *progress = Some(Progress { bar, unit, logged }));
+        self.with_progress(|progress| *progress = Some(StepCount { bar, unit, logged }));
     }
 
     /// Counts finished steps.
     pub fn advance(&self, steps: u64) {
         self.with_progress(|progress| {
-            let Some(Progress { bar, unit, logged }) = progress else {
+            let Some(StepCount { bar, unit, logged }) = progress else {
                 return;
             };
             bar.inc(steps);
@@ -123,7 +126,7 @@ impl Console {
         }
     }
 
-    fn with_progress<T>(&self, action: impl FnOnce(&mut Option<Progress>) -> T) -> T {
+    fn with_progress<T>(&self, action: impl FnOnce(&mut Option<StepCount>) -> T) -> T {
         let progress = self.0.progress.lock();
         action(&mut progress.unwrap_or_else(PoisonError::into_inner))
     }

@@ -32,7 +32,7 @@ pub struct Document {
     /// What was measured, and how.
     pub meta: Meta,
     /// The measurements.
-    pub rows: Vec<Row>,
+    pub rows: Vec<RawRow>,
     /// Fields beside `rows`, such as `summary`.
     #[serde(flatten)]
     pub extra: Map<String, Value>,
@@ -52,7 +52,7 @@ impl Document {
 
     /// Replaces the rows.
     pub fn set_rows(&mut self, rows: impl IntoIterator<Item = impl Serialize>) {
-        self.rows = rows.into_iter().map(Row::new).collect();
+        self.rows = rows.into_iter().map(RawRow::new).collect();
     }
 
     /// Sets a field beside `rows`.
@@ -64,9 +64,9 @@ impl Document {
 /// A row, kept as JSON text: as trees, the million rows of 1,024 ranks would take gigabytes more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Row(Box<RawValue>);
+pub struct RawRow(Box<RawValue>);
 
-impl Row {
+impl RawRow {
     pub(crate) fn new(row: impl Serialize) -> Self {
         Self(to_raw_value(&row).expect("results are plain data"))
     }

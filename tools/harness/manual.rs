@@ -16,7 +16,7 @@ const FLAG: &str = "generate";
 
 /// What `--generate` prints.
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Product {
+pub(crate) enum Generated {
     Man,
     Bash,
     Zsh,
@@ -27,7 +27,7 @@ pub(crate) fn flag() -> Arg {
     Arg::new(FLAG)
         .long(FLAG)
         .value_name("WHAT")
-        .value_parser(value_parser!(Product))
+        .value_parser(value_parser!(Generated))
         .exclusive(true)
         .help_heading(None)
         .help("Print the manual page, or a shell's completions")
@@ -35,7 +35,7 @@ pub(crate) fn flag() -> Arg {
 
 /// What the arguments ask for, if they start with the flag. They are read by themselves, since
 /// clap would go on to demand a command's subcommand.
-pub(crate) fn requested(arguments: &[OsString]) -> Result<Option<Product>, clap::Error> {
+pub(crate) fn requested(arguments: &[OsString]) -> Result<Option<Generated>, clap::Error> {
     let first = arguments.get(1).and_then(|first| first.to_str());
     let name = first.and_then(|first| first.strip_prefix("--")?.split('=').next());
     if name != Some(FLAG) {
@@ -45,12 +45,12 @@ pub(crate) fn requested(arguments: &[OsString]) -> Result<Option<Product>, clap:
     Ok(alone.try_get_matches_from(arguments)?.remove_one(FLAG))
 }
 
-pub(crate) fn generate(product: Product, mut command: Command) -> io::Result<Vec<u8>> {
-    let shell = match product {
-        Product::Man => return page(command),
-        Product::Bash => Shell::Bash,
-        Product::Zsh => Shell::Zsh,
-        Product::Fish => Shell::Fish,
+pub(crate) fn generate(generated: Generated, mut command: Command) -> io::Result<Vec<u8>> {
+    let shell = match generated {
+        Generated::Man => return page(command),
+        Generated::Bash => Shell::Bash,
+        Generated::Zsh => Shell::Zsh,
+        Generated::Fish => Shell::Fish,
     };
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(shell, &mut command, name, &mut script);

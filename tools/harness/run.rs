@@ -22,10 +22,10 @@ use crate::{
     common_flags::CommonFlags,
     console::Console,
     document::{Document, Meta},
+    election::WriterElection,
     output::Outputs,
-    roster::Roster,
     status::{Status, complain},
-    thresholds::{Judge, Subject, Thresholds},
+    thresholds::{CheckedCommand, LimitCheck, Thresholds},
 };
 
 /// How many missed thresholds are printed. The JSON result has them all.
@@ -47,19 +47,19 @@ pub trait Results: Send + 'static {
 
 /// A handle on the running measurement.
 #[derive(Clone)]
-pub struct Run(Arc<Shared>);
+pub struct Run(Arc<RunState>);
 
-struct Shared {
+struct RunState {
     name: &'static str,
     job: Job,
-    roster: Arc<Roster>,
+    election: Arc<WriterElection>,
     console: Console,
     meta: Meta,
     outputs: Outputs,
-    limits: Option<(Thresholds, Subject)>,
+    limits: Option<(Thresholds, CheckedCommand)>,
     results: Arc<Mutex<dyn Results>>,
     deadline: Option<Instant>,
-    /// The cores that threads are dealt to; empty unless each thread is to have one.
+    /// The cores that threads are pinned to, round-robin; empty unless each thread is to have one.
     thread_cores: Vec<usize>,
     partial: AtomicBool,
     interrupted: AtomicBool,
@@ -72,9 +72,9 @@ impl Run {
         (name, owns_stdout): (&'static str, bool),
         flags: &CommonFlags,
         job: Job,
-        roster: Arc<Roster>,
+        election: Arc<WriterElection>,
         settings: Value,
-        limits: Option<(Thresholds, Subject)>,
+        limits: Option<(Thresholds, CheckedCommand)>,
         results: Arc<Mutex<dyn Results>>,
     ) -> Result<Self> {
         let bind = (flags.launch.bind.map(|bind| bind.to_string()))
@@ -85,16 +85,16 @@ impl Run {
         };
         let own = json!({"bind": bind, "time_limit_s": flags.time_limit.map(|d| d.as_secs_f64())});
         let mut meta = describe(&job, [settings, runtime_settings(&job), own])?;
-        meta.interfaces = roster.interfaces(job.size());
+        meta.interfaces = election.interfaces(job.size());
 
-        let (speaker, its_job) = (Arc::clone(&roster), job.clone());
+        let (its_election, its_job) = (Arc::clone(&election), job.clone());
         let console = Console::new(owns_stdout || flags.outputs.take_stdout(), move || {
-            speaker.is_writer(&its_job)
+            its_election.is_writer(&its_job)
         });
-        let run = Self(Arc::new(Shared {
+        let run = Self(Arc::new(RunState {
             name,
             job,
-            roster,
+            election,
             console,
             meta,
             outputs: flags.outputs.clone(),
@@ -144,15 +144,15 @@ impl Run {
         self.0.interrupted.load(Relaxed)
     }
 
-    /// Makes this rank print and write, in place of the rule of [`KEEPERS`](crate::KEEPERS).
+    /// Makes this rank print and write, in place of [`crate::RESULT_WRITERS`].
     /// False if rank 0 has left early, and has written the results itself.
     pub fn take_over(&self) -> bool {
-        self.0.roster.take_over()
+        self.0.election.take_over()
     }
 
     /// Makes this rank write nothing, and end with `status`.
-    pub fn stand_down(&self, status: Status) {
-        self.0.roster.set_writer(false);
+    pub fn resign(&self, status: Status) {
+        self.0.election.set_writer(false);
         lock(&self.0.concluded).get_or_insert(status);
     }
 
@@ -165,7 +165,7 @@ impl Run {
     }
 
     fn is_writer(&self) -> bool {
-        self.0.roster.is_writer(self.job())
+        self.0.election.is_writer(self.job())
     }
 
     fn conclude_on_signals(&self) -> std::io::Result<()> {
@@ -195,7 +195,7 @@ impl Run {
     }
 
     fn leave_early(&self) {
-        Roster::claim_results(self.job());
+        WriterElection::claim_results(self.job());
         self.conclude();
     }
 
@@ -214,33 +214,33 @@ impl Run {
     }
 
     fn write(&self) -> Result<Status> {
-        let shared = &*self.0;
-        let mut document = Document::new(shared.name, shared.meta.clone());
-        shared.console.end_progress();
-        shared.roster.await_introductions(&shared.job);
-        document.meta.interfaces = shared.roster.interfaces(shared.job.size());
-        document.meta.partial = shared.partial.load(Relaxed);
+        let state = &*self.0;
+        let mut document = Document::new(state.name, state.meta.clone());
+        state.console.end_progress();
+        state.election.await_interfaces(&state.job);
+        document.meta.interfaces = state.election.interfaces(state.job.size());
+        document.meta.partial = state.partial.load(Relaxed);
 
         // Kept locked, so that a measurement still under way prints nothing after the summary.
-        let mut results = lock(&shared.results);
-        let summarised = results.conclude(&mut document, &shared.console);
-        let judged = self.judge(&mut document);
+        let mut results = lock(&state.results);
+        let summarised = results.conclude(&mut document, &state.console);
+        let checked = self.check_limits(&mut document);
         if document.meta.partial {
             let notice = "# partial result: not everything was measured";
-            shared.console.say(notice);
+            state.console.say(notice);
         }
-        shared.outputs.write(&document)?;
+        state.outputs.write(&document)?;
         Ok(match summarised? {
-            Status::Done => judged?,
+            Status::Done => checked?,
             other => other,
         })
     }
 
-    fn judge(&self, document: &mut Document) -> Result<Status> {
+    fn check_limits(&self, document: &mut Document) -> Result<Status> {
         let Some((limits, subject)) = &self.0.limits else {
             return Ok(Status::Done);
         };
-        let misses = Judge::new(limits, subject)?.misses(&document.rows);
+        let misses = LimitCheck::new(limits, subject)?.misses(&document.rows);
         if misses.is_empty() {
             return Ok(Status::Done);
         }

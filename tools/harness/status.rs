@@ -87,15 +87,20 @@ mod tests {
     use super::*;
 
     #[derive(Debug, Parser)]
-    struct Flags {
+    struct Example {
         #[arg(long, value_parser = ["am", "put"])]
         operation: String,
     }
 
     #[test]
     fn a_flag_error_is_one_line_with_its_tip() {
-        let reason =
-            |flag| flag_reason(&Flags::try_parse_from(["x", flag]).unwrap_err().to_string());
+        let reason = |flag| {
+            flag_reason(
+                &Example::try_parse_from(["x", flag])
+                    .unwrap_err()
+                    .to_string(),
+            )
+        };
         assert_eq!(
             reason("--operation=zz"),
             "invalid value 'zz' for '--operation <OPERATION>' [possible values: am, put]"

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    document::Row,
+    document::RawRow,
     identify::identify,
     metric::Metric,
     units::{parse_bandwidth, parse_duration, parse_percentage},
@@ -62,7 +62,7 @@ pub type Figures = fn(&Value) -> Vec<Figure>;
 
 /// What a command measures, as far as limits need to know.
 #[derive(Clone)]
-pub struct Subject {
+pub struct CheckedCommand {
     /// The command's name.
     pub command: &'static str,
     /// Finds the figures in its rows.
@@ -72,15 +72,15 @@ pub struct Subject {
 }
 
 /// The limits of one run, with the baseline read.
-pub struct Judge {
+pub struct LimitCheck {
     limits: Thresholds,
     figures: Figures,
     baseline: Option<HashMap<(String, Metric), f64>>,
 }
 
-impl Judge {
+impl LimitCheck {
     /// Reads the baseline, if there is one, which must have measured the same thing.
-    pub fn new(limits: &Thresholds, subject: &Subject) -> Result<Self> {
+    pub fn new(limits: &Thresholds, subject: &CheckedCommand) -> Result<Self> {
         let read = |path: &PathBuf| {
             read_baseline(path, subject).with_context(|| format!("--baseline {}", path.display()))
         };
@@ -92,7 +92,7 @@ impl Judge {
     }
 
     /// A sentence for each miss. A limit that nothing was measured for is missed too.
-    pub fn misses(&self, rows: &[Row]) -> Vec<String> {
+    pub fn misses(&self, rows: &[RawRow]) -> Vec<String> {
         let figures: Vec<Figure> = rows
             .iter()
             .flat_map(|row| (self.figures)(&row.fields()))
@@ -108,11 +108,11 @@ impl Judge {
             ),
         ] {
             let Some(limit) = limit else { continue };
-            let mut judged = figures.iter().filter(|f| f.metric == metric).peekable();
-            if judged.peek().is_none() {
+            let mut checked = figures.iter().filter(|f| f.metric == metric).peekable();
+            if checked.peek().is_none() {
                 misses.push(format!("{flag}: no {} was measured", metric.name()));
             }
-            let missed = judged.filter(|figure| is_worse(metric, figure.value, limit, 0.0));
+            let missed = checked.filter(|figure| is_worse(metric, figure.value, limit, 0.0));
             misses.extend(missed.map(|figure| miss(figure, flag, limit)));
         }
         if let Some(baseline) = &self.baseline {
@@ -151,10 +151,10 @@ fn miss(figure: &Figure, source: &str, limit: f64) -> String {
     )
 }
 
-fn read_baseline(path: &Path, subject: &Subject) -> Result<HashMap<(String, Metric), f64>> {
+fn read_baseline(path: &Path, subject: &CheckedCommand) -> Result<HashMap<(String, Metric), f64>> {
     #[derive(Deserialize)]
-    struct Body {
-        rows: Vec<Row>,
+    struct SavedRows {
+        rows: Vec<RawRow>,
     }
     let (command, figures) = (subject.command, subject.figures);
     // The launcher reads it, and then the writer, which a pipe would not allow.
@@ -174,7 +174,7 @@ fn read_baseline(path: &Path, subject: &Subject) -> Result<HashMap<(String, Metr
              so their figures do not compare"
         );
     }
-    let Body { rows } = serde_json::from_slice(saved.json).context("its rows are damaged")?;
+    let SavedRows { rows } = serde_json::from_slice(saved.json).context("its rows are damaged")?;
     let found: HashMap<_, _> = (rows.iter().flat_map(|row| figures(&row.fields())))
         .map(|figure| ((figure.what, figure.metric), figure.value))
         .collect();
@@ -210,22 +210,22 @@ mod tests {
             .collect()
     }
 
-    fn subject() -> Subject {
-        Subject {
+    fn subject() -> CheckedCommand {
+        CheckedCommand {
             command: "test",
             figures,
             settings: vec![("window", json!(25))],
         }
     }
 
-    fn against(baseline: &str) -> Result<Judge> {
+    fn against(baseline: &str) -> Result<LimitCheck> {
         let file = tempfile::NamedTempFile::new()?;
         fs::write(&file, baseline)?;
         let limits = Thresholds {
             baseline: Some(file.path().into()),
             ..NO_LIMITS
         };
-        Judge::new(&limits, &subject())
+        LimitCheck::new(&limits, &subject())
     }
 
     #[test]
@@ -235,14 +235,14 @@ mod tests {
             max_latency: Some(Duration::from_micros(30)),
             ..NO_LIMITS
         };
-        let judge = Judge::new(&limits, &subject()).unwrap();
+        let check = LimitCheck::new(&limits, &subject()).unwrap();
         assert!(
-            judge
-                .misses(&[Row::new(json!({"us": 29, "mb": 100}))])
+            check
+                .misses(&[RawRow::new(json!({"us": 29, "mb": 100}))])
                 .is_empty()
         );
         assert_eq!(
-            judge.misses(&[Row::new(json!({"pair": 7, "us": 31}))]),
+            check.misses(&[RawRow::new(json!({"pair": 7, "us": 31}))]),
             [
                 "7: latency 31.00 µs misses --max-latency 30.00 µs",
                 "--min-bandwidth: no bandwidth was measured"
@@ -255,9 +255,9 @@ mod tests {
         let saved = json!({"format": 1, "command": "test",
                            "rows": [{"pair": 1, "us": 10, "mb": 100}]});
         let resaved = format!("\u{feff}{saved:#}").replace('\n', "\r\n");
-        let judge = against(&resaved).unwrap();
+        let check = against(&resaved).unwrap();
         let misses =
-            |pair, us, mb| judge.misses(&[Row::new(json!({"pair": pair, "us": us, "mb": mb}))]);
+            |pair, us, mb| check.misses(&[RawRow::new(json!({"pair": pair, "us": us, "mb": mb}))]);
         assert_eq!(misses(1, 11.9, 81).len(), 0);
         assert_eq!(misses(1, 1.0, 900).len(), 0);
         assert_eq!(misses(1, 12.1, 79).len(), 2);

@@ -11,7 +11,7 @@ use crate::input::nodes::Nodes;
 const PERCENT: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
+pub enum AllocationMode {
     Linear,
     Interleaved,
     Random,
@@ -19,15 +19,15 @@ pub enum Mode {
     Columns,
 }
 
-const MODES: [(&str, Mode); 5] = [
-    ("l", Mode::Linear),
-    ("i", Mode::Interleaved),
-    ("r", Mode::Random),
-    ("+r", Mode::RandomEachRun),
-    ("c", Mode::Columns),
+const MODES: [(&str, AllocationMode); 5] = [
+    ("l", AllocationMode::Linear),
+    ("i", AllocationMode::Interleaved),
+    ("r", AllocationMode::Random),
+    ("+r", AllocationMode::RandomEachRun),
+    ("c", AllocationMode::Columns),
 ];
 
-impl FromStr for Mode {
+impl FromStr for AllocationMode {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -37,7 +37,7 @@ impl FromStr for Mode {
     }
 }
 
-impl fmt::Display for Mode {
+impl fmt::Display for AllocationMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let found = MODES.into_iter().find(|(_, mode)| mode == self);
         f.pad(found.map_or("", |(name, _)| name))
@@ -46,12 +46,12 @@ impl fmt::Display for Mode {
 
 /// `e`, or percentages joined by `:`.
 #[derive(Clone, Debug)]
-pub struct Split {
+pub struct NodeSplit {
     pub text: String,
     shares: Option<Vec<u64>>,
 }
 
-impl FromStr for Split {
+impl FromStr for NodeSplit {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -78,7 +78,7 @@ impl FromStr for Split {
     }
 }
 
-impl Split {
+impl NodeSplit {
     /// Shares are rounded up, and the last of several applications takes what is left.
     fn counts(&self, nodes: usize, apps: usize) -> Result<Vec<usize>> {
         let text = &self.text;
@@ -107,24 +107,24 @@ impl Split {
 
 /// Gives each run its nodes.
 #[derive(Clone)]
-pub struct Dealer {
-    mode: Mode,
+pub struct Allocator {
+    mode: AllocationMode,
     pool: Vec<String>,
     counts: Vec<usize>,
     generator: Box<Mt>,
 }
 
-impl Dealer {
+impl Allocator {
     /// Shares out `count` of the nodes. Mode `c` takes the columns as they are.
     pub fn new(
         nodes: &Nodes,
         count: usize,
         apps: usize,
-        mode: Mode,
-        split: &Split,
+        mode: AllocationMode,
+        split: &NodeSplit,
         seed: u64,
     ) -> Result<Self> {
-        let (pool, counts) = if mode == Mode::Columns {
+        let (pool, counts) = if mode == AllocationMode::Columns {
             let counts: Vec<_> = nodes.columns.iter().map(Vec::len).collect();
             let filled = counts.iter().filter(|&&count| count > 0).count();
             ensure!(
@@ -138,37 +138,37 @@ impl Dealer {
         // Seeded as Python seeds its generator, so that a seed gives the nodes it gave in Blink.
         let key = [seed as u32, (seed >> 32) as u32];
         let key = key.into_iter().take(if key[1] == 0 { 1 } else { 2 });
-        let mut dealer = Self {
+        let mut allocator = Self {
             mode,
             pool,
             counts,
             generator: Box::new(Mt::new_with_key(key)),
         };
-        if matches!(mode, Mode::Random | Mode::RandomEachRun) {
-            dealer.shuffle();
+        if matches!(mode, AllocationMode::Random | AllocationMode::RandomEachRun) {
+            allocator.shuffle();
         }
-        Ok(dealer)
+        Ok(allocator)
     }
 
     /// Each application's nodes for the next run.
-    pub fn deal(&mut self) -> Vec<Vec<String>> {
-        if self.mode == Mode::RandomEachRun {
+    pub fn allocate(&mut self) -> Vec<Vec<String>> {
+        if self.mode == AllocationMode::RandomEachRun {
             self.shuffle();
         }
         let mut pool = self.pool.iter().cloned();
-        if self.mode != Mode::Interleaved {
+        if self.mode != AllocationMode::Interleaved {
             let block = |&count| pool.by_ref().take(count).collect();
             return self.counts.iter().map(block).collect();
         }
-        let mut hands = vec![Vec::new(); self.counts.len()];
+        let mut shares = vec![Vec::new(); self.counts.len()];
         for round in 0..self.counts.iter().copied().max().unwrap_or(0) {
-            for (hand, &count) in hands.iter_mut().zip(&self.counts) {
+            for (share, &count) in shares.iter_mut().zip(&self.counts) {
                 if round < count {
-                    hand.extend(pool.next());
+                    share.extend(pool.next());
                 }
             }
         }
-        hands
+        shares
     }
 
     /// Fisher-Yates from the top, drawing as Python does: the fewest bits, again if too large.
@@ -192,25 +192,25 @@ mod tests {
 
     fn counts(split: &str, nodes: usize, apps: usize) -> Result<Vec<usize>, String> {
         let counts = split
-            .parse::<Split>()
+            .parse::<NodeSplit>()
             .and_then(|split| split.counts(nodes, apps));
         counts.map_err(|error| error.to_string())
     }
 
-    /// The hands of `runs` runs from the hosts `a` to `j`, as in `ab/cde`.
-    fn deals(mode: &str, split: &str, count: usize, seed: u64, runs: usize) -> Vec<String> {
+    /// The allocations of `runs` runs from the hosts `a` to `j`, as in `ab/cde`.
+    fn allocations(mode: &str, split: &str, count: usize, seed: u64, runs: usize) -> Vec<String> {
         let nodes = Nodes {
             columns: vec![('a'..='j').map(String::from).collect()],
             from_slurm: false,
         };
         let (apps, split) = (split.split(':').count(), split.parse().unwrap());
-        let mut dealer =
-            Dealer::new(&nodes, count, apps, mode.parse().unwrap(), &split, seed).unwrap();
+        let mut allocator =
+            Allocator::new(&nodes, count, apps, mode.parse().unwrap(), &split, seed).unwrap();
         let mut next = || {
-            dealer
-                .deal()
+            allocator
+                .allocate()
                 .iter()
-                .map(|hand| hand.concat())
+                .map(|share| share.concat())
                 .collect::<Vec<_>>()
         };
         (0..runs).map(|_| next().join("/")).collect()
@@ -260,16 +260,16 @@ mod tests {
 
     #[test]
     fn blocks_and_turns() {
-        assert_eq!(deals("l", "20:80", 8, 1, 2), ["ab/cdefgh"; 2]);
-        assert_eq!(deals("i", "20:80", 8, 1, 1), ["ac/bdefgh"]);
-        assert_eq!(deals("i", "50:10:40", 10, 1, 1), ["adfhj/b/cegi"]);
+        assert_eq!(allocations("l", "20:80", 8, 1, 2), ["ab/cdefgh"; 2]);
+        assert_eq!(allocations("i", "20:80", 8, 1, 1), ["ac/bdefgh"]);
+        assert_eq!(allocations("i", "50:10:40", 10, 1, 1), ["adfhj/b/cegi"]);
     }
 
     /// From CPython: `random.seed(s); random.shuffle(hosts)`, repeated on the same list.
     #[test]
     fn shuffles_match_pythons() {
-        assert_eq!(deals("r", "50:50", 6, 1, 2), ["gij/hfd"; 2]);
-        assert_eq!(deals("r", "50:50", 6, (1 << 40) + 7, 1), ["afc/dgb"]);
-        assert_eq!(deals("+r", "50:50", 6, 1, 2), ["fbj/adc", "eig/hcf"]);
+        assert_eq!(allocations("r", "50:50", 6, 1, 2), ["gij/hfd"; 2]);
+        assert_eq!(allocations("r", "50:50", 6, (1 << 40) + 7, 1), ["afc/dgb"]);
+        assert_eq!(allocations("+r", "50:50", 6, 1, 2), ["fbj/adc", "eig/hcf"]);
     }
 }

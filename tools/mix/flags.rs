@@ -8,7 +8,7 @@ use harness::{document::VERSION, launch_flags::LaunchFlags, output::Outputs};
 
 use crate::{
     NAME,
-    allocation::{Mode, Split},
+    allocation::{AllocationMode, NodeSplit},
     input::mix::parse_seconds,
     setup::Limits,
 };
@@ -80,10 +80,10 @@ pub struct Measure {
         action = ArgAction::Set,
         value_delimiter = ','
     )]
-    pub allocationmode: Option<Vec<Mode>>,
+    pub allocationmode: Option<Vec<AllocationMode>>,
     /// (-as, -sp) A list such as 20:80,50:50; e is equal [run: e; suite: 20:80,50:50,80:20]
     #[arg(long, alias = "splits", value_name = "SPLITS", action = ArgAction::Set, value_delimiter = ',')]
-    pub allocationsplit: Option<Vec<Split>>,
+    pub allocationsplit: Option<Vec<NodeSplit>>,
     /// Processes for each node
     #[arg(short, long, default_value = "1", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
     pub ppn: usize,

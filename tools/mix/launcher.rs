@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     app::Invocation,
     input::profile::{Launcher, Profile},
-    process::tethered,
+    process::dying_with_us,
 };
 
 /// An executable names its libraries near its start.
@@ -28,7 +28,7 @@ pub struct Placement<'a> {
     pub hosts: &'a [String],
     pub ppn: usize,
     /// Whether some host serves two applications of the mix.
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
 }
 
 pub struct CommandLine {
@@ -73,7 +73,7 @@ impl CommandLine {
     }
 
     pub fn command(&self) -> Result<Command> {
-        let mut command = tethered(&self.words[0])?;
+        let mut command = dying_with_us(&self.words[0])?;
         command.args(&self.words[1..]).envs(&self.env);
         Ok(command)
     }
@@ -159,7 +159,7 @@ fn fabric_run(
     // Each launcher would bind its ranks to the same cores.
     let is_bound =
         env.contains_key("FARSIDE_BIND") || site.iter().any(|word| word.starts_with("--bind"));
-    if placement.is_crowded && !is_bound {
+    if placement.is_oversubscribed && !is_bound {
         words.push("--bind=none".into());
     }
     words.extend(env.keys().flat_map(|name| ["-x".into(), name.clone()]));
@@ -180,7 +180,7 @@ fn srun(placement: &Placement, is_builtin: bool, site: Vec<String>) -> Vec<Strin
         words.push(format!("--nodelist={}", placement.host_of_each_rank()));
     }
     words.push("--kill-on-bad-exit=1".into());
-    words.extend(placement.is_crowded.then(|| "--overlap".into()));
+    words.extend(placement.is_oversubscribed.then(|| "--overlap".into()));
     // The site's flags come later, and so can ask for PMIx instead.
     words.extend(is_builtin.then(|| "--mpi=pmi2".into()));
     words.extend(site);

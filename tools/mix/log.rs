@@ -16,13 +16,13 @@ use harness::{
 };
 
 use crate::{
-    app::Kind,
+    app::AppKind,
     flags::LogTo,
     input::mix::End,
     launcher::CommandLine,
     setup::{App, Role},
     store::CaseStatus,
-    summary::Row,
+    summary::CaseRow,
 };
 
 pub struct Log {
@@ -74,10 +74,10 @@ impl Log {
     pub fn application(&self, id: usize, app: &App, command: Option<&CommandLine>) {
         let (name, wrapper) = (&app.about.name, &app.line.wrapper);
         let what = match app.about.kind {
-            Kind::Builtin if name == wrapper => format!("built-in {name}"),
-            Kind::Builtin => format!("built-in {name} for {wrapper}"),
-            Kind::Toml => format!("TOML wrapper {wrapper}"),
-            Kind::Python => format!("Python wrapper {wrapper}"),
+            AppKind::Builtin if name == wrapper => format!("built-in {name}"),
+            AppKind::Builtin => format!("built-in {name} for {wrapper}"),
+            AppKind::Toml => format!("TOML wrapper {wrapper}"),
+            AppKind::Python => format!("Python wrapper {wrapper}"),
         };
         let role = match app.role() {
             Role::Victim => "victim",
@@ -107,7 +107,7 @@ impl Log {
         }
     }
 
-    pub fn table(&self, rows: &[Row]) {
+    pub fn table(&self, rows: &[CaseRow]) {
         let left = ["victim", "beside", "mode", "split"].map(|title| Column::left(title, 0));
         let right = ["nodes", "runs", "mean", "±", "slowdown"].map(|title| Column::right(title, 0));
         let last = ["interval", "status"].map(|title| Column::left(title, 0));
@@ -121,7 +121,7 @@ impl Log {
     }
 }
 
-fn cells(row: &Row) -> Vec<String> {
+fn cells(row: &CaseRow) -> Vec<String> {
     let size = row.bytes.map(|bytes| format!(" {}", format_size(bytes)));
     let interval = |it: &Slowdown| Some(format!("{:.2} to {:.2}", it.low?, it.high?));
     let margin = row

@@ -28,14 +28,14 @@ use crate::{
     flags::{Action, Flags, LogTo, Measure, Report},
     log::Log,
     store::{CASE_FILE, Stored},
-    summary::Summary,
+    summary::CaseSummary,
     sweep::Sweep,
 };
 
 const NAME: &str = "fabric-mix";
 
 fn main() -> ExitCode {
-    process::become_program_if_tethered(NAME);
+    process::exec_if_child(NAME);
     let ending = action_of(env::args_os().collect()).and_then(perform);
     ending.err().unwrap_or(Status::Done).into()
 }
@@ -75,7 +75,7 @@ fn measure(flags: &Measure, is_suite: bool) -> Result<(), Status> {
     })?;
     if flags.dry_run {
         let log = Log::new(LogTo::Stdout, false);
-        return sweep::rehearse(&plan, flags.baseline, &log).map_err(bad_input);
+        return sweep::dry_run(&plan, flags.baseline, &log).map_err(bad_input);
     }
     let mut log = Log::new(flags.runtimeout, flags.outputs.take_stdout());
     interrupt::catch().map_err(failed)?;
@@ -118,7 +118,7 @@ fn report(flags: &Report) -> Result<(), Status> {
 }
 
 /// Every case in `DATA/SYSTEM/TIME`, oldest first. One that is damaged is named and left out.
-fn summarise_folder(data: &Path, alpha: f64) -> Result<Vec<Summary>> {
+fn summarise_folder(data: &Path, alpha: f64) -> Result<Vec<CaseSummary>> {
     let systems = fs::read_dir(data).with_context(|| format!("cannot read {}", data.display()))?;
     let systems = systems
         .flatten()
@@ -127,7 +127,7 @@ fn summarise_folder(data: &Path, alpha: f64) -> Result<Vec<Summary>> {
     let cases = folders.filter(|folder| folder.join(CASE_FILE).is_file());
     let cases =
         cases.filter_map(|folder| Stored::load(&folder).map_err(|it| complain(NAME, it)).ok());
-    let mut summaries: Vec<_> = cases.map(|case| Summary::of(&case, alpha)).collect();
+    let mut summaries: Vec<_> = cases.map(|case| CaseSummary::of(&case, alpha)).collect();
     ensure!(
         !summaries.is_empty(),
         "{} holds no case of {NAME}",

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Error, Result, ensure};
 
 use crate::{
-    allocation::{Dealer, Mode, Split},
+    allocation::{AllocationMode, Allocator, NodeSplit},
     app::{About, Application, Source},
     flags::Measure,
     input::{
@@ -32,30 +32,31 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Case {
     pub setup: Setup,
-    /// For each application: what it is, and which of the dealer's hands is its own.
+    /// For each application: what it is, and which of the allocator's shares is its own.
     members: Vec<(Source, usize)>,
-    dealer: Dealer,
+    allocator: Allocator,
 }
 
 /// The nodes of one run.
-pub struct Deal {
+pub struct Allocation {
     pub hosts: Vec<Vec<String>>,
     ppn: usize,
-    is_crowded: bool,
+    is_oversubscribed: bool,
 }
 
-impl Deal {
+impl Allocation {
     fn new(hosts: Vec<Vec<String>>, ppn: usize) -> Self {
         let mut owners = HashMap::new();
-        let mut hands = hosts.iter().enumerate();
-        let is_crowded = hands.any(|(id, hand)| {
-            hand.iter()
+        let mut shares = hosts.iter().enumerate();
+        let is_oversubscribed = shares.any(|(id, share)| {
+            share
+                .iter()
                 .any(|host| *owners.entry(host).or_insert(id) != id)
         });
         Self {
             hosts,
             ppn,
-            is_crowded,
+            is_oversubscribed,
         }
     }
 
@@ -63,22 +64,22 @@ impl Deal {
         Placement {
             hosts: &self.hosts[id],
             ppn: self.ppn,
-            is_crowded: self.is_crowded,
+            is_oversubscribed: self.is_oversubscribed,
         }
     }
 }
 
 impl Case {
     /// The nodes of each run in turn. A baseline has the very nodes that it has in the whole mix.
-    pub fn deals(&self) -> impl Iterator<Item = Deal> {
-        let mut dealer = self.dealer.clone();
+    pub fn allocations(&self) -> impl Iterator<Item = Allocation> {
+        let mut allocator = self.allocator.clone();
         std::iter::repeat_with(move || {
-            let whole = Deal::new(dealer.deal(), self.setup.ppn);
+            let whole = Allocation::new(allocator.allocate(), self.setup.ppn);
             let hosts = self
                 .members
                 .iter()
-                .map(|(_, hand)| whole.hosts[*hand].clone());
-            Deal {
+                .map(|(_, share)| whole.hosts[*share].clone());
+            Allocation {
                 hosts: hosts.collect(),
                 ..whole
             }
@@ -94,7 +95,7 @@ impl Case {
         opened.collect()
     }
 
-    /// Each victim that has something beside it, with only its companions; and its footing.
+    /// Each victim that has something beside it, with only its companions; and its baseline key.
     pub fn baselines(&self) -> impl Iterator<Item = (String, Self)> {
         let Self { setup, members, .. } = self;
         let needs_one = |&id: &usize| {
@@ -111,7 +112,7 @@ impl Case {
                 .map(|id| (setup.apps[id].clone(), members[id].clone()))
                 .unzip();
             alone.setup.is_baseline = true;
-            (setup.footing(victim), alone)
+            (setup.baseline_key(victim), alone)
         })
     }
 }
@@ -188,8 +189,12 @@ impl<'a> Planner<'a> {
             .allocationmode
             .as_deref()
             .unwrap_or(match self.is_suite {
-                true => &[Mode::Linear, Mode::Random, Mode::Interleaved],
-                false => &[Mode::Linear],
+                true => &[
+                    AllocationMode::Linear,
+                    AllocationMode::Random,
+                    AllocationMode::Interleaved,
+                ],
+                false => &[AllocationMode::Linear],
             });
         let mut cases = Vec::new();
         for &mode in modes {
@@ -201,10 +206,10 @@ impl<'a> Planner<'a> {
     }
 
     /// A suite's default sweep only makes sense for two applications, and mode `c` has no split.
-    fn splits(&self, mode: Mode, apps: usize) -> Result<Vec<Split>> {
+    fn splits(&self, mode: AllocationMode, apps: usize) -> Result<Vec<NodeSplit>> {
         let default: &[&str] = match apps {
             1 if self.is_suite => &["100"],
-            2 if self.is_suite && mode != Mode::Columns => &["20:80", "50:50", "80:20"],
+            2 if self.is_suite && mode != AllocationMode::Columns => &["20:80", "50:50", "80:20"],
             _ => &["e"],
         };
         let mut splits = match &self.flags.allocationsplit {
@@ -214,7 +219,7 @@ impl<'a> Planner<'a> {
                 .map(|text| text.parse())
                 .collect::<Result<_>>()?,
         };
-        if mode == Mode::Columns {
+        if mode == AllocationMode::Columns {
             splits.truncate(1);
         }
         Ok(splits)
@@ -224,8 +229,8 @@ impl<'a> Planner<'a> {
         &mut self,
         mix: &Path,
         lines: &[(String, Line)],
-        mode: Mode,
-        split: &Split,
+        mode: AllocationMode,
+        split: &NodeSplit,
     ) -> Result<Case> {
         let (flags, count, listed) = (self.flags, self.count, self.nodes.columns[0].len());
         let column = if self.nodes.columns.len() > 1 {
@@ -234,32 +239,32 @@ impl<'a> Planner<'a> {
             ""
         };
         ensure!(
-            mode == Mode::Columns || count <= listed,
+            mode == AllocationMode::Columns || count <= listed,
             "-n is {count}, but {} has {listed} nodes{column}",
             flags.nodes.display()
         );
-        let dealer = Dealer::new(&self.nodes, count, lines.len(), mode, split, flags.seed);
-        let dealer = dealer.with_context(|| mix.display().to_string())?;
-        let deal = Deal::new(dealer.clone().deal(), flags.ppn);
+        let allocator = Allocator::new(&self.nodes, count, lines.len(), mode, split, flags.seed);
+        let allocator = allocator.with_context(|| mix.display().to_string())?;
+        let allocation = Allocation::new(allocator.clone().allocate(), flags.ppn);
 
         let (mut apps, mut members) = (Vec::new(), Vec::new());
         for (id, (place, line)) in lines.iter().enumerate() {
             let (source, about) = self
-                .check(mix, line, id, &deal)
+                .check(mix, line, id, &allocation)
                 .with_context(|| place.clone())?;
             members.push((source, id));
             apps.push(App {
                 line: line.clone(),
                 about,
-                hosts: deal.hosts[id].clone(),
+                hosts: allocation.hosts[id].clone(),
             });
         }
         let setup = Setup {
             mix: mix.display().to_string(),
             is_baseline: false,
             system: self.profile.name.clone(),
-            nodes: if mode == Mode::Columns {
-                deal.hosts.iter().map(Vec::len).sum()
+            nodes: if mode == AllocationMode::Columns {
+                allocation.hosts.iter().map(Vec::len).sum()
             } else {
                 count
             },
@@ -274,7 +279,7 @@ impl<'a> Planner<'a> {
         Ok(Case {
             setup,
             members,
-            dealer,
+            allocator,
         })
     }
 
@@ -283,7 +288,7 @@ impl<'a> Planner<'a> {
         mix: &Path,
         line: &Line,
         id: usize,
-        deal: &Deal,
+        allocation: &Allocation,
     ) -> Result<(Source, About)> {
         let (last, timeout) = (line.last_event_s(), self.limits.timeout_s);
         ensure!(
@@ -291,7 +296,7 @@ impl<'a> Planner<'a> {
             "it is scheduled for {last} s, and the time-out is {timeout} s"
         );
         let source = Source::find(&line.wrapper, mix, self.flags.builtin)?;
-        let hosts = &deal.hosts[id];
+        let hosts = &allocation.hosts[id];
         let key = (
             source.clone(),
             line.args.clone(),
@@ -304,7 +309,7 @@ impl<'a> Planner<'a> {
         }
         let mut application = source.open(line, id, hosts, self.flags.ppn, &self.profile)?;
         if let Some(invocation) = application.prepare(hosts)? {
-            let command = CommandLine::new(&self.profile, &invocation, &deal.placement(id));
+            let command = CommandLine::new(&self.profile, &invocation, &allocation.placement(id));
             command.map_err(|cause| source.with_advice(cause))?;
         }
         let about = application.about().clone();

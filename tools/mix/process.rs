@@ -15,7 +15,7 @@ use harness::status::complain;
 use regex_lite::Regex;
 use rustix::process::{self as os, Pid, Signal};
 
-const TETHER_FLAG: &str = "--tethered-to";
+const PARENT_FLAG: &str = "--die-with";
 /// How long each signal has to work before a harder one follows. It is longer than launchers wait
 /// for their own ranks, since only they can reach other hosts.
 pub const GRACE: Duration = Duration::from_secs(8);
@@ -51,21 +51,21 @@ pub struct Output {
 }
 
 /// A command that gets SIGTERM if this process dies, even by SIGKILL, and that Ctrl-C reaches only
-/// through us. Spawn it from the main thread: the tether is to the thread.
-pub fn tethered(program: &str) -> Result<Command> {
+/// through us. Spawn it from the main thread: the parent-death signal follows the thread.
+pub fn dying_with_us(program: &str) -> Result<Command> {
     let mut command = Command::new(env::current_exe().context("cannot find this program's file")?);
-    command.args([TETHER_FLAG, &process::id().to_string(), program]);
+    command.args([PARENT_FLAG, &process::id().to_string(), program]);
     command.process_group(0);
     Ok(command)
 }
 
-/// Ties this process to its parent and becomes the program, if [`tethered`] started it.
-pub fn become_program_if_tethered(name: &str) {
+/// Sets the parent-death signal and becomes the program, if [`dying_with_us`] started it.
+pub fn exec_if_child(name: &str) {
     let args: Vec<_> = env::args_os().skip(1).collect();
     let [flag, parent, program, args @ ..] = &args[..] else {
         return;
     };
-    if flag != TETHER_FLAG {
+    if flag != PARENT_FLAG {
         return;
     }
     let _ = os::set_parent_process_death_signal(Some(Signal::TERM));

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    allocation::Mode,
-    app::{Application, Invocation, Kind, LostOutput},
+    allocation::AllocationMode,
+    app::{AppKind, Application, Invocation, LostOutput},
     input::profile::Profile,
     interrupt,
     launcher::CommandLine,
     log::{Log, quantity},
-    plan::{Case, Deal},
+    plan::{Allocation, Case},
     process::{GRACE, Output},
-    schedule::{self, Ending, Run},
+    schedule::{self, Ending, MixRun},
     statistics::Estimate,
     store::{CaseStatus, FinishedRun, Stored},
 };
@@ -43,11 +43,14 @@ impl<'a> Runner<'a> {
     }
 
     /// What each application starts for one run. The first time, the log shows it.
-    pub fn prepare(&mut self, deal: &Deal) -> Result<Vec<Option<(Invocation, CommandLine)>>> {
+    pub fn prepare(
+        &mut self,
+        allocation: &Allocation,
+    ) -> Result<Vec<Option<(Invocation, CommandLine)>>> {
         let mut jobs = Vec::new();
         for (id, app) in self.case.setup.apps.iter().enumerate() {
             let job = self
-                .job(id, deal)
+                .job(id, allocation)
                 .with_context(|| schedule::name(id, app))?;
             if !self.has_introduced {
                 self.log
@@ -59,11 +62,15 @@ impl<'a> Runner<'a> {
         Ok(jobs)
     }
 
-    fn job(&mut self, id: usize, deal: &Deal) -> Result<Option<(Invocation, CommandLine)>> {
-        let Some(invocation) = self.applications[id].prepare(&deal.hosts[id])? else {
+    fn job(
+        &mut self,
+        id: usize,
+        allocation: &Allocation,
+    ) -> Result<Option<(Invocation, CommandLine)>> {
+        let Some(invocation) = self.applications[id].prepare(&allocation.hosts[id])? else {
             return Ok(None);
         };
-        let command = CommandLine::new(self.profile, &invocation, &deal.placement(id))?;
+        let command = CommandLine::new(self.profile, &invocation, &allocation.placement(id))?;
         Ok(Some((invocation, command)))
     }
 
@@ -80,9 +87,13 @@ impl<'a> Runner<'a> {
             .map(|app| app.line.last_event_s())
             .fold(0.0, f64::max);
 
-        let mut deals = self.case.deals().skip(stored.record.runs.len()).peekable();
+        let mut allocations = self
+            .case
+            .allocations()
+            .skip(stored.record.runs.len())
+            .peekable();
         let mut retries = 0;
-        while let Some(deal) = deals.peek() {
+        while let Some(allocation) = allocations.peek() {
             let (runs, started) = (stored.record.runs.len(), Instant::now());
             if runs >= limits.min_runs.min(limits.max_runs).max(1) && stored.has_converged() {
                 return Ok(CaseStatus::Converged);
@@ -93,7 +104,7 @@ impl<'a> Runner<'a> {
             } else if started + Duration::from_secs_f64(last_event) >= deadline {
                 break;
             }
-            let run = Run::new(&setup.apps, self.prepare(deal)?);
+            let run = MixRun::new(&setup.apps, self.prepare(allocation)?);
             let (outputs, left_early) = match run.perform(deadline)? {
                 Ending::Finished {
                     outputs,
@@ -126,8 +137,8 @@ impl<'a> Runner<'a> {
             let run = FinishedRun {
                 seconds: started.elapsed().as_secs_f64(),
                 samples: samples.iter().map(Vec::len).collect(),
-                hosts: (setup.allocation == Mode::RandomEachRun.to_string())
-                    .then(|| deal.hosts.clone()),
+                hosts: (setup.allocation == AllocationMode::RandomEachRun.to_string())
+                    .then(|| allocation.hosts.clone()),
                 left_early,
             };
             let means = self.goal_means(&samples);
@@ -137,7 +148,7 @@ impl<'a> Runner<'a> {
                 run.seconds
             ));
             stored.add_run(run, &samples)?;
-            deals.next();
+            allocations.next();
             retries = 0;
         }
         let has_runs = !stored.record.runs.is_empty();
@@ -151,7 +162,7 @@ impl<'a> Runner<'a> {
         for (id, (app, output)) in self.case.setup.apps.iter().zip(outputs).enumerate() {
             let name = || schedule::name(id, app);
             // A built-in pattern only describes itself there.
-            if app.about.kind != Kind::Builtin || output.overstayed {
+            if app.about.kind != AppKind::Builtin || output.overstayed {
                 for line in schedule::last_lines(&output.stderr, LOGGED_STDERR_LINES) {
                     self.log.line(format!("  {id} stderr: {line}"));
                 }

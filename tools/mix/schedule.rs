@@ -39,7 +39,7 @@ enum State {
     Done(Output),
 }
 
-struct Entry<'a> {
+struct ScheduledApp<'a> {
     id: usize,
     app: &'a App,
     /// `None` if there is nothing to start.
@@ -48,18 +48,18 @@ struct Entry<'a> {
 }
 
 /// Dropping it stops whatever still runs.
-pub struct Run<'a> {
+pub struct MixRun<'a> {
     /// In the order of starting: by time, then victims last, then as in the file.
-    entries: Vec<Entry<'a>>,
+    entries: Vec<ScheduledApp<'a>>,
     /// Seconds into the schedule. It stands still while a victim waits for an aggressor.
     clock: f64,
     left_early: Vec<usize>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> MixRun<'a> {
     pub fn new(apps: &'a [App], jobs: Vec<Option<(Invocation, CommandLine)>>) -> Self {
         let entries = apps.iter().zip(jobs).enumerate();
-        let entries = entries.map(|(id, (app, job))| Entry {
+        let entries = entries.map(|(id, (app, job))| ScheduledApp {
             id,
             app,
             job,
@@ -103,7 +103,7 @@ impl<'a> Run<'a> {
                     entry.stop();
                 }
             }
-            if self.entries.iter().all(Entry::is_done) {
+            if self.entries.iter().all(ScheduledApp::is_done) {
                 return Ok(self.finish());
             }
             if !is_winding_up && Instant::now() >= deadline {
@@ -115,11 +115,11 @@ impl<'a> Run<'a> {
 
     fn start_due(&mut self) -> Result<()> {
         for index in 0..self.entries.len() {
-            let Entry { app, state, .. } = &self.entries[index];
+            let ScheduledApp { app, state, .. } = &self.entries[index];
             if !matches!(state, State::Waiting) || app.line.start_s > self.clock {
                 continue;
             }
-            if app.role() == Role::Victim && self.entries.iter().any(Entry::is_awaited) {
+            if app.role() == Role::Victim && self.entries.iter().any(ScheduledApp::is_awaited) {
                 self.clock = app.line.start_s;
                 break;
             }
@@ -147,7 +147,7 @@ impl<'a> Run<'a> {
             let is_builtin = entry.job.as_ref().is_some_and(|(it, _)| it.is_builtin);
             let output = process
                 .output()
-                .and_then(|output| judge(status, signal, is_builtin, output));
+                .and_then(|output| check_exit(status, signal, is_builtin, output));
             entry.state = State::Done(output.with_context(|| name(id, app))?);
             if is_measuring && signal.is_none() && app.role() == Role::Aggressor && !app.about.idle
             {
@@ -158,7 +158,7 @@ impl<'a> Run<'a> {
     }
 
     fn holdup(&self) -> String {
-        let first = |wanted: fn(&Entry) -> bool| {
+        let first = |wanted: fn(&ScheduledApp) -> bool| {
             let entry = self.entries.iter().find(|entry| wanted(entry))?;
             Some(name(entry.id, entry.app))
         };
@@ -182,7 +182,7 @@ impl<'a> Run<'a> {
     }
 }
 
-impl Drop for Run<'_> {
+impl Drop for MixRun<'_> {
     fn drop(&mut self) {
         // All are told first, so that they end side by side.
         for entry in &mut self.entries {
@@ -193,7 +193,7 @@ impl Drop for Run<'_> {
     }
 }
 
-impl Entry<'_> {
+impl ScheduledApp<'_> {
     fn start(&mut self) -> Result<()> {
         self.state = match &self.job {
             None => State::Done(Output {
@@ -236,7 +236,7 @@ pub fn name(id: usize, app: &App) -> String {
 }
 
 /// `signal` is the last that we sent. Most programs that are told to stop exit with a failure.
-fn judge(
+fn check_exit(
     status: ExitStatus,
     signal: Option<Signal>,
     is_builtin: bool,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    app::{About, Kind, Metric},
+    app::{About, AppKind, AppMetric},
     input::mix::{End, Line},
 };
 
@@ -60,13 +60,13 @@ impl App {
         match (self.line.collect, self.line.end) {
             (_, End::WithOthers) => Role::Aggressor,
             (true, _) => Role::Victim,
-            (false, End::Exit) if self.about.kind != Kind::Builtin => Role::Companion,
+            (false, End::Exit) if self.about.kind != AppKind::Builtin => Role::Companion,
             (false, _) => Role::Aggressor,
         }
     }
 
     /// The metrics that have a column in the results.
-    pub fn collected(&self) -> &[Metric] {
+    pub fn collected(&self) -> &[AppMetric] {
         if self.line.collect {
             &self.about.metrics
         } else {
@@ -85,7 +85,7 @@ impl App {
 
 impl Setup {
     /// The name of each column of samples, as Blink spells it, and its metric.
-    pub fn columns(&self) -> impl Iterator<Item = (String, &Metric)> {
+    pub fn columns(&self) -> impl Iterator<Item = (String, &AppMetric)> {
         self.apps.iter().enumerate().flat_map(|(id, app)| {
             let metrics = app.collected().iter();
             metrics.map(move |metric| (format!("{id}_{}_{}", metric.name, metric.unit), metric))
@@ -100,9 +100,9 @@ impl Setup {
     }
 
     /// Equal for two measurements that differ only in what ran beside them.
-    pub fn footing(&self, id: usize) -> String {
+    pub fn baseline_key(&self, id: usize) -> String {
         let App { line, about, hosts } = &self.apps[id];
-        let program = if about.kind == Kind::Builtin {
+        let program = if about.kind == AppKind::Builtin {
             &about.name
         } else {
             &line.wrapper

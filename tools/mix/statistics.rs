@@ -51,13 +51,13 @@ fn t_quantile(alpha: f64, freedom: f64) -> Option<f64> {
 
 /// The samples of one metric, run after run.
 #[derive(Clone, Debug, Default)]
-pub struct Series {
+pub struct RunSamples {
     pub samples: Vec<f64>,
     /// Of the runs that have samples.
     pub run_means: Vec<f64>,
 }
 
-impl Series {
+impl RunSamples {
     pub fn add_run(&mut self, samples: &[f64]) {
         self.run_means
             .extend(Estimate::of(samples).map(|run| run.mean));
@@ -100,8 +100,8 @@ mod tests {
         );
     }
 
-    fn series(runs: &[&[f64]]) -> Series {
-        let mut series = Series::default();
+    fn series(runs: &[&[f64]]) -> RunSamples {
+        let mut series = RunSamples::default();
         runs.iter().for_each(|run| series.add_run(run));
         series
     }

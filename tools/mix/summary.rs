@@ -15,16 +15,16 @@ use crate::{
     store::{CaseStatus, Record, Stored},
 };
 
-pub type Row = AppRow<CaseStatus>;
+pub type CaseRow = AppRow<CaseStatus>;
 
 /// The ways in which a victim has the network to itself.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Quiet {
+enum BaselineKind {
     Alone,
     Idle,
 }
 
-impl Quiet {
+impl BaselineKind {
     fn name(self) -> &'static str {
         match self {
             Self::Alone => "alone",
@@ -36,19 +36,19 @@ impl Quiet {
 /// What sets a row against its baseline.
 struct Comparison {
     /// `None` for an application that is not a victim.
-    footing: Option<String>,
-    quiet: Option<Quiet>,
+    baseline_key: Option<String>,
+    quiet: Option<BaselineKind>,
     estimate: Estimate,
 }
 
 /// A case without its samples.
-pub struct Summary {
+pub struct CaseSummary {
     pub record: Record,
     pub folder: std::path::PathBuf,
-    rows: Vec<(Row, Comparison)>,
+    rows: Vec<(CaseRow, Comparison)>,
 }
 
-impl Summary {
+impl CaseSummary {
     pub fn of(case: &Stored, alpha: f64) -> Self {
         let apps = 0..case.record.setup.apps.len();
         Self {
@@ -59,7 +59,7 @@ impl Summary {
     }
 }
 
-fn row(case: &Stored, id: usize, alpha: f64) -> Option<(Row, Comparison)> {
+fn row(case: &Stored, id: usize, alpha: f64) -> Option<(CaseRow, Comparison)> {
     let setup = &case.record.setup;
     let app = &setup.apps[id];
     let headline = app.about.headline()?;
@@ -84,10 +84,10 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<(Row, Comparison)> {
 
     let beside: Vec<_> = setup.beside(id).map(|app| app.label()).collect();
     let quiet = match setup.beside(id).all(|app| app.about.idle) {
-        true if beside.is_empty() => Some(Quiet::Alone),
-        all_idle => all_idle.then_some(Quiet::Idle),
+        true if beside.is_empty() => Some(BaselineKind::Alone),
+        all_idle => all_idle.then_some(BaselineKind::Idle),
     };
-    let row = Row {
+    let row = CaseRow {
         victim: app.about.name.clone(),
         victim_args: app.line.args.clone(),
         bytes: app.about.bytes.map(|bytes| bytes as usize),
@@ -118,7 +118,7 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<(Row, Comparison)> {
         path: case.folder.display().to_string(),
     };
     let comparison = Comparison {
-        footing: (app.role() == Role::Victim).then(|| setup.footing(id)),
+        baseline_key: (app.role() == Role::Victim).then(|| setup.baseline_key(id)),
         quiet,
         estimate,
     };
@@ -126,25 +126,25 @@ fn row(case: &Stored, id: usize, alpha: f64) -> Option<(Row, Comparison)> {
 }
 
 /// The cases' rows, each victim set against its latest measurement on a quiet network.
-pub fn rows(cases: &[Summary], alpha: f64) -> Vec<Row> {
+pub fn rows(cases: &[CaseSummary], alpha: f64) -> Vec<CaseRow> {
     let all = || cases.iter().flat_map(|case| &case.rows);
     let sound = all()
         .filter(|(row, _)| row.status != CaseStatus::Failed)
         .map(|(_, comparison)| comparison);
     let baselines: HashMap<_, _> = sound
-        .filter_map(|it| Some(((it.footing.as_ref()?, it.quiet?), it.estimate)))
+        .filter_map(|it| Some(((it.baseline_key.as_ref()?, it.quiet?), it.estimate)))
         .collect();
-    let slowdown = |row: &Row, comparison: &Comparison| {
+    let slowdown = |row: &CaseRow, comparison: &Comparison| {
         let Comparison {
-            footing,
+            baseline_key,
             quiet,
             estimate,
         } = comparison;
-        let mut choices = [Quiet::Alone, Quiet::Idle]
+        let mut choices = [BaselineKind::Alone, BaselineKind::Idle]
             .into_iter()
             .take_while(|&it| Some(it) != *quiet);
         let (against, baseline) =
-            choices.find_map(|it| Some((it, *baselines.get(&(footing.as_ref()?, it))?)))?;
+            choices.find_map(|it| Some((it, *baselines.get(&(baseline_key.as_ref()?, it))?)))?;
         let (ratio, interval) = match is_rate(&row.unit) {
             true => statistics::ratio(baseline, *estimate, alpha)?,
             false => statistics::ratio(*estimate, baseline, alpha)?,
@@ -158,7 +158,7 @@ pub fn rows(cases: &[Summary], alpha: f64) -> Vec<Row> {
         })
     };
     all()
-        .map(|(row, comparison)| Row {
+        .map(|(row, comparison)| CaseRow {
             slowdown: slowdown(row, comparison),
             ..row.clone()
         })
@@ -187,7 +187,7 @@ fn is_rate(unit: &str) -> bool {
     endings.iter().any(|ending| unit.ends_with(ending))
 }
 
-pub fn document(cases: &[Summary], alpha: f64) -> Document {
+pub fn document(cases: &[CaseSummary], alpha: f64) -> Document {
     let records = || cases.iter().map(|case| &case.record);
     let rank_hosts = |record: &Record| {
         let hosts = record.setup.apps.iter().flat_map(|app| &app.hosts);

@@ -19,7 +19,7 @@ use crate::{
         CaseStatus, Stored, description,
         journal::{Journal, digest},
     },
-    summary::Summary,
+    summary::CaseSummary,
 };
 
 /// Opens the journal's keys of baselines.
@@ -31,19 +31,20 @@ pub struct Sweep<'a> {
     log: &'a mut Log,
     journal: Journal,
     /// In the order of the plan.
-    pub summaries: Vec<Summary>,
+    pub summaries: Vec<CaseSummary>,
 }
 
 /// Prints what each case would run.
-pub fn rehearse(plan: &Plan, with_baselines: bool, log: &Log) -> Result<()> {
-    let mut footings = HashSet::new();
+pub fn dry_run(plan: &Plan, with_baselines: bool, log: &Log) -> Result<()> {
+    let mut baseline_keys = HashSet::new();
     for case in &plan.cases {
         let baselines = case.baselines().filter(|_| with_baselines);
-        let baselines =
-            baselines.filter_map(|(footing, alone)| footings.insert(footing).then_some(alone));
+        let baselines = baselines.filter_map(|(baseline_key, alone)| {
+            baseline_keys.insert(baseline_key).then_some(alone)
+        });
         for case in baselines.chain([case.clone()]) {
             log.line(case.setup.title());
-            let first = case.deals().next().context("there are no nodes")?;
+            let first = case.allocations().next().context("there are no nodes")?;
             Runner::new(&case, &plan.profile, log)?.prepare(&first)?;
         }
     }
@@ -88,14 +89,16 @@ impl<'a> Sweep<'a> {
         earlier
             .filter(is_complete)
             .for_each(|stored| self.keep(&stored));
-        let mut footings = HashSet::new();
+        let mut baseline_keys = HashSet::new();
 
         for (number, case) in (1..).zip(&self.plan.cases) {
             let (key, heading) = (number.to_string(), format!("case {number} of {total}"));
             let is_done = self.earlier(&key).as_ref().is_some_and(is_complete);
-            for (footing, alone) in case.baselines().filter(|_| self.flags.baseline && !is_done) {
-                let key = format!("{ALONE}{}", digest(&footing));
-                if footings.insert(footing) && !interrupt::is_requested() {
+            for (baseline_key, alone) in
+                case.baselines().filter(|_| self.flags.baseline && !is_done)
+            {
+                let key = format!("{ALONE}{}", digest(&baseline_key));
+                if baseline_keys.insert(baseline_key) && !interrupt::is_requested() {
                     self.take(&key, &format!("baseline for {heading}"), &alone)?;
                 }
             }
@@ -108,7 +111,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// Forgets the progress, unless there is more to do.
-    pub fn end(self, is_finished: bool) -> Result<Vec<Summary>> {
+    pub fn end(self, is_finished: bool) -> Result<Vec<CaseSummary>> {
         if is_finished {
             self.journal
                 .close()
@@ -129,7 +132,7 @@ impl<'a> Sweep<'a> {
             .all(|kept| kept.folder != stored.folder)
         {
             self.summaries
-                .push(Summary::of(stored, stored.record.setup.limits.alpha));
+                .push(CaseSummary::of(stored, stored.record.setup.limits.alpha));
         }
     }
 

@@ -1,11 +1,11 @@
-//! Who measures when. One rank conducts, by orders to single ranks: a collective would fail with
-//! the first cut link or dead rank. If the conductor is lost, the next steward carries on.
+//! Who measures when. One rank coordinates, by point-to-point requests: a collective would fail
+//! with the first cut link or dead rank. If the coordinator is lost, the next replica takes over.
 
-mod conductor;
-mod office;
-mod post;
-mod seating;
-mod turn;
+mod binding;
+mod coordinator;
+mod handler;
+mod relay;
+mod steps;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -18,79 +18,82 @@ use anyhow::{Result, ensure};
 use harness::{Run, Start, lock};
 
 use self::{
-    conductor::Conductor,
-    office::{Answer, Office, Order},
-    post::{Post, stewards},
+    coordinator::Coordinator,
+    handler::{Request, RequestHandler, Response},
+    relay::{Relay, replicas},
 };
 use crate::{
     flags::Flags,
-    meter::{Meter, Store, Tallies},
-    output::Sheet,
+    meter::{Buffers, HandlerCounts, Meter},
+    output::Measurements,
     row::Layout,
 };
 
-/// How often a rank looks whether the launcher has reported its conductor dead.
-const GLANCE: Duration = Duration::from_millis(200);
+/// How often a rank checks whether the launcher has reported its coordinator dead.
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A rank's whole run: it measures on this thread, and conducts or watches on another.
+/// A rank's whole run: it measures on this thread, and coordinates or monitors on another.
 pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
-    let sheet = Arc::new(Mutex::new(Sheet::new(flags)));
-    let (builder, tallies) = Tallies::listen(start.builder());
-    let (builder, office, errands) = Office::listen(builder, Arc::clone(&sheet));
-    let run = start.join(builder.segment(Store::bytes(flags)), Arc::clone(&sheet))?;
+    let measurements = Arc::new(Mutex::new(Measurements::new(flags)));
+    let (builder, counts) = HandlerCounts::listen(start.builder());
+    let (builder, handler, queued) = RequestHandler::listen(builder, Arc::clone(&measurements));
+    let run = start.join(
+        builder.segment(Buffers::bytes(flags)),
+        Arc::clone(&measurements),
+    )?;
     let job = run.job();
 
     let (layout, schedule) = (Layout::of(job)?, flags.schedule(job.size()));
-    let post = Post::new(job, stewards(&layout));
-    if post.stewards.contains(&job.rank()) {
-        lock(&sheet).lay_out(layout, &schedule);
+    let relay = Relay::new(job, replicas(&layout));
+    if relay.replicas.contains(&job.rank()) {
+        lock(&measurements).lay_out(layout, &schedule);
     }
-    let meter = Meter::new(&run, flags, tallies)?;
-    Store::install(job, flags)?;
+    let meter = Meter::new(&run, flags, counts)?;
+    Buffers::install(job, flags)?;
 
     let (panicked, has_panicked) = mpsc::channel();
-    let (its_run, its_flags, its_office) = (run.clone(), flags.clone(), Arc::clone(&office));
+    let (its_run, its_flags, its_handler) = (run.clone(), flags.clone(), Arc::clone(&handler));
     // It is not joined: at the end it may be waiting for a silent rank.
     thread::Builder::new()
         .name("control".into())
         .spawn(move || {
             let control = || {
-                if let Some(post) = await_turn_to_conduct(&its_run, &its_office, post) {
-                    Conductor::new(&its_run, &its_flags, &sheet, post).conduct();
+                if let Some(relay) = await_failover(&its_run, &its_handler, relay) {
+                    Coordinator::new(&its_run, &its_flags, &measurements, relay).coordinate();
                 }
             };
             let _ = panicked.send(catch_unwind(AssertUnwindSafe(control)).is_err());
-            its_office.close();
+            its_handler.close();
         })?;
 
-    meter.greet(schedule.partners(job.rank()).into_iter());
-    office.work(job, meter, errands);
+    meter.connect(schedule.partners(job.rank()).into_iter());
+    handler.serve(job, meter, queued);
     ensure!(
         has_panicked.try_recv() != Ok(true),
-        "the conductor panicked"
+        "the coordinator panicked"
     );
     Ok(())
 }
 
-/// Watches one steward after another, until this rank is next. `None` once the run is over for it.
-fn await_turn_to_conduct(run: &Run, office: &Office, mut post: Post) -> Option<Post> {
+/// Monitors each coordinator until this rank is next. `None` once the run is over for it.
+fn await_failover(run: &Run, handler: &RequestHandler, mut relay: Relay) -> Option<Relay> {
     let job = run.job();
-    let patience = job.info().peer_timeout / 4;
+    let ping_after = job.info().peer_timeout / 4;
     let (mut watched, mut waited) = (0, Duration::ZERO);
-    while office.is_open() {
-        watched = watched.max(office.conductor());
+    while handler.is_open() {
+        watched = watched.max(handler.coordinator());
         if watched == job.rank() {
-            return Some(post);
+            return Some(relay);
         }
-        if !post.is_dead(watched) && waited.min(office.since_last_order()) < patience {
-            thread::sleep(GLANCE);
-            waited += GLANCE;
+        if !relay.is_dead(watched) && waited.min(handler.since_last_request()) < ping_after {
+            thread::sleep(CHECK_INTERVAL);
+            waited += CHECK_INTERVAL;
             continue;
         }
-        match post.ask(&[(watched, Order::Ping)]).pop()? {
-            Ok(Answer::Refused) => break,
+        match relay.ask(&[(watched, Request::Ping)]).pop()? {
+            Ok(Response::Refused) => break,
             Ok(_) => waited = Duration::ZERO,
-            Err(_) => watched = *post.stewards.range(watched + 1..).next()?,
+            Err(_) => watched = *relay.replicas.range(watched + 1..).next()?,
         }
     }
     None

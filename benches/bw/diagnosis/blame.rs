@@ -15,41 +15,41 @@ pub enum Direction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Party {
+pub enum HostOrRank {
     Host(usize),
     Rank(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Culprit {
-    Node(Party, Direction),
+pub enum FaultSite {
+    Node(HostOrRank, Direction),
     /// One direction between two hosts, or between two ranks of one host.
-    Link(Party, Party),
+    Link(HostOrRank, HostOrRank),
 }
 
-pub type Blame = BTreeMap<Culprit, Vec<Pair>>;
+pub type Attribution = BTreeMap<FaultSite, Vec<Pair>>;
 
 /// `measured` holds the pairs of one kind, across hosts or within them, and includes `bad`.
-pub fn blame(mut bad: BTreeSet<Pair>, mut measured: Vec<Pair>, layout: &Layout) -> Blame {
-    let mut blame = Blame::new();
+pub fn blame(mut bad: BTreeSet<Pair>, mut measured: Vec<Pair>, layout: &Layout) -> Attribution {
+    let mut blame = Attribution::new();
     for whole_hosts in [true, false] {
-        while let Some((party, direction)) = worst_line(&bad, &measured, layout, whole_hosts) {
+        while let Some((owner, direction)) = worst_line(&bad, &measured, layout, whole_hosts) {
             let in_line = |pair: &Pair| {
-                lines(*pair, layout, whole_hosts).any(|line| line == (party, direction))
+                lines(*pair, layout, whole_hosts).any(|line| line == (owner, direction))
             };
             let mut pairs: Vec<Pair> = bad.iter().copied().filter(in_line).collect();
             bad.retain(|pair| !in_line(pair));
             measured.retain(|pair| !in_line(pair));
             let other_half = [Direction::Send, Direction::Receive]
                 .into_iter()
-                .find_map(|other| blame.remove(&Culprit::Node(party, other)));
+                .find_map(|other| blame.remove(&FaultSite::Node(owner, other)));
             let direction = if other_half.is_some() {
                 Direction::Both
             } else {
                 direction
             };
             pairs.extend(other_half.into_iter().flatten());
-            blame.insert(Culprit::Node(party, direction), pairs);
+            blame.insert(FaultSite::Node(owner, direction), pairs);
         }
     }
     blame.extend(links(bad, layout));
@@ -57,19 +57,22 @@ pub fn blame(mut bad: BTreeSet<Pair>, mut measured: Vec<Pair>, layout: &Layout) 
 }
 
 /// Blames each pair on its link alone.
-pub fn links(bad: impl IntoIterator<Item = Pair>, layout: &Layout) -> Blame {
-    let mut blame = Blame::new();
+pub fn links(bad: impl IntoIterator<Item = Pair>, layout: &Layout) -> Attribution {
+    let mut blame = Attribution::new();
     for pair in bad {
         let [from, to] = ends(pair, layout);
-        blame.entry(Culprit::Link(from, to)).or_default().push(pair);
+        blame
+            .entry(FaultSite::Link(from, to))
+            .or_default()
+            .push(pair);
     }
     blame
 }
 
-fn ends(pair: Pair, layout: &Layout) -> [Party; 2] {
+fn ends(pair: Pair, layout: &Layout) -> [HostOrRank; 2] {
     pair.ranks().map(|rank| match layout.crosses_hosts(pair) {
-        true => Party::Host(layout.host(rank)),
-        false => Party::Rank(rank),
+        true => HostOrRank::Host(layout.host(rank)),
+        false => HostOrRank::Rank(rank),
     })
 }
 
@@ -78,10 +81,10 @@ fn lines(
     pair: Pair,
     layout: &Layout,
     whole_hosts: bool,
-) -> impl Iterator<Item = (Party, Direction)> {
+) -> impl Iterator<Item = (HostOrRank, Direction)> {
     let [from, to] = pair.ranks().map(|rank| match whole_hosts {
-        true => Party::Host(layout.host(rank)),
-        false => Party::Rank(rank),
+        true => HostOrRank::Host(layout.host(rank)),
+        false => HostOrRank::Rank(rank),
     });
     let lines = match from == to {
         true => [Some((from, Direction::Both)), None],
@@ -94,13 +97,13 @@ fn lines(
 }
 
 #[derive(Default)]
-struct Tally {
+struct PairCounts {
     bad: usize,
     measured: usize,
-    links: BTreeSet<[Party; 2]>,
+    links: BTreeSet<[HostOrRank; 2]>,
 }
 
-impl Tally {
+impl PairCounts {
     fn share(&self) -> f64 {
         self.bad as f64 / self.measured as f64
     }
@@ -111,29 +114,31 @@ fn worst_line(
     measured: &[Pair],
     layout: &Layout,
     whole_hosts: bool,
-) -> Option<(Party, Direction)> {
-    let mut tallies: BTreeMap<_, Tally> = BTreeMap::new();
+) -> Option<(HostOrRank, Direction)> {
+    let mut by_line: BTreeMap<_, PairCounts> = BTreeMap::new();
     for &pair in bad {
         for line in lines(pair, layout, whole_hosts) {
-            let tally = tallies.entry(line).or_default();
-            tally.bad += 1;
-            tally.links.insert(ends(pair, layout));
+            let counts = by_line.entry(line).or_default();
+            counts.bad += 1;
+            counts.links.insert(ends(pair, layout));
         }
     }
     // Trouble on a single link cannot be put down to either end.
-    tallies.retain(|_, tally| tally.links.len() > 1);
-    if tallies.is_empty() {
+    by_line.retain(|_, counts| counts.links.len() > 1);
+    if by_line.is_empty() {
         return None;
     }
     for line in measured
         .iter()
         .flat_map(|&pair| lines(pair, layout, whole_hosts))
     {
-        tallies.entry(line).and_modify(|tally| tally.measured += 1);
+        by_line
+            .entry(line)
+            .and_modify(|counts| counts.measured += 1);
     }
-    let mostly_bad = tallies
+    let mostly_bad = by_line
         .into_iter()
-        .filter(|(_, tally)| tally.share() >= MOST);
+        .filter(|(_, counts)| counts.share() >= MOST);
     let worst =
         mostly_bad.max_by(|(_, a), (_, b)| a.share().total_cmp(&b.share()).then(a.bad.cmp(&b.bad)));
     worst.map(|(line, _)| line)

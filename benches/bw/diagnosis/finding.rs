@@ -7,19 +7,15 @@ use harness::{
     table::printable,
 };
 
-use super::Suspicion;
-use super::blame::{Culprit, Direction, Party};
+use super::OutlierGroup;
+use super::blame::{Direction, FaultSite, HostOrRank};
 use crate::row::{Layout, Pair, Rows};
 
-pub(super) fn slow(suspicion: Suspicion, confirmed: bool, rows: &Rows, layout: &Layout) -> Finding {
-    let Suspicion {
-        culprit,
-        pairs,
-        norm,
-    } = suspicion;
+pub(super) fn slow(group: OutlierGroup, confirmed: bool, rows: &Rows, layout: &Layout) -> Finding {
+    let OutlierGroup { site, pairs, norm } = group;
     let (metric, worst) = (norm.metric, pairs[0]);
-    let (subject, claim) = match culprit {
-        Culprit::Link(..) => {
+    let (subject, claim) = match site {
+        FaultSite::Link(..) => {
             let ailment = match metric {
                 Metric::Bandwidth => "is slow",
                 Metric::Latency => "has high latency",
@@ -27,10 +23,10 @@ pub(super) fn slow(suspicion: Suspicion, confirmed: bool, rows: &Rows, layout: &
             let claim = format!("The link {} {ailment}", from_to(worst, layout));
             (on_link("link", worst, layout), claim)
         }
-        Culprit::Node(party, direction) => {
-            let ranks = match party {
-                Party::Host(host) => layout.ranks_on(host),
-                Party::Rank(rank) => vec![rank],
+        FaultSite::Node(owner, direction) => {
+            let ranks = match owner {
+                HostOrRank::Host(host) => layout.ranks_on(host),
+                HostOrRank::Rank(rank) => vec![rank],
             };
             let ailment = match (metric, direction) {
                 (Metric::Latency, _) => "has high latency",

@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use blame::Culprit;
+use blame::FaultSite;
 use norm::Norm;
 
 use harness::{
@@ -29,7 +29,7 @@ const AGREEMENT: f64 = 0.1;
 const STARVES_ACKNOWLEDGEMENTS: f64 = 8.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Retest {
     Cleared,
     Confirmed,
     /// It could not be measured again.
@@ -45,31 +45,31 @@ pub struct Suspect {
 }
 
 impl Suspect {
-    /// Measures the suspect by turns with a healthy pair, so that a disturbance of the whole
+    /// Measures the suspect alternately with a healthy pair, so that a disturbance of the whole
     /// machine or network is not held against it.
-    pub fn retry(&self, mut measure_alone: impl FnMut(Pair) -> Option<f64>) -> Verdict {
+    pub fn retry(&self, mut measure_alone: impl FnMut(Pair) -> Option<f64>) -> Retest {
         for _ in 0..TRIES {
             let Some(again) = measure_alone(self.pair) else {
-                return Verdict::Unknown;
+                return Retest::Unknown;
             };
             if !self.norm.is_outlier(again) {
-                return Verdict::Cleared;
+                return Retest::Cleared;
             }
             let control = measure_alone(self.norm.control).unwrap_or(self.norm.typical);
             if !self.norm.is_outlier_beside(again, control) {
-                return Verdict::Cleared;
+                return Retest::Cleared;
             }
             if self.norm.slowdown(again) > GROSS && (again / self.figure - 1.0).abs() < AGREEMENT {
                 break;
             }
         }
-        Verdict::Confirmed
+        Retest::Confirmed
     }
 }
 
 /// Slow pairs with one explanation, the worst first.
-struct Suspicion {
-    culprit: Culprit,
+struct OutlierGroup {
+    site: FaultSite,
     pairs: Vec<Pair>,
     norm: Norm,
 }
@@ -82,21 +82,21 @@ pub struct Evidence {
     pub rows: Rows,
     /// The ranks that dropped out, and why.
     pub gone: BTreeMap<usize, String>,
-    pub verdicts: HashMap<(Pair, Metric), Verdict>,
+    pub retests: HashMap<(Pair, Metric), Retest>,
 }
 
 impl Evidence {
-    /// The pairs to measure again next. Their verdicts may change what is suspected.
+    /// The pairs to measure again next. Their retests may change what is suspected.
     pub fn suspects(&self) -> Vec<Suspect> {
         let mut suspects = Vec::new();
-        for Suspicion { pairs, norm, .. } in self.suspicions() {
+        for OutlierGroup { pairs, norm, .. } in self.outlier_groups() {
             let (confirmed, open): (Vec<Pair>, Vec<Pair>) = pairs
                 .into_iter()
                 .partition(|&pair| self.is_confirmed(pair, norm.metric));
             let open: Vec<Pair> = open
                 .into_iter()
                 .filter(|&pair| {
-                    !self.lost_a_rank(pair) && !self.verdicts.contains_key(&(pair, norm.metric))
+                    !self.lost_a_rank(pair) && !self.retests.contains_key(&(pair, norm.metric))
                 })
                 .collect();
             let wanted = SAMPLES.saturating_sub(confirmed.len()).min(open.len());
@@ -113,13 +113,13 @@ impl Evidence {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let slow = self.suspicions().into_iter().map(|suspicion| {
-            let metric = suspicion.norm.metric;
-            let confirmed = suspicion
+        let slow = self.outlier_groups().into_iter().map(|group| {
+            let metric = group.norm.metric;
+            let confirmed = group
                 .pairs
                 .iter()
                 .any(|&pair| self.is_confirmed(pair, metric));
-            finding::slow(suspicion, confirmed, &self.rows, &self.layout)
+            finding::slow(group, confirmed, &self.rows, &self.layout)
         });
         self.deaths().chain(self.faults()).chain(slow).collect()
     }
@@ -129,11 +129,11 @@ impl Evidence {
     }
 
     pub fn is_cleared(&self, pair: Pair, metric: Metric) -> bool {
-        self.verdicts.get(&(pair, metric)) == Some(&Verdict::Cleared)
+        self.retests.get(&(pair, metric)) == Some(&Retest::Cleared)
     }
 
     fn is_confirmed(&self, pair: Pair, metric: Metric) -> bool {
-        self.verdicts.get(&(pair, metric)) == Some(&Verdict::Confirmed)
+        self.retests.get(&(pair, metric)) == Some(&Retest::Confirmed)
     }
 
     /// A pair with a fault has a finding already, so it is compared with nothing.
@@ -148,8 +148,8 @@ impl Evidence {
         Norm::of(metric, self.figures(metric, across_hosts))
     }
 
-    fn suspicions(&self) -> Vec<Suspicion> {
-        let mut suspicions = Vec::new();
+    fn outlier_groups(&self) -> Vec<OutlierGroup> {
+        let mut outlier_groups = Vec::new();
         let mut narrow = BTreeSet::new();
         for (metric, across_hosts) in [Metric::Bandwidth, Metric::Latency]
             .into_iter()
@@ -182,16 +182,12 @@ impl Evidence {
                 .figures(metric, across_hosts)
                 .map(|(pair, _)| pair)
                 .collect();
-            for (culprit, mut pairs) in blame::blame(bad, measured, &self.layout) {
+            for (site, mut pairs) in blame::blame(bad, measured, &self.layout) {
                 pairs.sort_by(|a, b| slowdowns[b].total_cmp(&slowdowns[a]));
-                suspicions.push(Suspicion {
-                    culprit,
-                    pairs,
-                    norm,
-                });
+                outlier_groups.push(OutlierGroup { site, pairs, norm });
             }
         }
-        suspicions
+        outlier_groups
     }
 
     fn deaths(&self) -> impl Iterator<Item = Finding> {

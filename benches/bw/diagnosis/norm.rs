@@ -1,4 +1,4 @@
-//! What a healthy pair of one kind measures, however many sick ones are among them.
+//! What a healthy pair of one kind measures, however many faulty ones are among them.
 
 use harness::{metric::Metric, stats::median};
 

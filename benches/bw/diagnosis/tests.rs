@@ -43,7 +43,7 @@ impl<F: Fn(Pair) -> (f64, f64)> Network<F> {
         };
         while let Some(&suspect) = evidence.suspects().first() {
             let metric = suspect.norm.metric;
-            let verdict = suspect.retry(|pair| {
+            let retest = suspect.retry(|pair| {
                 let (latency, bandwidth) = self.measure(pair);
                 Some(if metric == Metric::Latency {
                     latency
@@ -51,7 +51,7 @@ impl<F: Fn(Pair) -> (f64, f64)> Network<F> {
                     bandwidth
                 })
             });
-            evidence.verdicts.insert((suspect.pair, metric), verdict);
+            evidence.retests.insert((suspect.pair, metric), retest);
         }
         evidence.findings()
     }
@@ -142,7 +142,7 @@ fn a_disturbance_that_also_slows_the_control_pair_is_not_held_against_a_suspect(
     };
     assert_eq!(
         evidence.suspects()[0].retry(|_| Some(500.0)),
-        Verdict::Cleared
+        Retest::Cleared
     );
     assert!(!evidence.findings()[0].confirmed);
 }

@@ -16,11 +16,11 @@ use harness::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::target::{Store, Tallies};
+pub use self::target::{Buffers, HandlerCounts};
 use self::{
-    pacing::{Shape, Timings},
+    pacing::{Timings, Window},
     target::{HANDLED, MARK, PING},
-    window::Stream,
+    window::Transfers,
 };
 use crate::flags::Flags;
 
@@ -63,23 +63,23 @@ pub struct Reading {
 pub struct Meter {
     job: Job,
     flags: Flags,
-    tallies: Arc<Tallies>,
+    counts: Arc<HandlerCounts>,
     pool: ThreadPool,
     pins_threads: bool,
-    /// How often this rank has met each partner.
-    meetings: HashMap<usize, u64>,
+    /// How many two-rank barriers this rank has entered with each partner.
+    barriers: HashMap<usize, u64>,
     /// What the last warm-up found to fit.
-    shape: Shape,
+    shape: Window,
 }
 
 impl Meter {
     /// The calling thread becomes thread 0.
-    pub fn new(run: &Run, flags: &Flags, tallies: Arc<Tallies>) -> anyhow::Result<Self> {
+    pub fn new(run: &Run, flags: &Flags, counts: Arc<HandlerCounts>) -> anyhow::Result<Self> {
         let helpers = (1..flags.threads).map(|number| format!("meter-{number}"));
         let (pool, bound) = (ThreadPool::new(helpers)?, run.clone());
         let own_cores = pool.run_with_caller(move |thread| {
             bound.bind_thread(thread)?;
-            // Threads are dealt to lanes as they first use the job, and these should come first.
+            // Threads are assigned lanes as they first use the job, and these should come first.
             // A failure of some other rank is not theirs to report.
             let _ = bound.job().try_poll();
             Ok::<_, farside::Error>(launch::cores().len())
@@ -87,23 +87,21 @@ impl Meter {
         Ok(Self {
             job: run.job().clone(),
             flags: flags.clone(),
-            tallies,
+            counts,
             pool,
             pins_threads: own_cores.iter().all(|&cores| cores == 1),
-            meetings: HashMap::new(),
-            shape: Shape { bytes: 1, count: 1 },
+            barriers: HashMap::new(),
+            shape: Window { bytes: 1, count: 1 },
         })
     }
 
     /// Opens connections, all at once, so that every cut link shows within one peer timeout.
-    pub fn greet(&self, partners: impl Iterator<Item = usize>) {
-        let greetings: Vec<_> = partners
+    pub fn connect(&self, partners: impl Iterator<Item = usize>) {
+        let sent: Vec<_> = partners
             .map(|rank| self.job.call(rank, HANDLED, &0))
             .collect();
-        // The job remembers a failure, and gives it again when that pair's turn comes.
-        greetings
-            .into_iter()
-            .for_each(|greeting| drop(greeting.wait()));
+        // The job remembers a failure, and gives it again when that pair is measured.
+        sent.into_iter().for_each(|op| drop(op.wait()));
     }
 
     /// The partner must be given the same tasks.
@@ -117,34 +115,34 @@ impl Meter {
 
     fn perform_into(&mut self, part: &Part, reading: &mut Reading) -> farside::Result<()> {
         self.move_to(part.cores.clone());
-        self.tallies.reset();
-        let stream = Arc::new(Stream::new(&self.job, &self.flags, part.partner));
-        let meeting = self.arrive(part.partner)?;
-        self.serve(part.partner, meeting, false)?;
+        self.counts.reset();
+        let transfers = Arc::new(Transfers::new(&self.job, &self.flags, part.partner));
+        let barrier = self.arrive(part.partner)?;
+        self.serve(part.partner, barrier, false)?;
         let began = Instant::now();
         for &task in &part.tasks {
-            // Both ranks come to every meeting, whatever went wrong, or their counts would differ.
+            // Both ranks enter every barrier, whatever went wrong, or their counts would differ.
             let allowance = part.allowance.saturating_sub(began.elapsed());
             let done = match task {
                 _ if reading.fault.is_some() => Ok(()),
                 Task::Latency(rank) if rank == part.partner => Ok(()),
                 Task::Latency(_) => Ok(self.ping(part.partner, allowance, reading)?),
                 _ if !part.drives => Ok(()),
-                Task::WarmUp(bytes) => self.warm_up(&stream, bytes, allowance, reading),
-                Task::Time => self.time(&stream, allowance, reading),
+                Task::WarmUp(bytes) => self.warm_up(&transfers, bytes, allowance, reading),
+                Task::Time => self.time(&transfers, allowance, reading),
             };
             reading.fault = reading.fault.take().or(done.err());
-            let meeting = self.arrive(part.partner)?;
+            let barrier = self.arrive(part.partner)?;
             let moves_data = !matches!(task, Task::Latency(_));
             // The direction that finishes first keeps up its load for the other.
             while self.flags.bidir
                 && moves_data
                 && reading.fault.is_none()
-                && Store::get(&self.job).marks_from(part.partner) < meeting
+                && Buffers::get(&self.job).marks_from(part.partner) < barrier
             {
-                reading.fault = self.window(&stream, self.shape).err();
+                reading.fault = self.window(&transfers, self.shape).err();
             }
-            self.serve(part.partner, meeting, moves_data && !part.drives)?;
+            self.serve(part.partner, barrier, moves_data && !part.drives)?;
         }
         reading.took = began.elapsed();
         Ok(())
@@ -160,21 +158,21 @@ impl Meter {
         });
     }
 
-    /// Tells the partner that this rank has come to their next meeting, and gives its number.
+    /// Enters the next barrier with the partner, and gives its number.
     fn arrive(&mut self, partner: usize) -> farside::Result<u64> {
         self.job.request_short(partner, MARK, &[]).wait()?;
         self.job.flush();
-        let meetings = self.meetings.entry(partner).or_default();
-        *meetings += 1;
-        Ok(*meetings)
+        let barriers = self.barriers.entry(partner).or_default();
+        *barriers += 1;
+        Ok(*barriers)
     }
 
-    /// Serves the partner until it has come to the meeting too.
-    fn serve(&self, partner: usize, meeting: u64, on_all_threads: bool) -> farside::Result<()> {
+    /// Serves the partner until it has entered the barrier too.
+    fn serve(&self, partner: usize, barrier: u64, on_all_threads: bool) -> farside::Result<()> {
         let job = self.job.clone();
         let wait = move |_| {
-            let store = Store::get(&job);
-            job.wait_on(partner, || store.marks_from(partner) >= meeting)
+            let buffers = Buffers::get(&job);
+            job.wait_on(partner, || buffers.marks_from(partner) >= barrier)
         };
         if on_all_threads {
             self.pool.run_with_caller(wait).map(drop)
@@ -189,7 +187,7 @@ impl Meter {
         allowance: Duration,
         reading: &mut Reading,
     ) -> farside::Result<()> {
-        let (job, pongs) = (&self.job, &self.tallies.pongs);
+        let (job, pongs) = (&self.job, &self.counts.pongs);
         let trip = || {
             let before = pongs.load(Acquire);
             job.request_medium(partner, PING, &[], &[0]).wait()?;
@@ -214,12 +212,12 @@ impl Meter {
 
     fn warm_up(
         &mut self,
-        stream: &Arc<Stream>,
+        transfers: &Arc<Transfers>,
         bytes: usize,
         allowance: Duration,
         reading: &mut Reading,
     ) -> Result<(), Fault> {
-        let full = Shape {
+        let full = Window {
             bytes,
             count: self.flags.window,
         };
@@ -227,10 +225,10 @@ impl Meter {
         self.shape = pacing::warm_up(full, allowance, |shape| {
             // Untouched memory would be faster to send than any real data.
             if !self.flags.verify && std::mem::replace(&mut loaded, shape.bytes) < shape.bytes {
-                self.load(stream, shape)?;
+                self.load(transfers, shape)?;
             }
             let began = Instant::now();
-            self.window(stream, shape).map(|_| began.elapsed())
+            self.window(transfers, shape).map(|_| began.elapsed())
         })?;
         reading.cut_short |= self.shape != full;
         Ok(())
@@ -238,19 +236,19 @@ impl Meter {
 
     fn time(
         &self,
-        stream: &Arc<Stream>,
+        transfers: &Arc<Transfers>,
         allowance: Duration,
         reading: &mut Reading,
     ) -> Result<(), Fault> {
         let (began, mut timings) = (Instant::now(), Timings::default());
         while !timings.suffice() {
             let start = Instant::now();
-            timings.push(self.window(stream, self.shape)?);
+            timings.push(self.window(transfers, self.shape)?);
             if began.elapsed() + start.elapsed() > allowance {
                 break;
             }
         }
-        let Shape { bytes, count } = self.shape;
+        let Window { bytes, count } = self.shape;
         reading.cut_short |= timings.are_few();
         reading.size = timings.median().map(|seconds| {
             let msgs_per_s = (count * self.flags.threads) as f64 / seconds;
@@ -265,21 +263,21 @@ impl Meter {
     }
 
     /// Gives every thread new data, and returns its seed.
-    fn load(&self, stream: &Arc<Stream>, shape: Shape) -> farside::Result<u64> {
-        let (stream, seed) = (Arc::clone(stream), fastrand::u64(..));
+    fn load(&self, transfers: &Arc<Transfers>, shape: Window) -> farside::Result<u64> {
+        let (transfers, seed) = (Arc::clone(transfers), fastrand::u64(..));
         self.pool
-            .run_with_caller(move |thread| stream.load(thread, shape, seed))?;
+            .run_with_caller(move |thread| transfers.load(thread, shape, seed))?;
         Ok(seed)
     }
 
     /// A window on every thread: the time from the first one's start to the last one's end.
-    fn window(&self, stream: &Arc<Stream>, shape: Shape) -> Result<Duration, Fault> {
+    fn window(&self, transfers: &Arc<Transfers>, shape: Window) -> Result<Duration, Fault> {
         let seed = self
             .flags
             .verify
-            .then(|| self.load(stream, shape))
+            .then(|| self.load(transfers, shape))
             .transpose()?;
-        let (running, checking) = (Arc::clone(stream), Arc::clone(stream));
+        let (running, checking) = (Arc::clone(transfers), Arc::clone(transfers));
         let spans = self
             .pool
             .run_with_caller(move |thread| running.run(thread, shape))?;

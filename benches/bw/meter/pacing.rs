@@ -23,12 +23,12 @@ const MOST_WINDOWS: usize = 10;
 
 /// One thread's window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct Window {
     pub bytes: usize,
     pub count: usize,
 }
 
-impl Shape {
+impl Window {
     fn volume(self) -> usize {
         self.bytes * self.count
     }
@@ -45,10 +45,10 @@ impl Shape {
 /// Runs ever larger unmeasured windows, and gives the largest part of `full` that fits the
 /// allowance. `run` says how long one took.
 pub fn warm_up<E>(
-    full: Shape,
+    full: Window,
     allowance: Duration,
-    mut run: impl FnMut(Shape) -> Result<Duration, E>,
-) -> Result<Shape, E> {
+    mut run: impl FnMut(Window) -> Result<Duration, E>,
+) -> Result<Window, E> {
     let mut shape = full.within(FIRST_BYTES.min(full.bytes.saturating_mul(256)));
     let (mut warm, mut doubted) = (Duration::ZERO, false);
     loop {
@@ -57,7 +57,7 @@ pub fn warm_up<E>(
             let growth = share * allowance.as_secs_f64() / took.as_secs_f64();
             full.within((shape.volume() as f64 * growth.clamp(1.0, GROWTH)) as usize)
         };
-        let lone = Shape {
+        let lone = Window {
             count: 1,
             ..fits(LONE_SHARE)
         };
@@ -113,14 +113,14 @@ impl Timings {
 mod tests {
     use super::*;
 
-    const FULL: Shape = Shape {
+    const FULL: Window = Window {
         bytes: 4 << 20,
         count: 25,
     };
     const ALLOWANCE: Duration = Duration::from_secs(1);
 
     /// The window chosen on a link of this speed, and the seconds that choosing took.
-    fn ramp(full: Shape, bytes_per_s: f64, mut pause: impl FnMut() -> f64) -> (Shape, f64) {
+    fn ramp(full: Window, bytes_per_s: f64, mut pause: impl FnMut() -> f64) -> (Window, f64) {
         let mut spent = 0.0;
         let shape = warm_up(full, ALLOWANCE, |shape| {
             let took = 30e-6 + shape.volume() as f64 / bytes_per_s + pause();
@@ -134,11 +134,11 @@ mod tests {
     fn a_fast_link_gets_the_full_window_even_after_a_pause() {
         for full in [
             FULL,
-            Shape {
+            Window {
                 bytes: 8,
                 count: 4096,
             },
-            Shape { bytes: 1, count: 1 },
+            Window { bytes: 1, count: 1 },
         ] {
             for paused in 0..8 {
                 let mut pauses = (0..).map(|step| if step == paused { 2.0 } else { 0.0 });
@@ -156,7 +156,7 @@ mod tests {
             assert!(spent + window < 1.2, "{rate}: {spent} s, then {shape:?}");
             assert!(shape == FULL || window > 0.05, "{rate}: {shape:?}");
         }
-        assert_eq!(ramp(FULL, 25e6, || 0.0).0, Shape { count: 1, ..FULL });
+        assert_eq!(ramp(FULL, 25e6, || 0.0).0, Window { count: 1, ..FULL });
         assert!(ramp(FULL, 1e6, || 0.0).0.bytes < 1 << 20);
     }
 

@@ -19,7 +19,7 @@ use crate::flags::{Flags, MAX_THREADS};
 
 pub const PING: RequestId = RequestId::new("bw.ping");
 const PONG: ReplyId = ReplyId::new("bw.pong");
-/// The sender has reached the next point at which the two ranks of a pair meet.
+/// The sender has entered the next barrier between the two ranks of a pair.
 pub const MARK: RequestId = RequestId::new("bw.mark");
 /// Its arguments, left out where not needed, are the sender's thread and where to keep the payload.
 pub const DATA: RequestId = RequestId::new("bw.data");
@@ -34,19 +34,19 @@ const PIECE: usize = 64 << 10;
 type Counter = CachePadded<AtomicU64>;
 
 /// What handlers count.
-pub struct Tallies {
+pub struct HandlerCounts {
     pub pongs: Counter,
     /// By the sender's thread, since this rank last took a partner.
     handled: [Counter; MAX_THREADS],
 }
 
-impl Tallies {
+impl HandlerCounts {
     pub fn listen(builder: Builder) -> (Builder, Arc<Self>) {
-        let tallies = Arc::new(Self {
+        let counts = Arc::new(Self {
             pongs: Counter::default(),
             handled: std::array::from_fn(|_| Counter::default()),
         });
-        let [for_pong, for_data, for_handled] = std::array::from_fn(|_| Arc::clone(&tallies));
+        let [for_pong, for_data, for_handled] = std::array::from_fn(|_| Arc::clone(&counts));
         let builder = builder
             .on_request(PING, |_, ping, reply| {
                 // A reply fails only if the sender has, which this rank's wait for it reports.
@@ -56,7 +56,7 @@ impl Tallies {
                 for_pong.pongs.fetch_add(1, Release);
             })
             .on_request(MARK, |context, _, _| {
-                Store::of(context).mark(context.sender())
+                Buffers::of(context).mark(context.sender())
             })
             .on_request(DATA, move |context, data, _| for_data.count(context, data))
             .on(HANDLED, move |_, thread| {
@@ -64,12 +64,12 @@ impl Tallies {
             })
             .on(FILL, |context, (range, seed)| {
                 // A failure shows as wrong data in the gets that follow.
-                let _ = Store::of(context).fill(range, seed);
+                let _ = Buffers::of(context).fill(range, seed);
             })
             .on(CHECK, |context, (range, seed)| {
-                Store::of(context).first_mismatch(range, seed)
+                Buffers::of(context).first_mismatch(range, seed)
             });
-        (builder, tallies)
+        (builder, counts)
     }
 
     #[inline]
@@ -77,7 +77,7 @@ impl Tallies {
         let args = data.args();
         if let Some(&offset) = args.get(1) {
             // A failure shows as wrong data in the check that follows.
-            let _ = Store::of(context)
+            let _ = Buffers::of(context)
                 .data
                 .write(offset as usize, data.payload());
         }
@@ -94,7 +94,7 @@ impl Tallies {
 
 /// The part of a rank's state that needs the job. The segment holds each thread's source buffers,
 /// then each thread's landing buffers.
-pub struct Store {
+pub struct Buffers {
     pub data: Segment<u8>,
     span: usize,
     threads: usize,
@@ -102,7 +102,7 @@ pub struct Store {
     marks: Vec<AtomicU64>,
 }
 
-impl Store {
+impl Buffers {
     /// Each buffer starts on a page, as an application's large ones do.
     fn span(flags: &Flags) -> usize {
         flags.span().next_multiple_of(4096)

@@ -11,8 +11,8 @@ use farside::{Job, MAX_MEDIUM, Op, Result};
 use harness::{schema::bw::Fault, units::format_size};
 
 use super::{
-    pacing::Shape,
-    target::{CHECK, DATA, FILL, HANDLED, Store},
+    pacing::Window,
+    target::{Buffers, CHECK, DATA, FILL, HANDLED},
 };
 use crate::flags::{Flags, Operation};
 
@@ -22,7 +22,7 @@ const MOST_PENDING: usize = 1 << 16;
 const MOST_COPIED: usize = 32 << 20;
 
 /// The transfers to or from one partner.
-pub struct Stream {
+pub struct Transfers {
     job: Job,
     partner: usize,
     op: Operation,
@@ -31,7 +31,7 @@ pub struct Stream {
     sent: Vec<AtomicU64>,
 }
 
-impl Stream {
+impl Transfers {
     pub fn new(job: &Job, flags: &Flags, partner: usize) -> Self {
         Self {
             job: job.clone(),
@@ -43,36 +43,36 @@ impl Stream {
     }
 
     /// How far apart the buffers of a window's transfers are.
-    fn step(&self, shape: Shape) -> usize {
+    fn step(&self, shape: Window) -> usize {
         if self.verify { shape.bytes } else { 0 }
     }
 
-    fn buffers(&self, start: usize, shape: Shape) -> Range<usize> {
+    fn span(&self, start: usize, shape: Window) -> Range<usize> {
         start..start + self.step(shape) * (shape.count - 1) + shape.bytes
     }
 
     /// Puts new data where the window will take it from.
-    pub fn load(&self, thread: usize, shape: Shape, seed: u64) -> Result<()> {
-        let store = Store::get(&self.job);
+    pub fn load(&self, thread: usize, shape: Window, seed: u64) -> Result<()> {
+        let buffers = Buffers::get(&self.job);
         let (source, seed) = (
-            self.buffers(store.source(thread), shape),
+            self.span(buffers.source(thread), shape),
             seed ^ thread as u64,
         );
         match self.op {
             Operation::Get => self.job.call(self.partner, FILL, &(source, seed)).wait(),
-            Operation::Put | Operation::Am => store.fill(source, seed),
+            Operation::Put | Operation::Am => buffers.fill(source, seed),
         }
     }
 
     /// Compares what the window delivered with what [`Self::load`] put in.
-    pub fn check(&self, thread: usize, shape: Shape, seed: u64) -> Result<(), Fault> {
-        let store = Store::get(&self.job);
+    pub fn check(&self, thread: usize, shape: Window, seed: u64) -> Result<(), Fault> {
+        let buffers = Buffers::get(&self.job);
         let (landing, seed) = (
-            self.buffers(store.landing(thread), shape),
+            self.span(buffers.landing(thread), shape),
             seed ^ thread as u64,
         );
         let mismatch = match self.op {
-            Operation::Get => store.first_mismatch(landing, seed),
+            Operation::Get => buffers.first_mismatch(landing, seed),
             Operation::Put | Operation::Am => self
                 .job
                 .call(self.partner, CHECK, &(landing, seed))
@@ -87,38 +87,40 @@ impl Stream {
     }
 
     /// From the start of the first transfer until the target has all the data.
-    pub fn run(&self, thread: usize, shape: Shape) -> Result<Range<Instant>> {
-        let (job, partner, store) = (&self.job, self.partner, Store::get(&self.job));
-        let (source, landing) = (store.source(thread), store.landing(thread));
-        let (data, remote, bytes) = (&store.data, store.data.at(partner), shape.bytes);
+    pub fn run(&self, thread: usize, shape: Window) -> Result<Range<Instant>> {
+        let (job, partner, buffers) = (&self.job, self.partner, Buffers::get(&self.job));
+        let (source, landing) = (buffers.source(thread), buffers.landing(thread));
+        let (data, remote, bytes) = (&buffers.data, buffers.data.at(partner), shape.bytes);
         let small = bytes <= MAX_MEDIUM;
         let copied = self.op == Operation::Am || self.op == Operation::Put && small;
         let (mut payloads, mut depth) = (Vec::new(), MOST_PENDING);
         if copied {
-            payloads.resize(self.buffers(0, shape).end, 0);
+            payloads.resize(self.span(0, shape).end, 0);
             data.read(source, &mut payloads)?;
             depth = depth.min(MOST_COPIED / bytes);
         }
         let payload = |at: usize| &payloads[at..at + bytes];
         let range = |start: usize| start..start + bytes;
-        let burst = Burst::new(shape.count, self.step(shape), depth / self.sent.len());
+        let pipeline = Pipeline::new(shape.count, self.step(shape), depth / self.sent.len());
         // Thread 0 goes unnamed, so that a message carries nothing but its payload.
         let named = &[thread as u64][..thread.min(1)];
 
         let began = Instant::now();
         match self.op {
-            Operation::Put if small => burst.run(|at| remote.put(landing + at, payload(at))),
+            Operation::Put if small => pipeline.run(|at| remote.put(landing + at, payload(at))),
             Operation::Put => {
-                burst.run(|at| remote.put_from(landing + at, data, range(source + at)))
+                pipeline.run(|at| remote.put_from(landing + at, data, range(source + at)))
             }
-            Operation::Get => burst.run(|at| remote.get_to(source + at, data, range(landing + at))),
-            Operation::Am if !small => burst
+            Operation::Get => {
+                pipeline.run(|at| remote.get_to(source + at, data, range(landing + at)))
+            }
+            Operation::Am if !small => pipeline
                 .run(|at| job.request_long(partner, DATA, named, payload(at), data, landing + at)),
-            Operation::Am if self.verify => burst.run(|at| {
+            Operation::Am if self.verify => pipeline.run(|at| {
                 let args = [thread as u64, (landing + at) as u64];
                 job.request_medium(partner, DATA, &args, payload(at))
             }),
-            Operation::Am => burst.run(|_| job.request_medium(partner, DATA, named, &payloads)),
+            Operation::Am => pipeline.run(|_| job.request_medium(partner, DATA, named, &payloads)),
         }?;
         if self.op == Operation::Am {
             let count = shape.count as u64;
@@ -131,14 +133,14 @@ impl Stream {
 }
 
 /// Operations started one after another, of which at most `depth` are unfinished.
-struct Burst {
+struct Pipeline {
     count: usize,
     step: usize,
     depth: usize,
     pending: VecDeque<Op<()>>,
 }
 
-impl Burst {
+impl Pipeline {
     fn new(count: usize, step: usize, depth: usize) -> Self {
         let depth = depth.clamp(1, count);
         let pending = VecDeque::with_capacity(depth);

@@ -239,7 +239,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        diagnosis::Verdict,
+        diagnosis::Retest,
         row::{Pair, samples},
     };
 
@@ -285,7 +285,7 @@ mod tests {
         let evidence = Evidence {
             layout,
             rows,
-            verdicts: [((slow, Metric::Bandwidth), Verdict::Cleared)].into(),
+            retests: [((slow, Metric::Bandwidth), Retest::Cleared)].into(),
             ..Evidence::default()
         };
         let plain = draw(&evidence, Metric::Bandwidth, false);

@@ -24,8 +24,8 @@ use crate::{
     schedule::{Pairs, Schedule},
 };
 
-/// What a steward knows of the run.
-pub struct Sheet {
+/// What a replica knows of the run.
+pub struct Measurements {
     flags: Flags,
     pub evidence: Evidence,
     /// This rank lost touch with most others, so it has seen only a corner of the trouble.
@@ -73,7 +73,7 @@ fn cleared(evidence: &Evidence) -> Vec<Cleared> {
         .collect()
 }
 
-impl Sheet {
+impl Measurements {
     pub fn new(flags: &Flags) -> Self {
         Self {
             flags: flags.clone(),
@@ -124,7 +124,7 @@ impl Sheet {
     }
 }
 
-impl Results for Sheet {
+impl Results for Measurements {
     fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status> {
         let (flags, evidence) = (&self.flags, &self.evidence);
         let (summary, findings) = (Summary::new(evidence, flags.metrics()), evidence.findings());
@@ -140,7 +140,7 @@ impl Results for Sheet {
             blocks.extend(flags.metrics().iter().map(draw));
         }
         blocks.push(summary.text(evidence, flags));
-        blocks.extend(summary.verdict(&findings));
+        blocks.extend(summary.conclusion(&findings));
         console.say(format!("\n{}", blocks.join("\n\n")));
 
         if let Some(dir) = &flags.out {

@@ -12,7 +12,7 @@ use harness::{
 use serde::Serialize;
 
 use crate::{
-    diagnosis::{Evidence, Verdict},
+    diagnosis::{Evidence, Retest},
     flags::Flags,
     row::{Pair, Rows},
 };
@@ -79,7 +79,7 @@ impl Summary {
         let Evidence {
             layout,
             rows,
-            verdicts,
+            retests,
             ..
         } = evidence;
         let (scheduled, hosts) = (
@@ -117,9 +117,9 @@ impl Summary {
                 flags.pair_time
             ));
         }
-        let cleared = verdicts
+        let cleared = retests
             .iter()
-            .filter(|(_, verdict)| **verdict == Verdict::Cleared);
+            .filter(|(_, retest)| **retest == Retest::Cleared);
         let cleared: HashSet<Pair> = cleared.map(|(&(pair, _), _)| pair).collect();
         if !cleared.is_empty() {
             lines.push(format!(
@@ -131,7 +131,7 @@ impl Summary {
     }
 
     /// The findings, or that there are none, if there was anything to compare.
-    pub fn verdict(&self, findings: &[Finding]) -> Option<String> {
+    pub fn conclusion(&self, findings: &[Finding]) -> Option<String> {
         if findings.is_empty() {
             return (self.pairs > 1)
                 .then(|| "No findings: no measured host or link stands out from the rest.".into());

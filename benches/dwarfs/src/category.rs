@@ -11,7 +11,7 @@ use crate::{
     factor::{Rho, Sieve},
     gpu::Library,
     matrix::Product,
-    othello::Search,
+    othello::MoveSearch,
     problem::Problem,
     session::Session,
 };
@@ -39,19 +39,19 @@ impl Category {
             Product::<false>::listen,
             Sieve::listen,
             Rho::listen,
-            Search::listen,
+            MoveSearch::listen,
         ];
         all.into_iter()
             .fold(builder, |builder, listen| listen(builder))
     }
 
-    pub fn conduct(self, session: &Session) -> Result<()> {
+    pub fn execute(self, session: &Session) -> Result<()> {
         match self {
-            Self::Matrix => session.conduct::<Product<false>>(Library::Cublas),
-            Self::MatrixOnline => session.conduct::<Product<true>>(Library::Cublas),
-            Self::QuadraticSieve => session.conduct::<Sieve>(Library::Nvrtc),
-            Self::FactorizationMontecarlo => session.conduct::<Rho>(Library::Nvrtc),
-            Self::MontecarloTreeSearch => session.conduct::<Search>(Library::Nvrtc),
+            Self::Matrix => session.execute::<Product<false>>(Library::Cublas),
+            Self::MatrixOnline => session.execute::<Product<true>>(Library::Cublas),
+            Self::QuadraticSieve => session.execute::<Sieve>(Library::Nvrtc),
+            Self::FactorizationMontecarlo => session.execute::<Rho>(Library::Nvrtc),
+            Self::MontecarloTreeSearch => session.execute::<MoveSearch>(Library::Nvrtc),
         }
     }
 

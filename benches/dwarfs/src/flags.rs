@@ -23,7 +23,7 @@ Examples:
 #[command(mut_arg("ranks", |ranks| ranks.short(None)))]
 pub struct Flags {
     #[command(flatten)]
-    pub plan: Plan,
+    pub plan: SolvePlan,
     /// The problem [default: a generated one]
     #[arg(short, long, value_name = "FILE")]
     pub input: Option<PathBuf>,
@@ -48,14 +48,14 @@ pub struct Flags {
     #[command(flatten)]
     pub processors: Processors,
     #[command(flatten)]
-    pub sizes: Sizes,
+    pub sizes: ProblemSizes,
     #[command(flatten, next_help_heading = "Run")]
     pub common: CommonFlags,
 }
 
 /// What all ranks do together. Where their flags differ, rank 0's count.
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-pub struct Plan {
+pub struct SolvePlan {
     /// Which problem to solve
     #[arg(short, long, value_enum, ignore_case = true, default_value = "matrix")]
     pub category: Category,
@@ -73,7 +73,7 @@ pub struct Plan {
         default_value = "rated",
         conflicts_with = "import_configuration"
     )]
-    pub split: Split,
+    pub split: FirstSplit,
     /// Keep to the first shares, even where they prove wrong
     #[arg(long)]
     pub no_rebalance: bool,
@@ -94,7 +94,7 @@ pub struct Plan {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Split {
+pub enum FirstSplit {
     /// By each worker's speed
     Rated,
     /// The same for each worker
@@ -107,7 +107,7 @@ pub enum Split {
 pub struct Processors {
     /// What this rank computes with
     #[arg(short, long, value_enum, ignore_case = true, default_value = "auto")]
-    pub mode: Mode,
+    pub mode: ProcessorMode,
     /// The GPU to use, counted from 0 [default: a machine's GPUs are dealt to its ranks]
     #[arg(long, value_name = "N")]
     pub device: Option<usize>,
@@ -118,7 +118,7 @@ pub struct Processors {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Mode {
+pub enum ProcessorMode {
     /// Its CPU cores, and GPUs if there are any
     Auto,
     /// Its CPU cores
@@ -130,7 +130,7 @@ pub enum Mode {
 /// The problem to generate when there is no input file.
 #[derive(Debug, clap::Args, Serialize)]
 #[command(next_help_heading = "Generated problems")]
-pub struct Sizes {
+pub struct ProblemSizes {
     /// Rows of the first matrix
     #[arg(long = "left_rows", value_name = "N", default_value_t = 500)]
     pub left_rows: u64,

@@ -1,9 +1,8 @@
 //! `fabric-dwarfs`: one problem, shared among unequal CPUs and GPUs by their speed.
 
 mod category;
-mod crew;
-mod dealer;
 mod exchange;
+mod executor;
 mod factor;
 mod flags;
 mod gpu;
@@ -11,6 +10,7 @@ mod input;
 mod matrix;
 mod othello;
 mod problem;
+mod queue;
 mod results;
 mod session;
 mod tools;
@@ -29,7 +29,7 @@ use anyhow::Result;
 use harness::{Command, CommonFlags, Start, status::Status};
 use serde_json::{Value, json};
 
-use crate::{category::Category, flags::Flags, results::Sheet, session::Session};
+use crate::{category::Category, flags::Flags, results::Measurements, session::Session};
 
 const NAME: &str = "fabric-dwarfs";
 
@@ -99,14 +99,14 @@ impl Command for Flags {
     }
 
     fn measure(&self, start: &mut Start) -> Result<()> {
-        let sheet = Arc::new(Mutex::new(Sheet::new(self)));
-        let run = start.join(Category::listen(start.builder()), Arc::clone(&sheet))?;
+        let measurements = Arc::new(Mutex::new(Measurements::new(self)));
+        let run = start.join(Category::listen(start.builder()), Arc::clone(&measurements))?;
         // Only rank 0 has the clock and the answer, so no other can write in its place.
         if run.job().rank() != 0 {
-            run.stand_down(Status::Done);
+            run.resign(Status::Done);
         }
         self.plan
             .category
-            .conduct(&Session::new(run, self, &sheet)?)
+            .execute(&Session::new(run, self, &measurements)?)
     }
 }

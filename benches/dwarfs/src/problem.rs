@@ -7,21 +7,21 @@ use farside::Builder;
 use serde_json::Value;
 
 use crate::{
-    crew::{Crew, Hand},
-    flags::Sizes,
+    executor::{Executor, WorkerThread},
+    flags::ProblemSizes,
     input::InputFile,
 };
 
-/// Rank 0 holds the input and gets the answer. Methods that take a [`Crew`] run on every rank.
+/// Rank 0 holds the input and gets the answer. Methods that take a [`Executor`] run on every rank.
 pub trait Problem: Sized + Sync {
-    /// What [`Hand::did`] counts, in the plural.
+    /// What [`WorkerThread::add_work`] counts, in the plural.
     const UNIT: &'static str;
     type Input;
     type Answer;
 
     fn read(file: &InputFile) -> Result<Self::Input>;
 
-    fn generate(sizes: &Sizes) -> Result<Self::Input>;
+    fn generate(sizes: &ProblemSizes) -> Result<Self::Input>;
 
     /// Adds handlers. Those of all problems are registered, whichever is solved.
     fn listen(builder: Builder) -> Builder {
@@ -29,16 +29,16 @@ pub trait Problem: Sized + Sync {
     }
 
     /// Runs once, untimed. Only rank 0 has the input.
-    fn set_up(crew: &Crew, input: Option<Self::Input>) -> Result<Self>;
+    fn set_up(executor: &Executor, input: Option<Self::Input>) -> Result<Self>;
 
     /// For the rating: does typical work at least once, and then until the time is up.
-    fn sample(&self, hand: &mut Hand, until: Instant) -> Result<()>;
+    fn sample(&self, thread: &mut WorkerThread, until: Instant) -> Result<()>;
 
     /// Runs before each solve, untimed, with no message in flight. A barrier follows.
-    fn reset(&mut self, crew: &Crew) -> Result<()>;
+    fn reset(&mut self, executor: &Executor) -> Result<()>;
 
     /// What is timed. Rank 0 returns the answer.
-    fn solve(&self, crew: &Crew) -> Result<Option<Self::Answer>>;
+    fn solve(&self, executor: &Executor) -> Result<Option<Self::Answer>>;
 
     /// Runs on rank 0 after each solve, untimed.
     fn check(&self, answer: &Self::Answer) -> Result<()>;

@@ -14,16 +14,16 @@ use harness::{
 };
 use serde_json::Value;
 
-use crate::{crew::Ledger, flags::Flags, workers::Worker};
+use crate::{executor::Usage, flags::Flags, workers::Worker};
 
 #[derive(Default)]
-pub struct Sheet {
+pub struct Measurements {
     category: String,
     time_output: Option<PathBuf>,
     verbose: bool,
     unit: &'static str,
     workers: Vec<Worker>,
-    totals: Vec<Ledger>,
+    totals: Vec<Usage>,
     times_us: Vec<u64>,
     /// Empty if there was no rating.
     pub ratings: Vec<f64>,
@@ -32,7 +32,7 @@ pub struct Sheet {
     pub answer: Value,
 }
 
-impl Sheet {
+impl Measurements {
     pub fn new(flags: &Flags) -> Self {
         Self {
             category: flags.plan.category.to_string(),
@@ -45,17 +45,11 @@ impl Sheet {
     pub fn open(&mut self, unit: &'static str, workers: &[Worker]) {
         self.unit = unit;
         self.workers = workers.to_vec();
-        self.totals = vec![Ledger::default(); workers.len()];
+        self.totals = vec![Usage::default(); workers.len()];
     }
 
     /// Adds a timed repeat.
-    pub fn record(
-        &mut self,
-        time: Duration,
-        weights: &[f64],
-        ledgers: &[Ledger],
-        console: &Console,
-    ) {
+    pub fn record(&mut self, time: Duration, weights: &[f64], usages: &[Usage], console: &Console) {
         if self.times_us.is_empty() {
             console.say("Execution times (microseconds):");
         }
@@ -63,16 +57,16 @@ impl Sheet {
         console.say(format!("\t{time_us}"));
         self.times_us.push(time_us);
         self.weights = weights.to_vec();
-        for (index, ledger) in ledgers.iter().enumerate() {
+        for (index, usage) in usages.iter().enumerate() {
             // A worker may go on for a moment after rank 0 has the answer and has stopped the clock.
-            let busy_s = ledger
+            let busy_s = usage
                 .busy_s()
                 .max(time_us as f64 / 1e6 * self.workers[index].threads as f64);
             let within = time_us as f64 / 1e6 / busy_s;
             let (compute_s, communicate_s) =
-                (ledger.compute_s * within, ledger.communicate_s * within);
-            let work = ledger.work;
-            self.totals[index].add(Ledger {
+                (usage.compute_s * within, usage.communicate_s * within);
+            let work = usage.work;
+            self.totals[index].add(Usage {
                 work,
                 compute_s,
                 communicate_s,
@@ -204,7 +198,7 @@ impl Sheet {
     }
 }
 
-impl Results for Sheet {
+impl Results for Measurements {
     fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status> {
         let rows = self.rows(&document.meta.rank_hosts);
         document.set_rows(&rows);

@@ -10,27 +10,27 @@ use anyhow::{Context, Result, anyhow};
 use harness::{Run, lock, output::write_atomically};
 
 use crate::{
-    crew::Crew,
     exchange::{agree, all_gather, broadcast},
-    flags::{Flags, Plan, Split},
+    executor::Executor,
+    flags::{FirstSplit, Flags, SolvePlan},
     gpu::Library,
     input::InputFile,
     problem::Problem,
-    results::Sheet,
+    results::Measurements,
     weights, workers,
 };
 
 pub struct Session<'a> {
     run: Run,
     flags: &'a Flags,
-    plan: Plan,
-    sheet: &'a Mutex<Sheet>,
+    plan: SolvePlan,
+    measurements: &'a Mutex<Measurements>,
 }
 
 impl<'a> Session<'a> {
     /// Takes over rank 0's plan. Collective.
-    pub fn new(run: Run, flags: &'a Flags, sheet: &'a Mutex<Sheet>) -> Result<Self> {
-        let plan: Plan = broadcast(run.job(), Some(flags.plan.clone()))?;
+    pub fn new(run: Run, flags: &'a Flags, measurements: &'a Mutex<Measurements>) -> Result<Self> {
+        let plan: SolvePlan = broadcast(run.job(), Some(flags.plan.clone()))?;
         let (ours, theirs, rank) = (flags.plan.category, plan.category, run.job().rank());
         let mismatch = || anyhow!("rank 0 has -c {theirs}, but rank {rank} has -c {ours}");
         agree(
@@ -41,12 +41,12 @@ impl<'a> Session<'a> {
             run,
             flags,
             plan,
-            sheet,
+            measurements,
         })
     }
 
     /// `library` is what the problem's GPU form needs.
-    pub fn conduct<P: Problem>(&self, library: Library) -> Result<()> {
+    pub fn execute<P: Problem>(&self, library: Library) -> Result<()> {
         let job = self.run.job();
         let workers = workers::discover(job, &self.flags.processors, library)?;
         let input = self.on_rank_zero(|| match &self.flags.input {
@@ -55,28 +55,30 @@ impl<'a> Session<'a> {
         })?;
         let imported = self.import_weights(workers.len())?;
 
-        let mut crew = Crew::new(self.run.clone(), workers, !self.plan.no_rebalance)?;
-        let mut problem = P::set_up(&crew, input)?;
-        lock(self.sheet).open(P::UNIT, crew.workers());
-        let shares_by_rating = self.plan.split == Split::Rated
+        let mut executor = Executor::new(self.run.clone(), workers, !self.plan.no_rebalance)?;
+        let mut problem = P::set_up(&executor, input)?;
+        lock(self.measurements).open(P::UNIT, executor.workers());
+        let shares_by_rating = self.plan.split == FirstSplit::Rated
             && self.plan.category.is_shared_by_weight()
             && imported.is_none()
-            && crew.workers().len() > 1;
+            && executor.workers().len() > 1;
         if shares_by_rating || self.plan.export_configuration.is_some() || self.plan.skip_benchmark
         {
-            let rated = self.rate(&crew, &problem)?;
-            if self.plan.split == Split::Rated {
-                crew.weights = rated;
+            let rated = self.rate(&executor, &problem)?;
+            if self.plan.split == FirstSplit::Rated {
+                executor.weights = rated;
             }
         }
         if let Some(weights) = imported {
-            crew.weights = weights;
+            executor.weights = weights;
         }
-        lock(self.sheet).weights.clone_from(&crew.weights);
+        lock(self.measurements)
+            .weights
+            .clone_from(&executor.weights);
         if self.plan.skip_benchmark {
             return Ok(());
         }
-        self.repeat(&mut crew, &mut problem)
+        self.repeat(&mut executor, &mut problem)
     }
 
     /// A step whose failure is the fault of the user's flags or files.
@@ -86,7 +88,7 @@ impl<'a> Session<'a> {
     }
 
     fn import_weights(&self, workers: usize) -> Result<Option<Vec<f64>>> {
-        let Plan {
+        let SolvePlan {
             import_configuration: import,
             export_configuration: export,
             ..
@@ -100,59 +102,59 @@ impl<'a> Session<'a> {
     }
 
     /// All workers are rated at once, as they will later compete for caches and memory.
-    fn rate(&self, crew: &Crew, problem: &impl Problem) -> Result<Vec<f64>> {
+    fn rate(&self, executor: &Executor, problem: &impl Problem) -> Result<Vec<f64>> {
         let sample = |time| {
             let until = Instant::now() + time;
-            crew.run(|hand| problem.sample(hand, until))?;
-            crew.settle()
+            executor.run(|thread| problem.sample(thread, until))?;
+            executor.gather_usage()
         };
         // The first use of a GPU compiles its kernels.
         sample(Duration::ZERO)?;
-        let ledgers = sample(self.plan.rating_time)?;
-        let seen = crew.workers().iter().zip(&ledgers);
+        let usages = sample(self.plan.rating_time)?;
+        let seen = executor.workers().iter().zip(&usages);
         let ratings: Vec<f64> = seen
-            .map(|(worker, ledger)| weights::speed(worker, ledger))
+            .map(|(worker, usage)| weights::speed(worker, usage))
             .collect();
         let weights = weights::normalised(&ratings);
-        lock(self.sheet).ratings = ratings;
-        if let (Some(path), 0) = (&self.plan.export_configuration, crew.job().rank()) {
+        lock(self.measurements).ratings = ratings;
+        if let (Some(path), 0) = (&self.plan.export_configuration, executor.job().rank()) {
             write_atomically(Path::new(path), weights::write(&weights).as_bytes())?;
         }
         Ok(weights)
     }
 
-    fn repeat<P: Problem>(&self, crew: &mut Crew, problem: &mut P) -> Result<()> {
+    fn repeat<P: Problem>(&self, executor: &mut Executor, problem: &mut P) -> Result<()> {
         let (job, console) = (self.run.job(), self.run.console());
         let warm_ups = u64::from(self.plan.numwarmups);
         let solves = warm_ups + u64::from(self.plan.numiter);
         console.start_progress(solves, "solves");
-        // Drops what the set-up booked.
-        crew.settle()?;
+        // Drops the usage of the set-up.
+        executor.gather_usage()?;
         for solve in 0..solves {
-            problem.reset(crew)?;
+            problem.reset(executor)?;
             if all_gather(job, &self.run.out_of_time())?.contains(&true) {
                 self.run.mark_partial();
                 break;
             }
             job.barrier().wait()?;
             let began = Instant::now();
-            let answer = problem.solve(crew)?;
+            let answer = problem.solve(executor)?;
             let time = began.elapsed();
             job.quiesce().wait()?;
-            let ledgers = crew.settle()?;
+            let usages = executor.gather_usage()?;
             if let Some(answer) = answer {
                 self.accept(problem, &answer, solve == 0)?;
             }
 
-            let mut sheet = lock(self.sheet);
+            let mut measurements = lock(self.measurements);
             if solve >= warm_ups {
-                sheet.record(time, &crew.weights, &ledgers, console);
+                measurements.record(time, &executor.weights, &usages, console);
             }
-            let may_correct = crew.rebalances() && self.plan.category.is_shared_by_weight();
-            let better = weights::corrected(&crew.weights, crew.workers(), &ledgers);
+            let may_correct = executor.rebalances() && self.plan.category.is_shared_by_weight();
+            let better = weights::corrected(&executor.weights, executor.workers(), &usages);
             if let Some(better) = better.filter(|_| may_correct && solve + 1 < solves) {
-                crew.weights = better;
-                sheet.rebalanced += 1;
+                executor.weights = better;
+                measurements.rebalanced += 1;
             }
             console.advance(1);
         }
@@ -165,7 +167,7 @@ impl<'a> Session<'a> {
             .check(answer)
             .context("the answer fails its check")?;
         if is_first {
-            lock(self.sheet).answer = problem.describe(answer);
+            lock(self.measurements).answer = problem.describe(answer);
             if let Some(path) = &self.flags.output {
                 write_atomically(path, &problem.output(answer)?)?;
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    crew::Ledger,
+    executor::Usage,
     input::{InputFile, quoted},
     workers::Worker,
 };
@@ -16,8 +16,8 @@ const TOLERANCE: f64 = 0.1;
 const TELLING_S: f64 = 0.02;
 
 /// A worker's work per second while it was busy; 0 if it did nothing.
-pub fn speed(worker: &Worker, ledger: &Ledger) -> f64 {
-    let speed = ledger.work * worker.threads as f64 / ledger.busy_s();
+pub fn speed(worker: &Worker, usage: &Usage) -> f64 {
+    let speed = usage.work * worker.threads as f64 / usage.busy_s();
     if speed.is_finite() { speed } else { 0.0 }
 }
 
@@ -59,11 +59,11 @@ pub fn write(weights: &[f64]) -> String {
 }
 
 /// Better weights, if a solve has proved these wrong. A worker that was hardly busy keeps its own.
-pub fn corrected(weights: &[f64], workers: &[Worker], ledgers: &[Ledger]) -> Option<Vec<f64>> {
+pub fn corrected(weights: &[f64], workers: &[Worker], usages: &[Usage]) -> Option<Vec<f64>> {
     let seen = (0..weights.len()).filter_map(|index| {
-        let (worker, ledger) = (&workers[index], &ledgers[index]);
-        let is_telling = ledger.work > 0.0 && ledger.busy_s() >= TELLING_S * worker.threads as f64;
-        is_telling.then(|| (index, speed(worker, ledger)))
+        let (worker, usage) = (&workers[index], &usages[index]);
+        let is_telling = usage.work > 0.0 && usage.busy_s() >= TELLING_S * worker.threads as f64;
+        is_telling.then(|| (index, speed(worker, usage)))
     });
     let their_weight: f64 = seen.clone().map(|(index, _)| weights[index]).sum();
     let their_speed: f64 = seen.clone().map(|(_, speed)| speed).sum();
@@ -136,12 +136,12 @@ mod tests {
             threads,
         });
         let after = |seen: [(f64, f64); 3]| {
-            let ledgers = seen.map(|(work, compute_s)| Ledger {
+            let usages = seen.map(|(work, compute_s)| Usage {
                 work,
                 compute_s,
                 communicate_s: 0.0,
             });
-            corrected(&[0.25, 0.25, 0.5], &workers, &ledgers)
+            corrected(&[0.25, 0.25, 0.5], &workers, &usages)
         };
         assert_eq!(
             after([(1.0, 1.0), (3.0, 2.0), (0.0, 0.0)]),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     exchange::{agree, all_gather},
-    flags::{Mode, Processors, parse_threads},
+    flags::{ProcessorMode, Processors, parse_threads},
     gpu::{self, Library},
 };
 
@@ -29,9 +29,9 @@ impl Worker {
 
 /// What a rank has, and what its flags ask for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Offer {
+struct Resources {
     machine: usize,
-    mode: Mode,
+    mode: ProcessorMode,
     cores: Vec<usize>,
     threads: Option<usize>,
     gpus: usize,
@@ -44,25 +44,32 @@ struct Offer {
 pub fn discover(job: &Job, flags: &Processors, library: Library) -> Result<Vec<Worker>> {
     let place = job.place(job.rank())?;
     let who = format!("rank {} on {}", job.rank(), place.host);
-    let offer = offer(flags, library, place.machine_id, &who).context(who);
-    let offers = all_gather(job, &agree(job, offer)?)?;
-    Ok((0..offers.len())
-        .flat_map(|rank| workers_of(rank, &offers))
+    let own = own_resources(flags, library, place.machine_id, &who).context(who);
+    let all_ranks = all_gather(job, &agree(job, own)?)?;
+    Ok((0..all_ranks.len())
+        .flat_map(|rank| workers_of(rank, &all_ranks))
         .collect())
 }
 
-fn offer(flags: &Processors, library: Library, machine: usize, who: &str) -> Result<Offer> {
+fn own_resources(
+    flags: &Processors,
+    library: Library,
+    machine: usize,
+    who: &str,
+) -> Result<Resources> {
     let gpus = match (flags.mode, flags.device) {
-        (Mode::Smp, None) => 0,
-        (Mode::Smp, Some(_)) => bail!("--device picks a GPU, but -m smp uses none"),
-        (Mode::Auto, None) => match gpu::count().map(|count| library.require().map(|()| count)) {
-            Ok(Ok(count)) => count,
-            Ok(Err(missing)) => {
-                harness::status::complain(crate::NAME, format!("{who} uses no GPU: {missing}"));
-                0
+        (ProcessorMode::Smp, None) => 0,
+        (ProcessorMode::Smp, Some(_)) => bail!("--device picks a GPU, but -m smp uses none"),
+        (ProcessorMode::Auto, None) => {
+            match gpu::count().map(|count| library.require().map(|()| count)) {
+                Ok(Ok(count)) => count,
+                Ok(Err(missing)) => {
+                    harness::status::complain(crate::NAME, format!("{who} uses no GPU: {missing}"));
+                    0
+                }
+                Err(_) => 0,
             }
-            Err(_) => 0,
-        },
+        }
         (_, device) => {
             let count = gpu::count().context("there is no GPU to use")?;
             let device = device.unwrap_or(0);
@@ -75,7 +82,7 @@ fn offer(flags: &Processors, library: Library, machine: usize, who: &str) -> Res
             count
         }
     };
-    Ok(Offer {
+    Ok(Resources {
         machine,
         mode: flags.mode,
         cores: launch::cores(),
@@ -96,11 +103,12 @@ fn openmp_threads() -> Option<Result<usize>> {
     Some(parse_threads(outermost).map_err(|cause| anyhow!("OMP_NUM_THREADS: {cause}")))
 }
 
-fn workers_of(rank: usize, offers: &[Offer]) -> impl Iterator<Item = Worker> {
-    let (offer, gpus) = (&offers[rank], gpus_of(rank, offers));
+fn workers_of(rank: usize, all_ranks: &[Resources]) -> impl Iterator<Item = Worker> {
+    let (own, gpus) = (&all_ranks[rank], gpus_of(rank, all_ranks));
     // Each GPU keeps one of the rank's cores busy feeding it.
-    let spare_cores = || cores_of(offer, offers).saturating_sub(gpus.len()).max(1);
-    let cpu = (offer.mode != Mode::Cuda).then(|| (None, offer.threads.unwrap_or_else(spare_cores)));
+    let spare_cores = || cores_of(own, all_ranks).saturating_sub(gpus.len()).max(1);
+    let cpu =
+        (own.mode != ProcessorMode::Cuda).then(|| (None, own.threads.unwrap_or_else(spare_cores)));
     let all = cpu
         .into_iter()
         .chain(gpus.into_iter().map(|gpu| (Some(gpu), 1)));
@@ -108,40 +116,42 @@ fn workers_of(rank: usize, offers: &[Offer]) -> impl Iterator<Item = Worker> {
 }
 
 /// Ranks that are bound to the same cores divide them.
-fn cores_of(offer: &Offer, offers: &[Offer]) -> usize {
-    let shares = |other: &&Offer| {
-        other.machine == offer.machine && other.cores == offer.cores && other.mode != Mode::Cuda
+fn cores_of(own: &Resources, all_ranks: &[Resources]) -> usize {
+    let shares = |other: &&Resources| {
+        other.machine == own.machine
+            && other.cores == own.cores
+            && other.mode != ProcessorMode::Cuda
     };
-    offer.cores.len() / offers.iter().filter(shares).count()
+    own.cores.len() / all_ranks.iter().filter(shares).count()
 }
 
-/// Ranks that name a GPU get it, then each `cuda` rank gets one, then `auto` ranks are dealt the rest.
-fn gpus_of(rank: usize, offers: &[Offer]) -> Vec<usize> {
-    let offer = &offers[rank];
-    if offer.gpus == 0 || offer.device.is_some() {
-        return offer.device.into_iter().collect();
+/// Ranks that name a GPU get it, then each `cuda` rank gets one, then `auto` ranks share the rest.
+fn gpus_of(rank: usize, all_ranks: &[Resources]) -> Vec<usize> {
+    let own = &all_ranks[rank];
+    if own.gpus == 0 || own.device.is_some() {
+        return own.device.into_iter().collect();
     }
-    let sees_the_same = |(_, other): &(usize, &Offer)| {
+    let sees_the_same = |(_, other): &(usize, &Resources)| {
         (other.machine, other.gpus, &other.visible_devices)
-            == (offer.machine, offer.gpus, &offer.visible_devices)
+            == (own.machine, own.gpus, &own.visible_devices)
     };
-    let rivals = || offers.iter().enumerate().filter(sees_the_same);
+    let sharers = || all_ranks.iter().enumerate().filter(sees_the_same);
     let waiting = |mode| -> Vec<usize> {
-        let unnamed = rivals().filter(|(_, other)| other.mode == mode && other.device.is_none());
+        let unnamed = sharers().filter(|(_, other)| other.mode == mode && other.device.is_none());
         unnamed.map(|(rank, _)| rank).collect()
     };
-    let is_free = |gpu: &usize| rivals().all(|(_, other)| other.device != Some(*gpu));
-    let free = (0..offer.gpus).filter(is_free);
-    let peers = waiting(offer.mode);
+    let is_free = |gpu: &usize| sharers().all(|(_, other)| other.device != Some(*gpu));
+    let free = (0..own.gpus).filter(is_free);
+    let peers = waiting(own.mode);
     let turn = peers.partition_point(|&peer| peer < rank);
-    match offer.mode {
-        Mode::Cuda => free
-            .chain((0..offer.gpus).cycle())
+    match own.mode {
+        ProcessorMode::Cuda => free
+            .chain((0..own.gpus).cycle())
             .skip(turn)
             .take(1)
             .collect(),
         _ => free
-            .skip(waiting(Mode::Cuda).len() + turn)
+            .skip(waiting(ProcessorMode::Cuda).len() + turn)
             .step_by(peers.len())
             .collect(),
     }
@@ -151,20 +161,20 @@ fn gpus_of(rank: usize, offers: &[Offer]) -> Vec<usize> {
 mod tests {
     use super::*;
 
-    fn dealt(gpus: usize, ranks: &[(Mode, Option<usize>)]) -> Vec<String> {
-        let offer = |&(mode, device)| Offer {
+    fn assigned(gpus: usize, ranks: &[(ProcessorMode, Option<usize>)]) -> Vec<String> {
+        let own = |&(mode, device)| Resources {
             machine: 0,
             mode,
             cores: (0..8).collect(),
             threads: None,
-            gpus: if mode == Mode::Smp { 0 } else { gpus },
+            gpus: if mode == ProcessorMode::Smp { 0 } else { gpus },
             device,
             visible_devices: None,
         };
-        let offers: Vec<Offer> = ranks.iter().map(offer).collect();
+        let all_ranks: Vec<Resources> = ranks.iter().map(own).collect();
         let name = |worker: Worker| format!("{}*{}", worker.device(), worker.threads);
         let names = |rank| {
-            workers_of(rank, &offers)
+            workers_of(rank, &all_ranks)
                 .map(name)
                 .collect::<Vec<_>>()
                 .join(" ")
@@ -174,22 +184,26 @@ mod tests {
 
     #[test]
     fn every_core_and_gpu_of_a_machine_is_used_once() {
-        let (auto, smp, cuda) = ((Mode::Auto, None), (Mode::Smp, None), (Mode::Cuda, None));
-        assert_eq!(dealt(0, &[auto]), ["cpu*8"]);
+        let (auto, smp, cuda) = (
+            (ProcessorMode::Auto, None),
+            (ProcessorMode::Smp, None),
+            (ProcessorMode::Cuda, None),
+        );
+        assert_eq!(assigned(0, &[auto]), ["cpu*8"]);
         assert_eq!(
-            dealt(3, &[auto, auto]),
+            assigned(3, &[auto, auto]),
             ["cpu*2 cuda:0*1 cuda:2*1", "cpu*3 cuda:1*1"]
         );
         assert_eq!(
-            dealt(2, &[smp, cuda, cuda]),
+            assigned(2, &[smp, cuda, cuda]),
             ["cpu*8", "cuda:0*1", "cuda:1*1"]
         );
         assert_eq!(
-            dealt(3, &[auto, cuda, (Mode::Cuda, Some(0))]),
+            assigned(3, &[auto, cuda, (ProcessorMode::Cuda, Some(0))]),
             ["cpu*7 cuda:2*1", "cuda:1*1", "cuda:0*1"]
         );
         assert_eq!(
-            dealt(1, &[cuda, cuda, auto]),
+            assigned(1, &[cuda, cuda, auto]),
             ["cuda:0*1", "cuda:0*1", "cpu*8"]
         );
     }

@@ -103,14 +103,14 @@ def check_throttled_host() -> None:
 
 
 def check_cut_link() -> None:
-    # The conductor's own link, which it must find a way around.
+    # The coordinator's own link, which it must find a way around.
     with cluster() as site, site.hosts[0].cut_off(site.hosts[2]):
         result = measure(site, IMPATIENT, expect=3)
     assert_findings(result, "unreachable a1>a3 reach", "unreachable a3>a1 reach")
     assert measured(result) == set(permutations(range(4), 2)) - {(0, 2), (2, 0)}
 
 
-def check_cut_off_conductor() -> None:
+def check_cut_off_coordinator() -> None:
     with cluster() as site, site.hosts[0].cut_off():
         result = measure(site, IMPATIENT, expect=3)
     assert_findings(result, "node a1 both reach")

@@ -17,7 +17,7 @@ pub use saved::Saved;
 /// The page. Results of the same command share their plots.
 pub fn html(results: &[Saved]) -> Result<String> {
     let sections = html! {
-        @for kind in &sections::KINDS { ((kind.draw)(results)?) }
+        @for renderer in &sections::RENDERERS { ((renderer.draw)(results)?) }
     };
     Ok(page::page(results, &sections).into_string())
 }

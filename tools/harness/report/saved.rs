@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::sections::{Body, KINDS};
+use super::sections::{Body, RENDERERS};
 use crate::{
     document::Meta,
     identify::{Identified, identify},
@@ -24,13 +24,16 @@ impl Saved {
             meta,
             json,
         } = identify(json)?;
-        let Some(kind) = KINDS.iter().find(|kind| kind.command == command) else {
-            let known = KINDS.map(|kind| kind.command).join(", ");
+        let Some(renderer) = RENDERERS
+            .iter()
+            .find(|renderer| renderer.command == command)
+        else {
+            let known = RENDERERS.map(|renderer| renderer.command).join(", ");
             bail!("it comes from {command:?}; there are plots for {known}");
         };
         let meta = serde_json::from_value(meta).context("its \"meta\" is damaged")?;
         let mut body =
-            (kind.read)(json).with_context(|| format!("it is not a whole {command} result"))?;
+            (renderer.read)(json).with_context(|| format!("it is not a whole {command} result"))?;
         body.prepare(&meta)?;
         Ok(Self {
             label: label.to_owned(),

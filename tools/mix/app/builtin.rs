@@ -10,7 +10,7 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{About, Application, Invocation, Kind, LostOutput, Metric, Reading};
+use super::{About, AppKind, AppMetric, Application, Invocation, LostOutput, Reading};
 use crate::{
     input::{
         mix::{End, Line},
@@ -34,16 +34,16 @@ const OWN_FLAGS: [&str; 8] = [
 ];
 
 /// Blink's name and unit for a metric, and its field in our rows. The first is the goal.
-type Column = (&'static str, &'static str, &'static str);
+type BlinkMetric = (&'static str, &'static str, &'static str);
 
-const DURATIONS: &[Column] = &[
+const DURATIONS: &[BlinkMetric] = &[
     ("Avg-Duration", "s", "mean_s"),
     ("Min-Duration", "s", "min_s"),
     ("Max-Duration", "s", "max_s"),
     ("Median-Duration", "s", "median_s"),
     ("MainRank-Duration", "s", "main_s"),
 ];
-const PING_PONG: &[Column] = &[
+const PING_PONG: &[BlinkMetric] = &[
     ("MainRank-Duration", "s", "main_s"),
     ("MainRank-Bandwidth", "Gb/s", "gbit_per_s"),
 ];
@@ -61,7 +61,7 @@ struct Description {
 pub struct Builtin {
     about: About,
     args: Vec<String>,
-    columns: &'static [Column],
+    columns: &'static [BlinkMetric],
     is_measured: bool,
 }
 
@@ -131,7 +131,7 @@ impl Builtin {
         let metrics = columns
             .iter()
             .enumerate()
-            .map(|(index, &(name, unit, _))| Metric {
+            .map(|(index, &(name, unit, _))| AppMetric {
                 name: name.into(),
                 unit: unit.into(),
                 goal: index == 0,
@@ -141,7 +141,7 @@ impl Builtin {
             args.extend(["--json".into(), "-".into()]);
         }
         let about = About {
-            kind: Kind::Builtin,
+            kind: AppKind::Builtin,
             name: description.pattern,
             bytes: description.bytes,
             bytes_per_sample: description.bytes_per_sample,
@@ -185,8 +185,9 @@ impl Application for Builtin {
         let rows = result["rows"]
             .as_array()
             .context("its result has no rows")?;
-        let column =
-            |&(_, _, field): &Column| rows.iter().filter_map(|row| row[field].as_f64()).collect();
+        let column = |&(_, _, field): &BlinkMetric| {
+            rows.iter().filter_map(|row| row[field].as_f64()).collect()
+        };
         Ok(Reading {
             samples: self.columns.iter().map(column).collect(),
             meta: Some(result["meta"].take()),

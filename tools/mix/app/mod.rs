@@ -23,7 +23,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum AppKind {
     Builtin,
     Toml,
     Python,
@@ -32,7 +32,7 @@ pub enum Kind {
 /// What a line of a mix turned out to be.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct About {
-    pub kind: Kind,
+    pub kind: AppKind,
     pub name: String,
     /// The size of its messages.
     pub bytes: Option<u64>,
@@ -40,11 +40,11 @@ pub struct About {
     pub bytes_per_sample: Option<f64>,
     /// It sends nothing, and so stands for a quiet network.
     pub idle: bool,
-    pub metrics: Vec<Metric>,
+    pub metrics: Vec<AppMetric>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Metric {
+pub struct AppMetric {
     pub name: String,
     pub unit: String,
     /// Whether runs are repeated until it settles.
@@ -54,7 +54,7 @@ pub struct Metric {
 impl About {
     /// The index of the metric that reports show: as in Blink's plots, the slowest rank's time.
     pub fn headline(&self) -> Option<usize> {
-        let first = |wanted: fn(&Metric) -> bool| self.metrics.iter().position(wanted);
+        let first = |wanted: fn(&AppMetric) -> bool| self.metrics.iter().position(wanted);
         first(|metric| metric.name == "Max-Duration")
             .or_else(|| first(|metric| metric.goal))
             .or_else(|| first(|_| true))
@@ -176,7 +176,7 @@ impl Source {
             }
         };
         let metrics = &application.about().metrics;
-        for (index, Metric { name, unit, .. }) in metrics.iter().enumerate() {
+        for (index, AppMetric { name, unit, .. }) in metrics.iter().enumerate() {
             let mut earlier = metrics[..index].iter();
             let is_new = !earlier.any(|other| other.name == *name && other.unit == *unit);
             ensure!(is_new, "{} has the metric {name} twice", line.wrapper);

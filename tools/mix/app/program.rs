@@ -10,8 +10,8 @@ use regex_lite::{Captures, Regex};
 use serde::Deserialize;
 
 use super::{
-    About, Application, Invocation, Kind, Reading,
-    reader::{Pattern, Reader},
+    About, AppKind, Application, Invocation, Reading,
+    reader::{LinePattern, Reader},
 };
 use crate::{
     input::{Words, file_stem, keyword, mix::Line, profile::variables, read_toml, split_words},
@@ -26,7 +26,7 @@ struct WrapperFile {
     name: Option<String>,
     command: Words,
     mpi: Option<bool>,
-    ready: Option<Pattern>,
+    ready: Option<LinePattern>,
     #[serde(default, deserialize_with = "keyword")]
     stop_signal: StopSignal,
     size_flag: Option<String>,
@@ -60,7 +60,7 @@ impl Program {
         }
         let args = split_words(&line.args)?;
         let about = About {
-            kind: Kind::Toml,
+            kind: AppKind::Toml,
             name: file.name.clone().unwrap_or_else(|| file_stem(path)),
             bytes: file
                 .size_flag

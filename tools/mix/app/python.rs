@@ -15,11 +15,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{About, Application, Invocation, Kind, Metric, Reading, builtin};
+use super::{About, AppKind, AppMetric, Application, Invocation, Reading, builtin};
 use crate::{
     input::{file_stem, mix::Line, profile::Profile, split_words},
     interrupt,
-    process::{Output, StopSignal, tethered},
+    process::{Output, StopSignal, dying_with_us},
 };
 
 /// The bridge, and the modules that wrappers import.
@@ -40,7 +40,7 @@ const MODULES: [(&str, &str); 5] = [
     ("nccl_common.py", include_str!("python/nccl_common.py")),
 ];
 /// How long one call into a wrapper may take.
-const PATIENCE: Duration = Duration::from_secs(300);
+const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Wrapper {
     about: About,
@@ -54,7 +54,7 @@ pub struct Wrapper {
 struct Opened {
     name: String,
     bytes: Option<u64>,
-    metrics: Vec<Metric>,
+    metrics: Vec<AppMetric>,
     idle: bool,
     prints_on_usr1: bool,
 }
@@ -86,7 +86,7 @@ impl Wrapper {
         let opened: Opened = bridge.call(&request)?;
         Ok(Self {
             about: About {
-                kind: Kind::Python,
+                kind: AppKind::Python,
                 name: opened.name,
                 bytes: opened.bytes,
                 bytes_per_sample: builtin::bytes_per_sample(
@@ -157,7 +157,7 @@ impl Bridge {
             fs::write(modules.path().join(name), text)?;
         }
         // -B keeps caches out of the user's folders.
-        let mut child = tethered("python3")?
+        let mut child = dying_with_us("python3")?
             .arg("-B")
             .arg(modules.path().join(MODULES[0].0))
             .envs(&profile.env)
@@ -196,8 +196,8 @@ impl Bridge {
                 Err(RecvTimeoutError::Timeout) => {
                     ensure!(!interrupt::is_requested(), "interrupted");
                     ensure!(
-                        asked.elapsed() < PATIENCE,
-                        "the wrapper did not answer in {PATIENCE:?}"
+                        asked.elapsed() < CALL_TIMEOUT,
+                        "the wrapper did not answer in {CALL_TIMEOUT:?}"
                     );
                 }
             }

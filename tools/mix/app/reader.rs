@@ -6,14 +6,14 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use regex_lite::Regex;
 use serde::Deserialize;
 
-use super::Metric;
+use super::AppMetric;
 use crate::{input::read_text, process::Output};
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct Pattern(pub Regex);
+pub struct LinePattern(pub Regex);
 
-impl TryFrom<String> for Pattern {
+impl TryFrom<String> for LinePattern {
     type Error = regex_lite::Error;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -23,11 +23,11 @@ impl TryFrom<String> for Pattern {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct MetricTable {
     name: String,
     unit: String,
     converge: Option<bool>,
-    pattern: Option<Pattern>,
+    pattern: Option<LinePattern>,
     column: Option<NonZeroUsize>,
     #[serde(default)]
     wall_time: bool,
@@ -36,16 +36,16 @@ struct Written {
 }
 
 #[derive(Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "MetricTable")]
 pub struct Reader {
-    metric: Metric,
-    method: Method,
+    metric: AppMetric,
+    method: Extraction,
     origin: Origin,
     scale: f64,
 }
 
-enum Method {
-    Pattern(Regex),
+enum Extraction {
+    LinePattern(Regex),
     Column(usize),
     WallTime,
 }
@@ -57,18 +57,18 @@ enum Origin {
     File(PathBuf, Option<SystemTime>),
 }
 
-impl TryFrom<Written> for Reader {
+impl TryFrom<MetricTable> for Reader {
     type Error = Error;
 
-    fn try_from(written: Written) -> Result<Self> {
-        let Written { name, unit, .. } = written;
+    fn try_from(written: MetricTable) -> Result<Self> {
+        let MetricTable { name, unit, .. } = written;
         let method = match (written.pattern, written.column, written.wall_time) {
-            (Some(Pattern(pattern)), None, false) if pattern.captures_len() == 2 => {
-                Method::Pattern(pattern)
+            (Some(LinePattern(pattern)), None, false) if pattern.captures_len() == 2 => {
+                Extraction::LinePattern(pattern)
             }
             (Some(_), None, false) => bail!("the pattern of {name} needs one (group), the number"),
-            (None, Some(column), false) => Method::Column(column.get() - 1),
-            (None, None, true) => Method::WallTime,
+            (None, Some(column), false) => Extraction::Column(column.get() - 1),
+            (None, None, true) => Extraction::WallTime,
             _ => bail!("{name} needs exactly one of `pattern`, `column` and `wall_time`"),
         };
         let from = written.from.as_deref().unwrap_or("stdout");
@@ -79,7 +79,7 @@ impl TryFrom<Written> for Reader {
         };
         let goal = written.converge.unwrap_or(true);
         Ok(Self {
-            metric: Metric { name, unit, goal },
+            metric: AppMetric { name, unit, goal },
             method,
             origin,
             scale: written.scale.unwrap_or(1.0),
@@ -92,7 +92,7 @@ fn modified(path: &PathBuf) -> Option<SystemTime> {
 }
 
 impl Reader {
-    pub fn metric(&self) -> Metric {
+    pub fn metric(&self) -> AppMetric {
         self.metric.clone()
     }
 
@@ -116,9 +116,11 @@ impl Reader {
             }
         };
         let samples: Vec<f64> = match &self.method {
-            Method::WallTime => vec![output.seconds],
-            Method::Column(index) => text.lines().filter_map(|line| cell(line, *index)).collect(),
-            Method::Pattern(pattern) => (text.lines())
+            Extraction::WallTime => vec![output.seconds],
+            Extraction::Column(index) => {
+                text.lines().filter_map(|line| cell(line, *index)).collect()
+            }
+            Extraction::LinePattern(pattern) => (text.lines())
                 .flat_map(|line| pattern.captures_iter(line))
                 .filter_map(|found| Some(found.get(1)?.as_str().trim()))
                 .map(|text| {

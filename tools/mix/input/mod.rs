@@ -90,13 +90,13 @@ impl<'de> Deserialize<'de> for Words {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged, expecting = "expected a string or a list of strings")]
-        enum Written {
+        enum WordsOrString {
             Line(String),
             List(Vec<String>),
         }
-        match Written::deserialize(source)? {
-            Written::Line(line) => split_words(&line).map(Self).map_err(de::Error::custom),
-            Written::List(words) => Ok(Self(words)),
+        match WordsOrString::deserialize(source)? {
+            WordsOrString::Line(line) => split_words(&line).map(Self).map_err(de::Error::custom),
+            WordsOrString::List(words) => Ok(Self(words)),
         }
     }
 }

@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 use crate::{
     input::mix,
     setup::Setup,
-    statistics::{Estimate, Series},
-    summary::{self, Summary},
+    statistics::{Estimate, RunSamples},
+    summary::{self, CaseSummary},
 };
 
 pub const CASE_FILE: &str = "case.json";
@@ -47,7 +47,7 @@ pub struct Record {
     pub started: String,
     pub status: CaseStatus,
     pub error: Option<String>,
-    pub network: Network,
+    pub network: NetworkUsed,
     pub runs: Vec<FinishedRun>,
 }
 
@@ -63,7 +63,7 @@ pub struct FinishedRun {
 
 /// What the measured built-in patterns ran on.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Network {
+pub struct NetworkUsed {
     pub provider: Option<String>,
     pub libfabric: Option<String>,
     pub shm: bool,
@@ -71,7 +71,7 @@ pub struct Network {
     pub interfaces: BTreeMap<String, String>,
 }
 
-impl Network {
+impl NetworkUsed {
     pub fn learn(&mut self, meta: &Value) {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         (self.provider, self.libfabric) = (text(&meta["provider"]), text(&meta["libfabric"]));
@@ -88,7 +88,7 @@ pub struct Stored {
     pub folder: PathBuf,
     pub record: Record,
     /// One for each of the setup's columns.
-    pub series: Vec<Series>,
+    pub series: Vec<RunSamples>,
 }
 
 impl Stored {
@@ -111,10 +111,10 @@ impl Stored {
             started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             status: CaseStatus::Interrupted,
             error: None,
-            network: Network::default(),
+            network: NetworkUsed::default(),
             runs: Vec::new(),
         };
-        let series = vec![Series::default(); setup.columns().count()];
+        let series = vec![RunSamples::default(); setup.columns().count()];
         let stored = Self {
             folder,
             record,
@@ -131,7 +131,7 @@ impl Stored {
         }
         let load = || -> Result<Self> {
             let record = serde_json::from_slice::<File>(&fs::read(folder.join(CASE_FILE))?)?.case;
-            let mut series = vec![Series::default(); record.setup.columns().count()];
+            let mut series = vec![RunSamples::default(); record.setup.columns().count()];
             if !record.runs.is_empty() && !series.is_empty() {
                 let columns = samples::read(&folder.join(SAMPLES_FILE))?;
                 ensure!(
@@ -206,7 +206,7 @@ impl Stored {
                 "mean": estimate.map(|estimate| estimate.mean),
                 "low": interval.map(|[low, _]| low), "high": interval.map(|[_, high]| high)})
                 });
-        let mut document = summary::document(&[Summary::of(self, limits.alpha)], limits.alpha);
+        let mut document = summary::document(&[CaseSummary::of(self, limits.alpha)], limits.alpha);
         document.set("case", &self.record);
         document.set("columns", columns.collect::<Vec<_>>());
         write_atomically(

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::statistics::Series;
+use crate::statistics::RunSamples;
 
-pub fn to_csv(names: impl Iterator<Item = String>, series: &[Series]) -> Result<Vec<u8>> {
+pub fn to_csv(names: impl Iterator<Item = String>, series: &[RunSamples]) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(names)?;
     let rows = series.iter().map(|series| series.samples.len()).max();

@@ -1,4 +1,4 @@
-//! What the sieve and rho have in common: threads search on their own, and rank 0 tallies the finds.
+//! What the sieve and rho share: threads search on their own, and rank 0 collects the finds.
 
 use anyhow::Result;
 use farside::Rpc;
@@ -17,7 +17,7 @@ pub trait Method: Sync + Sized + 'static {
     const UNIT: &'static str;
     /// The length of each factor of a generated number.
     const GENERATED_DIGITS: u32;
-    /// Whether there is a sum of work that can be dealt out by weight.
+    /// Whether there is a sum of work that can be split by weight.
     const DIVISIBLE: bool;
 
     /// A divisor that is not worth sharing the search for. It must be the same on every rank.
@@ -28,13 +28,13 @@ pub trait Method: Sync + Sized + 'static {
     fn new(n: &BigUint) -> Self;
 
     /// One thread's search. Different seeds give different finds.
-    fn worker<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Worker<'a, Self::Find>>;
+    fn searcher<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Searcher<'a, Self::Find>>;
 
-    fn tally(&self) -> impl Tally<Self::Find>;
+    fn collector(&self) -> impl Collector<Self::Find>;
 }
 
 /// Each call works a little, appends what it finds, and returns the units of work done.
-pub type Worker<'a, F> = Box<dyn FnMut(&mut Vec<F>) -> Result<u64> + 'a>;
+pub type Searcher<'a, F> = Box<dyn FnMut(&mut Vec<F>) -> Result<u64> + 'a>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Finds<F> {
@@ -43,21 +43,21 @@ pub struct Finds<F> {
     pub finds: Vec<F>,
 }
 
-/// Rank 0's account of the finds.
-pub trait Tally<F>: Send {
+/// Gathers the finds on rank 0.
+pub trait Collector<F>: Send {
     fn add(&mut self, find: F);
 
-    /// Whether the workers should stop for a verdict.
+    /// Whether the workers should stop for [`Self::decide`].
     fn has_enough(&self) -> bool;
 
     /// A line on how far the search is.
-    fn news(&self) -> String;
+    fn status(&self) -> String;
 
-    fn verdict(&mut self) -> Result<Verdict>;
+    fn decide(&mut self) -> Result<Decision>;
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Verdict {
+pub enum Decision {
     Divisor(BigUint),
     /// The work done so far should grow by about this factor.
     Grow(f64),

@@ -1,11 +1,11 @@
 //! Factoring a whole number into primes, by the quadratic sieve or by Pollard's rho.
 
-mod hunt;
 mod method;
 mod number;
 mod primes;
 mod reduction;
 mod rho;
+mod search;
 mod sieve;
 #[cfg(test)]
 mod tests;
@@ -17,11 +17,11 @@ use farside::Builder;
 use num_bigint::BigUint;
 use serde_json::{Value, json};
 
-use self::{hunt::Hunt, method::Method, reduction::factorise};
+use self::{method::Method, reduction::factorise, search::DivisorSearch};
 use crate::{
-    crew::{Crew, Hand},
     exchange::broadcast,
-    flags::Sizes,
+    executor::{Executor, WorkerThread},
+    flags::ProblemSizes,
     input::InputFile,
     problem::Problem,
 };
@@ -31,7 +31,7 @@ pub type Rho = Factoring<rho::PollardRho>;
 
 pub struct Factoring<M: Method> {
     n: BigUint,
-    hunt: Hunt<M>,
+    search: DivisorSearch<M>,
     /// For the rating: the first split that the ranks will share, if there is any.
     typical: Option<M>,
 }
@@ -45,48 +45,50 @@ impl<M: Method> Problem for Factoring<M> {
         number::parse(file.lines()?)
     }
 
-    fn generate(sizes: &Sizes) -> Result<BigUint> {
+    fn generate(sizes: &ProblemSizes) -> Result<BigUint> {
         let digits = [sizes.left_digits, sizes.right_digits];
         let digits = digits.map(|given| given.unwrap_or(M::GENERATED_DIGITS));
         number::semiprime(digits, sizes.seed.unwrap_or(0))
     }
 
     fn listen(builder: Builder) -> Builder {
-        Hunt::<M>::listen(builder)
+        DivisorSearch::<M>::listen(builder)
     }
 
-    fn set_up(crew: &Crew, input: Option<BigUint>) -> Result<Self> {
-        let hunt = Hunt::new(crew.job())?;
-        let n: BigUint = broadcast(crew.job(), input)?;
+    fn set_up(executor: &Executor, input: Option<BigUint>) -> Result<Self> {
+        let search = DivisorSearch::new(executor.job())?;
+        let n: BigUint = broadcast(executor.job(), input)?;
         let typical = factorise(&n, |part| M::shortcut(part).ok_or_else(|| M::new(part))).err();
-        Ok(Self { n, hunt, typical })
+        Ok(Self { n, search, typical })
     }
 
-    fn sample(&self, hand: &mut Hand, until: Instant) -> Result<()> {
+    fn sample(&self, thread: &mut WorkerThread, until: Instant) -> Result<()> {
         let Some(method) = &self.typical else {
             return Ok(());
         };
-        let mut worker = method.worker(hand.gpu(), hand.index() as u64)?;
+        let mut worker = method.searcher(thread.gpu(), thread.index() as u64)?;
         loop {
-            let done = hand.compute(|| worker(&mut Vec::new()))?;
-            hand.did(done as f64);
+            let done = thread.compute(|| worker(&mut Vec::new()))?;
+            thread.add_work(done as f64);
             if Instant::now() >= until {
                 return Ok(());
             }
         }
     }
 
-    fn reset(&mut self, _crew: &Crew) -> Result<()> {
+    fn reset(&mut self, _executor: &Executor) -> Result<()> {
         Ok(())
     }
 
     /// Every rank takes the same easy steps itself, so all arrive at the same hard ones.
-    fn solve(&self, crew: &Crew) -> Result<Option<Vec<BigUint>>> {
-        let factors = factorise(&self.n, |part| match crew.compute(|| M::shortcut(part)) {
-            Some(divisor) => Ok(divisor),
-            None => self.hunt.divisor(crew, part),
+    fn solve(&self, executor: &Executor) -> Result<Option<Vec<BigUint>>> {
+        let factors = factorise(&self.n, |part| {
+            match executor.compute(|| M::shortcut(part)) {
+                Some(divisor) => Ok(divisor),
+                None => self.search.divisor(executor, part),
+            }
         })?;
-        Ok((crew.job().rank() == 0).then_some(factors))
+        Ok((executor.job().rank() == 0).then_some(factors))
     }
 
     fn check(&self, factors: &Vec<BigUint>) -> Result<()> {

@@ -1,7 +1,7 @@
 use num_bigint::BigUint;
 
 use super::{
-    method::{Method, Tally, Verdict},
+    method::{Collector, Decision, Method},
     number, primes,
     reduction::factorise,
     rho::{self, PollardRho},
@@ -22,13 +22,13 @@ pub fn prime(bits: u64, random: &mut fastrand::Rng) -> BigUint {
 /// What a job of one thread does, without the job.
 fn split_alone<M: Method>(n: &BigUint) -> BigUint {
     let method = M::new(n);
-    let (mut worker, mut tally) = (method.worker(None, 1).unwrap(), method.tally());
+    let (mut worker, mut collector) = (method.searcher(None, 1).unwrap(), method.collector());
     for _ in 0..100_000 {
         let mut finds = Vec::new();
         worker(&mut finds).unwrap();
-        finds.into_iter().for_each(|find| tally.add(find));
-        if tally.has_enough()
-            && let Verdict::Divisor(divisor) = tally.verdict().unwrap()
+        finds.into_iter().for_each(|find| collector.add(find));
+        if collector.has_enough()
+            && let Decision::Divisor(divisor) = collector.decide().unwrap()
         {
             return divisor;
         }

@@ -2,9 +2,9 @@
 //! tile, and put the result.
 
 mod file;
+mod memory;
 mod operands;
 mod panel;
-mod room;
 mod sgemm;
 mod tiling;
 pub mod tool;
@@ -25,13 +25,13 @@ use self::{
     tiling::{Tile, Tiling},
 };
 use crate::{
-    crew::{Crew, Hand},
-    dealer::{Dealer, Policy},
     exchange::broadcast,
-    flags::Sizes,
+    executor::{Executor, WorkerThread},
+    flags::ProblemSizes,
     gpu::{Buffer, Gpu},
     input::InputFile,
     problem::Problem,
+    queue::{Policy, WorkQueue},
 };
 
 /// Enough for the kernel's full speed, and keeps the rating of a deep product short.
@@ -41,7 +41,7 @@ pub struct Product<const ON_DEMAND: bool> {
     /// On rank 0, for the check.
     operands: Option<Operands>,
     tiling: Tiling,
-    dealer: Dealer,
+    queue: WorkQueue,
     /// The rows of the left matrix for each row of tiles, then the columns of the right for each column.
     panels: Vec<Panel>,
     product: Segment<f32>,
@@ -55,25 +55,25 @@ impl<const ON_DEMAND: bool> Problem for Product<ON_DEMAND> {
 
     fn read(file: &InputFile) -> Result<Operands> {
         let operands = Operands::read(file)?;
-        room::require(operands.shape().map(|side| side as u64))?;
+        memory::require(operands.shape().map(|side| side as u64))?;
         Ok(operands)
     }
 
-    fn generate(sizes: &Sizes) -> Result<Operands> {
+    fn generate(sizes: &ProblemSizes) -> Result<Operands> {
         let shape = [
             sizes.left_rows,
             sizes.common_rows_columns,
             sizes.right_columns,
         ];
-        room::require(shape)?;
+        memory::require(shape)?;
         Operands::random(
             shape,
             &mut fastrand::Rng::with_seed(sizes.seed.unwrap_or(1)),
         )
     }
 
-    fn set_up(crew: &Crew, operands: Option<Operands>) -> Result<Self> {
-        let job = crew.job();
+    fn set_up(executor: &Executor, operands: Option<Operands>) -> Result<Self> {
+        let job = executor.job();
         let shape = operands.as_ref().map(Operands::shape);
         let shape @ [rows, depth, columns] = broadcast(job, shape)?;
         let left = job.alloc(rows * depth).wait()?;
@@ -82,7 +82,7 @@ impl<const ON_DEMAND: bool> Problem for Product<ON_DEMAND> {
             left.write(0, &operands.left.values)?;
             right.write(0, &operands.right.values)?;
         }
-        let tiling = Tiling::new(shape, crew.workers().len(), crew.threads());
+        let tiling = Tiling::new(shape, executor.workers().len(), executor.threads());
         let of_left = (0..tiling.tiles_down()).map(|down| {
             let rows = tiling.rows_of(down);
             Panel::new(&left, Strided::new(rows.start * depth, rows.len() * depth))
@@ -102,47 +102,47 @@ impl<const ON_DEMAND: bool> Problem for Product<ON_DEMAND> {
         Ok(Self {
             panels: of_left.chain(of_right).collect(),
             product: job.alloc(rows * columns).wait()?,
-            dealer: Dealer::new(crew, policy, tiling.count())?,
+            queue: WorkQueue::new(executor, policy, tiling.count())?,
             operands,
             tiling,
         })
     }
 
-    fn sample(&self, hand: &mut Hand, until: Instant) -> Result<()> {
+    fn sample(&self, thread: &mut WorkerThread, until: Instant) -> Result<()> {
         let [rows, depth, columns] = self.tiling.shape_of(self.tiling.tile(0));
         let shape @ [_, depth, _] = [rows, depth.min(SAMPLE_DEPTH), columns];
         let (left, right) = (vec![1.5; rows * depth], vec![0.5; depth * columns]);
-        let mut multiplier = Multiplier::new(hand.gpu());
+        let mut multiplier = Multiplier::new(thread.gpu());
         loop {
             // In a solve, a GPU uploads about one panel for each tile.
             multiplier.uploaded.remove(&1);
-            hand.compute(|| {
+            thread.compute(|| {
                 multiplier
                     .multiply([(0, &left), (1, &right)], shape)
                     .map(drop)
             })?;
-            hand.did(flops(shape));
+            thread.add_work(flops(shape));
             if Instant::now() >= until {
                 return Ok(());
             }
         }
     }
 
-    fn reset(&mut self, crew: &Crew) -> Result<()> {
+    fn reset(&mut self, executor: &Executor) -> Result<()> {
         self.panels.iter_mut().try_for_each(Panel::forget)?;
-        if crew.job().rank() == 0 {
+        if executor.job().rank() == 0 {
             // So that a tile which never arrives fails the check.
             let blank = vec![f32::NAN; self.tiling.columns];
             (0..self.tiling.rows)
                 .try_for_each(|row| self.product.write(row * blank.len(), &blank))?;
         }
-        self.dealer.reset(crew)
+        self.queue.reset(executor)
     }
 
-    fn solve(&self, crew: &Crew) -> Result<Option<()>> {
-        crew.run(|hand| self.work(crew, hand))?;
-        crew.job().barrier().wait()?;
-        Ok((crew.job().rank() == 0).then_some(()))
+    fn solve(&self, executor: &Executor) -> Result<Option<()>> {
+        executor.run(|thread| self.work(executor, thread))?;
+        executor.job().barrier().wait()?;
+        Ok((executor.job().rank() == 0).then_some(()))
     }
 
     fn check(&self, (): &()) -> Result<()> {
@@ -187,15 +187,15 @@ impl<const ON_DEMAND: bool> Product<ON_DEMAND> {
     }
 
     /// While one tile is computed, the last is on its way home and the next one's operands arrive.
-    fn work(&self, crew: &Crew, hand: &mut Hand) -> Result<()> {
-        let mut supply = self.dealer.supply(crew, 1);
-        let mut multiplier = Multiplier::new(hand.gpu());
+    fn work(&self, executor: &Executor, thread: &mut WorkerThread) -> Result<()> {
+        let mut consumer = self.queue.consumer(executor, 1);
+        let mut multiplier = Multiplier::new(thread.gpu());
         let mut delivery: Option<Op<()>> = None;
-        while let Some(numbers) = supply.take(hand)? {
+        while let Some(numbers) = consumer.take(thread)? {
             let tile = self.tiling.tile(numbers.start);
             let ([left, right], shape) = (self.panels_of(tile), self.tiling.shape_of(tile));
-            let panels = hand.communicate(|| -> Result<_> {
-                let upcoming = supply
+            let panels = thread.communicate(|| -> Result<_> {
+                let upcoming = consumer
                     .upcoming()
                     .map(|next| self.panels_of(self.tiling.tile(next)));
                 for panel in [left, right]
@@ -204,20 +204,20 @@ impl<const ON_DEMAND: bool> Product<ON_DEMAND> {
                 {
                     self.panels[panel].prefetch();
                 }
-                crew.job().flush();
+                executor.job().flush();
                 Ok([
                     (left, self.panels[left].wait()?),
                     (right, self.panels[right].wait()?),
                 ])
             })?;
-            let values = hand.compute(|| multiplier.multiply(panels, shape))?;
-            hand.did(flops(shape));
-            hand.communicate(|| {
+            let values = thread.compute(|| multiplier.multiply(panels, shape))?;
+            thread.add_work(flops(shape));
+            thread.communicate(|| {
                 let put = self.product.at(0).put_strided(self.place_of(tile), values);
                 delivery.replace(put).map_or(Ok(()), Op::wait)
             })?;
         }
-        Ok(hand.communicate(|| delivery.map_or(Ok(()), Op::wait))?)
+        Ok(thread.communicate(|| delivery.map_or(Ok(()), Op::wait))?)
     }
 
     fn place_of(&self, tile: Tile) -> Strided {

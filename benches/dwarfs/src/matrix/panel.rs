@@ -9,11 +9,11 @@ use harness::lock;
 pub struct Panel {
     operand: Segment<f32>,
     block: Strided,
-    request: Mutex<Request>,
+    request: Mutex<PanelFetch>,
     values: OnceLock<farside::Result<Vec<f32>>>,
 }
 
-enum Request {
+enum PanelFetch {
     /// With the memory of the last solve, to be filled again.
     Unasked(Vec<f32>),
     Asked(Op<Vec<f32>>),
@@ -26,7 +26,7 @@ impl Panel {
         Self {
             operand: operand.clone(),
             block,
-            request: Mutex::new(Request::Unasked(Vec::new())),
+            request: Mutex::new(PanelFetch::Unasked(Vec::new())),
             values: OnceLock::new(),
         }
     }
@@ -34,9 +34,9 @@ impl Panel {
     /// Starts the get, unless a thread already has.
     pub fn prefetch(&self) {
         let mut request = lock(&self.request);
-        if let Request::Unasked(memory) = &mut *request {
+        if let PanelFetch::Unasked(memory) = &mut *request {
             let (source, block) = (self.operand.at(0), self.block.clone());
-            *request = Request::Asked(match std::mem::take(memory) {
+            *request = PanelFetch::Asked(match std::mem::take(memory) {
                 memory if memory.is_empty() => source.get_strided(block),
                 memory => source.get_strided_into(block, memory),
             });
@@ -46,9 +46,9 @@ impl Panel {
     pub fn wait(&self) -> Result<&[f32]> {
         let values = self.values.get_or_init(|| {
             self.prefetch();
-            let request = std::mem::replace(&mut *lock(&self.request), Request::Collected);
+            let request = std::mem::replace(&mut *lock(&self.request), PanelFetch::Collected);
             match request {
-                Request::Asked(get) => get.wait(),
+                PanelFetch::Asked(get) => get.wait(),
                 _ => unreachable!("only this closure collects, and it has just asked"),
             }
         });
@@ -58,12 +58,12 @@ impl Panel {
     /// Makes the next solve fetch the block again.
     pub fn forget(&mut self) -> Result<()> {
         let mut request = lock(&self.request);
-        let memory = match std::mem::replace(&mut *request, Request::Collected) {
-            Request::Unasked(memory) => memory,
-            Request::Asked(get) => get.wait()?,
-            Request::Collected => self.values.take().transpose()?.unwrap_or_default(),
+        let memory = match std::mem::replace(&mut *request, PanelFetch::Collected) {
+            PanelFetch::Unasked(memory) => memory,
+            PanelFetch::Asked(get) => get.wait()?,
+            PanelFetch::Collected => self.values.take().transpose()?.unwrap_or_default(),
         };
-        *request = Request::Unasked(memory);
+        *request = PanelFetch::Unasked(memory);
         Ok(())
     }
 }

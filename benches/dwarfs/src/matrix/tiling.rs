@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::dealer::MAX_UNITS;
+use crate::queue::MAX_UNITS;
 
 /// Tall, because the kernel repacks its columns of the right matrix for every tile.
 const LARGEST: [usize; 2] = [1024, 256];

@@ -17,12 +17,12 @@ pub struct MatrixTool {
     #[arg(long, global = true)]
     seed: Option<u64>,
     #[command(subcommand)]
-    action: Action,
+    action: MatrixAction,
 }
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-enum Action {
+enum MatrixAction {
     /// Write a random matrix, in binary
     Generate {
         rows: u64,
@@ -51,14 +51,14 @@ impl MatrixTool {
             .seed
             .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         match self.action {
-            Action::Generate {
+            MatrixAction::Generate {
                 rows,
                 columns,
                 ref output,
             } => write(output, Form::Binary, || {
                 Ok(vec![Matrix::random(rows, columns, random)?])
             })?,
-            Action::GeneratePair {
+            MatrixAction::GeneratePair {
                 rows,
                 common,
                 columns,
@@ -67,15 +67,15 @@ impl MatrixTool {
                 let pair = Operands::random([rows, common, columns], random)?;
                 Ok(vec![pair.left, pair.right])
             })?,
-            Action::Text2bin {
+            MatrixAction::Text2bin {
                 ref input,
                 ref output,
             } => write(output, Form::Binary, || read(input))?,
-            Action::Bin2text {
+            MatrixAction::Bin2text {
                 ref input,
                 ref output,
             } => write(output, Form::Text, || read(input))?,
-            Action::Verify {
+            MatrixAction::Verify {
                 ref pair,
                 ref product,
             } => {

@@ -3,7 +3,7 @@
 pub mod board;
 mod game;
 mod playout;
-mod referee;
+mod reference;
 
 use std::{ops::Range, time::Instant};
 
@@ -15,15 +15,15 @@ use serde_json::{Value, json};
 use self::{
     board::Board,
     game::Game,
-    playout::{LANES, Playouts, Tally},
+    playout::{LANES, Playouts, Scores},
 };
 use crate::{
-    crew::{Crew, Hand},
-    dealer::{Dealer, MAX_UNITS, Policy},
     exchange::broadcast,
-    flags::Sizes,
+    executor::{Executor, WorkerThread},
+    flags::ProblemSizes,
     input::InputFile,
     problem::Problem,
+    queue::{MAX_UNITS, Policy, WorkQueue},
 };
 
 /// Dwarf Mine's.
@@ -31,11 +31,11 @@ const DEFAULT_SEED: u64 = 7337;
 /// About a millisecond on a core, which dwarfs the cost of claiming it.
 const BATCH: u64 = 2048;
 
-pub struct Search {
+pub struct MoveSearch {
     playouts: Playouts,
     /// Playouts in a unit of work.
     batch: u64,
-    dealer: Dealer,
+    queue: WorkQueue,
 }
 
 /// A pass is at -1, -1.
@@ -48,16 +48,16 @@ struct Move {
     draws: u64,
 }
 
-impl Problem for Search {
+impl Problem for MoveSearch {
     const UNIT: &'static str = "playouts";
     type Input = Game;
-    type Answer = Tally;
+    type Answer = Scores;
 
     fn read(file: &InputFile) -> Result<Game> {
         Game::read(file)
     }
 
-    fn generate(sizes: &Sizes) -> Result<Game> {
+    fn generate(sizes: &ProblemSizes) -> Result<Game> {
         Game::new(
             sizes.seed.unwrap_or(DEFAULT_SEED),
             sizes.montecarlo_trials,
@@ -65,14 +65,14 @@ impl Problem for Search {
         )
     }
 
-    fn set_up(crew: &Crew, game: Option<Game>) -> Result<Self> {
-        let game = broadcast(crew.job(), game)?;
-        let batch = (game.playouts / (32 * crew.threads() as u64)).clamp(1, BATCH);
+    fn set_up(executor: &Executor, game: Option<Game>) -> Result<Self> {
+        let game = broadcast(executor.job(), game)?;
+        let batch = (game.playouts / (32 * executor.threads() as u64)).clamp(1, BATCH);
         let batch = batch.max(game.playouts.div_ceil(MAX_UNITS as u64));
         let batch = batch.next_multiple_of(LANES as u64);
         Ok(Self {
-            dealer: Dealer::new(
-                crew,
+            queue: WorkQueue::new(
+                executor,
                 Policy::ByWeight,
                 game.playouts.div_ceil(batch) as usize,
             )?,
@@ -81,81 +81,90 @@ impl Problem for Search {
         })
     }
 
-    fn sample(&self, hand: &mut Hand, until: Instant) -> Result<()> {
-        let count = hand
+    fn sample(&self, thread: &mut WorkerThread, until: Instant) -> Result<()> {
+        let count = thread
             .gpu()
             .map_or(BATCH, Playouts::gpu_batch)
             .min(self.playouts.game.playouts);
-        let mut tally = self.playouts.empty_tally();
+        let mut scores = self.playouts.empty_scores();
         loop {
-            self.play(hand, 0..count, &mut tally)?;
+            self.play(thread, 0..count, &mut scores)?;
             if Instant::now() >= until {
                 break;
             }
         }
-        std::hint::black_box(tally);
+        std::hint::black_box(scores);
         Ok(())
     }
 
-    fn reset(&mut self, crew: &Crew) -> Result<()> {
-        self.dealer.reset(crew)
+    fn reset(&mut self, executor: &Executor) -> Result<()> {
+        self.queue.reset(executor)
     }
 
-    fn solve(&self, crew: &Crew) -> Result<Option<Tally>> {
-        let mut tally = self.playouts.empty_tally();
-        for part in crew.run(|hand| self.work(crew, hand))? {
-            tally.add(&part);
+    fn solve(&self, executor: &Executor) -> Result<Option<Scores>> {
+        let mut scores = self.playouts.empty_scores();
+        for part in executor.run(|thread| self.work(executor, thread))? {
+            scores.add(&part);
         }
-        let total = crew
+        let total = executor
             .job()
             .world()
-            .reduce(0, &tally.0, Reduction::sum())
+            .reduce(0, &scores.0, Reduction::sum())
             .wait()?;
-        Ok(total.map(Tally))
+        Ok(total.map(Scores))
     }
 
-    fn check(&self, tally: &Tally) -> Result<()> {
-        referee::check(&self.playouts, tally)
+    fn check(&self, scores: &Scores) -> Result<()> {
+        reference::check(&self.playouts, scores)
     }
 
-    fn output(&self, tally: &Tally) -> Result<Vec<u8>> {
+    fn output(&self, scores: &Scores) -> Result<Vec<u8>> {
         let Move {
             x, y, visits, wins, ..
-        } = self.best(tally);
+        } = self.best(scores);
         Ok(format!("{x} {y} {visits} {wins}\n").into_bytes())
     }
 
-    fn describe(&self, tally: &Tally) -> Value {
-        json!(self.best(tally))
+    fn describe(&self, scores: &Scores) -> Value {
+        json!(self.best(scores))
     }
 }
 
-impl Search {
-    fn work(&self, crew: &Crew, hand: &mut Hand) -> Result<Tally> {
-        let appetite = hand
+impl MoveSearch {
+    fn work(&self, executor: &Executor, thread: &mut WorkerThread) -> Result<Scores> {
+        let batch = thread
             .gpu()
             .map_or(1, |gpu| Playouts::gpu_batch(gpu).div_ceil(self.batch));
-        let mut supply = self.dealer.supply(crew, appetite as usize);
-        let mut tally = self.playouts.empty_tally();
-        while let Some(units) = supply.take(hand)? {
+        let mut consumer = self.queue.consumer(executor, batch as usize);
+        let mut scores = self.playouts.empty_scores();
+        while let Some(units) = consumer.take(thread)? {
             let first_of = |unit| (unit as u64 * self.batch).min(self.playouts.game.playouts);
-            self.play(hand, first_of(units.start)..first_of(units.end), &mut tally)?;
+            self.play(
+                thread,
+                first_of(units.start)..first_of(units.end),
+                &mut scores,
+            )?;
         }
-        Ok(tally)
+        Ok(scores)
     }
 
-    fn play(&self, hand: &mut Hand, numbers: Range<u64>, tally: &mut Tally) -> Result<()> {
-        hand.did((numbers.end - numbers.start) as f64);
-        match hand.gpu() {
-            Some(gpu) => hand.compute(|| self.playouts.play_on(gpu, numbers, tally))?,
-            None => hand.compute(|| self.playouts.play::<Board>(numbers, tally)),
+    fn play(
+        &self,
+        thread: &mut WorkerThread,
+        numbers: Range<u64>,
+        scores: &mut Scores,
+    ) -> Result<()> {
+        thread.add_work((numbers.end - numbers.start) as f64);
+        match thread.gpu() {
+            Some(gpu) => thread.compute(|| self.playouts.play_on(gpu, numbers, scores))?,
+            None => thread.compute(|| self.playouts.play::<Board>(numbers, scores)),
         }
         Ok(())
     }
 
     /// The move that scores most, a draw counting half a win. Of equals, the first in row order.
-    fn best(&self, tally: &Tally) -> Move {
-        let moves = self.playouts.choices.iter().zip(tally.outcomes());
+    fn best(&self, scores: &Scores) -> Move {
+        let moves = self.playouts.choices.iter().zip(scores.outcomes());
         let moves = moves.map(|(&square, &[losses, draws, wins])| {
             let index = square.trailing_zeros() as i32;
             let (x, y) = if square == 0 {

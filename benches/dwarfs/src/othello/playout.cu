@@ -72,7 +72,7 @@ __device__ Board finish(Board board, u64 key) {
 
 extern "C" __global__ void playouts(u64 white, u64 black, u64 seed, u64 first, u64 end,
                                     u64 audit_every, const u64 *choices, unsigned choice_count,
-                                    u64 *tally) {
+                                    u64 *scores) {
     u64 threads = (u64)gridDim.x * blockDim.x;
     u64 number = first + (u64)blockIdx.x * blockDim.x + threadIdx.x;
     for (; number < end; number += threads) {
@@ -80,9 +80,9 @@ extern "C" __global__ void playouts(u64 white, u64 black, u64 seed, u64 first, u
         Board last = finish(play(Board{white, black}, choices[choice]), mix(mix(seed) ^ number));
         int lead = __popcll(last.mover) - __popcll(last.other);
         unsigned outcome = (lead >= 0) + (lead > 0);
-        atomicAdd(&tally[3 * choice + outcome], 1ULL);
+        atomicAdd(&scores[3 * choice + outcome], 1ULL);
         if (number % audit_every == 0) {
-            atomicAdd(&tally[3 * choice_count], mix(mix(last.mover) ^ last.other) + outcome);
+            atomicAdd(&scores[3 * choice_count], mix(mix(last.mover) ^ last.other) + outcome);
         }
     }
 }

@@ -47,11 +47,11 @@ fn mix(mut bits: u64) -> u64 {
 }
 
 /// Sums over playouts, as words that can be added up in any order: White's losses, draws and wins
-/// for each of its choices, and then a fingerprint of the audited games' last positions.
+/// for each of its choices, and then a fingerprint of the replayed games' last positions.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tally(pub Vec<u64>);
+pub struct Scores(pub Vec<u64>);
 
-impl Tally {
+impl Scores {
     pub fn add(&mut self, other: &Self) {
         for (sum, word) in self.0.iter_mut().zip(&other.0) {
             *sum = sum.wrapping_add(*word);
@@ -78,7 +78,7 @@ pub struct Playouts {
 impl Playouts {
     pub fn new(game: Game) -> Self {
         let choices = game.choices();
-        // One more than a multiple of their number, so that the audits too take the choices in turn.
+        // One more than a multiple of their number, so that the replays cover every choice.
         let rounds = game.playouts / AUDITS / choices.len() as u64;
         let audit_every = rounds * choices.len() as u64 + 1;
         Self {
@@ -88,16 +88,16 @@ impl Playouts {
         }
     }
 
-    pub fn empty_tally(&self) -> Tally {
-        Tally(vec![0; 3 * self.choices.len() + 1])
+    pub fn empty_scores(&self) -> Scores {
+        Scores(vec![0; 3 * self.choices.len() + 1])
     }
 
     /// The numbers of the playouts that make up the fingerprint.
-    pub fn audited(&self) -> impl Iterator<Item = u64> {
+    pub fn replayed_games(&self) -> impl Iterator<Item = u64> {
         (0..self.game.playouts).step_by(self.audit_every as usize)
     }
 
-    pub fn play<R: Rules>(&self, mut numbers: impl Iterator<Item = u64>, tally: &mut Tally) {
+    pub fn play<R: Rules>(&self, mut numbers: impl Iterator<Item = u64>, scores: &mut Scores) {
         let openings = self.choices.iter();
         let openings: Vec<Board> = openings
             .map(|&square| R::play(self.game.board, square))
@@ -118,7 +118,7 @@ impl Playouts {
                 || games.finish::<R>(),
             );
             for (lane, &number) in group.iter().enumerate() {
-                self.score(number, games.white[lane], games.black[lane], tally);
+                self.score(number, games.white[lane], games.black[lane], scores);
             }
         }
     }
@@ -127,15 +127,15 @@ impl Playouts {
         (number % self.choices.len() as u64) as usize
     }
 
-    fn score(&self, number: u64, white: u64, black: u64, tally: &mut Tally) {
+    fn score(&self, number: u64, white: u64, black: u64, scores: &mut Scores) {
         let outcome = match white.count_ones().cmp(&black.count_ones()) {
             Ordering::Less => 0,
             Ordering::Equal => 1,
             Ordering::Greater => 2,
         };
-        tally.0[3 * self.choice_of(number) + outcome] += 1;
+        scores.0[3 * self.choice_of(number) + outcome] += 1;
         if number.is_multiple_of(self.audit_every) {
-            let fingerprint = &mut tally.0[3 * self.choices.len()];
+            let fingerprint = &mut scores.0[3 * self.choices.len()];
             *fingerprint =
                 fingerprint.wrapping_add(mix(mix(white) ^ black).wrapping_add(outcome as u64));
         }
@@ -146,8 +146,11 @@ impl Playouts {
         u64::from(gpu.multiprocessors()) * 8192
     }
 
-    pub fn play_on(&self, gpu: &Gpu, numbers: Range<u64>, tally: &mut Tally) -> Result<()> {
-        let (choices, sums) = (gpu.upload(&self.choices)?, gpu.zeros::<u64>(tally.0.len())?);
+    pub fn play_on(&self, gpu: &Gpu, numbers: Range<u64>, scores: &mut Scores) -> Result<()> {
+        let (choices, sums) = (
+            gpu.upload(&self.choices)?,
+            gpu.zeros::<u64>(scores.0.len())?,
+        );
         let args = [
             Arg::U64(self.game.board.mover),
             Arg::U64(self.game.board.other),
@@ -160,7 +163,7 @@ impl Playouts {
             Arg::Buffer(&sums),
         ];
         gpu.launch(&KERNEL, 16 * gpu.multiprocessors(), GPU_BLOCK, &args)?;
-        tally.add(&Tally(gpu.download(&sums)?));
+        scores.add(&Scores(gpu.download(&sums)?));
         Ok(())
     }
 }

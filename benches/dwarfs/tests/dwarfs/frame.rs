@@ -1,6 +1,6 @@
 //! Rating, weights, repeats and results, with Othello as the problem.
 
-use crate::{Desk, column, othello::OTHELLO};
+use crate::{Workdir, column, othello::OTHELLO};
 
 fn pair(playouts: u32) -> String {
     format!(
@@ -10,13 +10,13 @@ fn pair(playouts: u32) -> String {
 
 #[test]
 fn times_are_printed_appended_and_accounted_for() {
-    let desk = Desk::new();
-    desk.write("times", "17\n");
-    let printed = desk.stdout(&format!(
+    let dir = Workdir::new();
+    dir.write("times", "17\n");
+    let printed = dir.stdout(&format!(
         "{} -n 4 --time_output times --json result",
         pair(3000)
     ));
-    let result: serde_json::Value = serde_json::from_slice(&desk.read("result")).unwrap();
+    let result: serde_json::Value = serde_json::from_slice(&dir.read("result")).unwrap();
     let times: Vec<u64> = serde_json::from_value(result["summary"]["times_us"].clone()).unwrap();
     let mean = times.iter().sum::<u64>() as f64 / 4.0;
     let lines = |indent| {
@@ -25,7 +25,7 @@ fn times_are_printed_appended_and_accounted_for() {
             .map(|time| format!("{indent}{time}\n"))
             .collect::<String>()
     };
-    assert_eq!(desk.text("times"), format!("17\n{}", lines("")));
+    assert_eq!(dir.text("times"), format!("17\n{}", lines("")));
     let block = format!(
         "Execution times (microseconds):\n{}Average: {mean:.0}\n",
         lines("\t")
@@ -38,17 +38,17 @@ fn times_are_printed_appended_and_accounted_for() {
         assert!((total * 1e6 - mean).abs() < 1.0);
     }
     assert!((column::<f64>(&result, "share").iter().sum::<f64>() - 1.0).abs() < 1e-9);
-    assert_eq!(desk.stdout(&format!("{OTHELLO} -q")), "");
+    assert_eq!(dir.stdout(&format!("{OTHELLO} -q")), "");
 }
 
 #[test]
 fn exported_weights_follow_the_rating_and_import_again() {
-    let desk = Desk::new();
-    let rated = desk.result(&format!(
+    let dir = Workdir::new();
+    let rated = dir.result(&format!(
         "{} --export_configuration w --skip_benchmark",
         pair(8192)
     ));
-    let weights: Vec<f64> = desk
+    let weights: Vec<f64> = dir
         .text("w")
         .lines()
         .map(|line| line.parse().unwrap())
@@ -57,7 +57,7 @@ fn exported_weights_follow_the_rating_and_import_again() {
     assert!((weights[0] - ratings[0] / (ratings[0] + ratings[1])).abs() < 1e-9);
     assert!(rated.get("summary").is_none());
 
-    let imported = desk.result(&format!(
+    let imported = dir.result(&format!(
         "{} --import_configuration w --no-rebalance",
         pair(8192)
     ));
@@ -67,10 +67,10 @@ fn exported_weights_follow_the_rating_and_import_again() {
 
 #[test]
 fn wrong_weights_are_made_up_for_unless_that_is_forbidden() {
-    let desk = Desk::new();
+    let dir = Workdir::new();
     let run = |weights, flags| {
-        desk.write("w", weights);
-        desk.result(&format!(
+        dir.write("w", weights);
+        dir.result(&format!(
             "{} --import_configuration w -n 1 {flags}",
             pair(204_800)
         ))
@@ -88,8 +88,8 @@ fn wrong_weights_are_made_up_for_unless_that_is_forbidden() {
 
 #[test]
 fn the_page_plots_whatever_was_measured() {
-    let desk = Desk::new();
-    let page = |flags: &str| desk.stdout(&format!("{flags} --html -"));
+    let dir = Workdir::new();
+    let page = |flags: &str| dir.stdout(&format!("{flags} --html -"));
     let (solved, rated) = (
         page(&pair(100)),
         page(&format!("{} --skip_benchmark", pair(100))),
@@ -104,44 +104,44 @@ fn the_page_plots_whatever_was_measured() {
 
 #[test]
 fn threads_follow_the_flag_and_then_openmp() {
-    let desk = Desk::new().set("OMP_NUM_THREADS", "3,1");
-    assert_eq!(column::<u32>(&desk.result(OTHELLO), "threads"), [3]);
+    let dir = Workdir::new().set("OMP_NUM_THREADS", "3,1");
+    assert_eq!(column::<u32>(&dir.result(OTHELLO), "threads"), [3]);
     assert_eq!(
-        column::<u32>(&desk.result(&format!("{OTHELLO} --threads 5")), "threads"),
+        column::<u32>(&dir.result(&format!("{OTHELLO} --threads 5")), "threads"),
         [5]
     );
 }
 
 #[test]
 fn a_time_limit_leaves_a_partial_result() {
-    let result = Desk::new().result(&format!("{} -n 1000000000 --time-limit 300ms", pair(100)));
+    let result = Workdir::new().result(&format!("{} -n 1000000000 --time-limit 300ms", pair(100)));
     assert_eq!(result["meta"]["partial"], true);
 }
 
 #[test]
 fn bad_flags_and_weights_are_refused() {
-    let desk = Desk::new();
-    desk.write("w", "0.5\n0.25\n0.25\n");
+    let dir = Workdir::new();
+    dir.write("w", "0.5\n0.25\n0.25\n");
     let import = format!("{} --import_configuration w", pair(10));
-    desk.assert_refused(&import, "w: the number of weights is 3");
-    desk.assert_refused("-n 0", "--numiter");
-    desk.assert_refused("-c chess", "montecarlo_tree_search");
-    desk.assert_refused("-o nowhere/answer", "--output: cannot write");
-    desk.assert_refused("-i w -o ./w", "--output would overwrite the input");
-    desk.assert_refused("-o - --json -", "both write to standard output");
+    dir.assert_refused(&import, "w: the number of weights is 3");
+    dir.assert_refused("-n 0", "--numiter");
+    dir.assert_refused("-c chess", "montecarlo_tree_search");
+    dir.assert_refused("-o nowhere/answer", "--output: cannot write");
+    dir.assert_refused("-i w -o ./w", "--output would overwrite the input");
+    dir.assert_refused("-o - --json -", "both write to standard output");
 }
 
 #[test]
 fn it_makes_its_manual_page_and_completions() {
-    let desk = Desk::new();
-    assert!(desk.stdout("--generate man").contains(".SH EXAMPLES"));
-    assert!(desk.stdout("--generate bash").contains("--numiter"));
+    let dir = Workdir::new();
+    assert!(dir.stdout("--generate man").contains(".SH EXAMPLES"));
+    assert!(dir.stdout("--generate bash").contains("--numiter"));
 }
 
 #[test]
 fn every_field_that_a_release_wrote_is_still_written() {
     for saved in crate::saved::results_of("fabric-dwarfs") {
-        let now = Desk::new().result(&format!("{} --iface lo", saved.flags));
+        let now = Workdir::new().result(&format!("{} --iface lo", saved.flags));
         assert!(!column::<usize>(&now, "worker").is_empty());
         saved.assert_fields_are_in(&now);
     }

@@ -1,15 +1,15 @@
 //! The GPU forms against the CPU's, on stand-in GPUs.
 
-use crate::{Desk, ONCE, PROGRAM, column, matrix::assert_exact, othello::OTHELLO};
+use crate::{ONCE, PROGRAM, Workdir, column, matrix::assert_exact, othello::OTHELLO};
 
 const SMALL_PRODUCT: &str = "--left_rows 90 --common_rows_columns 9 --right_columns 70";
 
 #[test]
 fn a_missing_gpu_is_a_clear_error() {
-    Desk::new().assert_refused("-m cuda", "there is no GPU to use");
-    Desk::with_driver(0, None).assert_refused("-m cuda --ranks 2 --shm", "driver finds none");
-    Desk::with_driver(2, None).assert_refused("--device 2", "the last GPU is 1");
-    Desk::new().assert_refused("-m smp --device 0", "-m smp uses none");
+    Workdir::new().assert_refused("-m cuda", "there is no GPU to use");
+    Workdir::with_driver(0, None).assert_refused("-m cuda --ranks 2 --shm", "driver finds none");
+    Workdir::with_driver(2, None).assert_refused("--device 2", "the last GPU is 1");
+    Workdir::new().assert_refused("-m smp --device 0", "-m smp uses none");
 }
 
 #[test]
@@ -19,15 +19,15 @@ fn products_on_gpus_are_exact() {
         "--ranks 2 --shm",
         "-c matrix_online -m cuda --ranks 2 --shm",
     ];
-    assert_exact(&Desk::with_driver(2, None), [150, 23, 301], &ways);
+    assert_exact(&Workdir::with_driver(2, None), [150, 23, 301], &ways);
 }
 
 #[test]
 fn auto_uses_every_processor_and_smp_only_the_cpu() {
-    let desk = Desk::with_driver(2, None);
+    let dir = Workdir::with_driver(2, None);
     let devices = |flags| {
         column::<String>(
-            &desk.result(&format!("{SMALL_PRODUCT} {ONCE} {flags}")),
+            &dir.result(&format!("{SMALL_PRODUCT} {ONCE} {flags}")),
             "device",
         )
     };
@@ -42,26 +42,26 @@ fn auto_uses_every_processor_and_smp_only_the_cpu() {
 
 #[test]
 fn a_wrong_answer_fails_the_run_and_is_not_written() {
-    let desk = Desk::with_driver(1, None).set("STAND_IN_FAULT", "1");
-    desk.write("product", "earlier");
-    let complaint = desk.complaint(&format!("-m cuda {SMALL_PRODUCT} -o product"), 1);
+    let dir = Workdir::with_driver(1, None).set("STAND_IN_FAULT", "1");
+    dir.write("product", "earlier");
+    let complaint = dir.complaint(&format!("-m cuda {SMALL_PRODUCT} -o product"), 1);
     assert!(
         complaint.contains("fails its check: row 0, column 0"),
         "{complaint}"
     );
-    assert_eq!(desk.text("product"), "earlier");
+    assert_eq!(dir.text("product"), "earlier");
 }
 
 #[test]
 fn the_playout_kernel_plays_the_games_of_the_cpu() {
-    let Some(desk) = Desk::with_gpus(1) else {
+    let Some(dir) = Workdir::with_gpus(1) else {
         return;
     };
     let crowded = "BWWFBBWFFWBBWFBWWBFWBBWFBWBWWFBBFBWBBWWFWWFBWBFBBFWBFWBWFBBWWBFF";
     for board in [crowded, "BWFFWBFFFFFFFFFFFFBWBFFF", "BW"] {
-        desk.write("board", format!("3 20001 {board:F<64}"));
+        dir.write("board", format!("3 20001 {board:F<64}"));
         let answer = |mode| {
-            let result = desk.result(&format!("{OTHELLO} -i board -m {mode} {ONCE}"));
+            let result = dir.result(&format!("{OTHELLO} -i board -m {mode} {ONCE}"));
             result["summary"]["answer"].clone()
         };
         assert_eq!(answer("cuda"), answer("smp"), "{board}");
@@ -70,19 +70,19 @@ fn the_playout_kernel_plays_the_games_of_the_cpu() {
 
 #[test]
 fn an_appfile_mixes_modes_in_one_job() {
-    let Some(desk) = Desk::with_gpus(1) else {
+    let Some(dir) = Workdir::with_gpus(1) else {
         return;
     };
     let flags = format!("{OTHELLO} --montecarlo_trials 8192");
     let line = |mode| format!("{PROGRAM:?} -m {mode} {flags} {ONCE} --shm");
     let master = "-q -o move --json result --split equal --no-rebalance";
     assert_eq!(
-        desk.launch([format!("{} {master}", line("smp")), line("cuda")]),
+        dir.launch([format!("{} {master}", line("smp")), line("cuda")]),
         0
     );
 
-    let result = serde_json::from_slice(&desk.read("result")).unwrap();
+    let result = serde_json::from_slice(&dir.read("result")).unwrap();
     assert_eq!(column::<String>(&result, "device"), ["cpu", "cuda:0"]);
     assert!((column::<f64>(&result, "share")[1] - 0.5).abs() < 0.02);
-    assert_eq!(desk.text("move"), desk.answer(&format!("{flags} -m smp")));
+    assert_eq!(dir.text("move"), dir.answer(&format!("{flags} -m smp")));
 }

@@ -22,12 +22,12 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_fabric-dwarfs");
 const ONCE: &str = "-w 0 -n 1 --rating-time 1ms";
 
 /// A folder in which to run the command. It sees no GPU unless it is given some.
-struct Desk {
+struct Workdir {
     folder: TempDir,
     variables: Vec<(&'static str, OsString)>,
 }
 
-impl Desk {
+impl Workdir {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let variables = vec![("CUDA_VISIBLE_DEVICES", "".into())];
@@ -39,8 +39,8 @@ impl Desk {
         let usual = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let folders = [stand_in::FOLDER.clone()].into_iter().chain(libraries);
         let search_path = env::join_paths(folders.chain(env::split_paths(&usual))).unwrap();
-        let desk = Self::new().set("LD_LIBRARY_PATH", search_path);
-        desk.set("STAND_IN_GPUS", gpus.to_string())
+        let dir = Self::new().set("LD_LIBRARY_PATH", search_path);
+        dir.set("STAND_IN_GPUS", gpus.to_string())
     }
 
     /// With stand-in GPUs that run kernels; `None` if the test has to be skipped.

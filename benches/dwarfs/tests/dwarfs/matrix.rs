@@ -1,6 +1,6 @@
 //! The two matrix problems and their file tools.
 
-use crate::{Desk, ONCE, column};
+use crate::{ONCE, Workdir, column};
 
 /// Small whole numbers, whose product is exact in f32.
 fn whole_numbers(rows: usize, columns: usize, random: &mut fastrand::Rng) -> Vec<Vec<i32>> {
@@ -19,7 +19,7 @@ fn binary(matrix: &[Vec<i32>]) -> Vec<u8> {
 
 /// Solves a product of this shape with each set of flags, and compares every byte.
 #[track_caller]
-pub fn assert_exact(desk: &Desk, [rows, depth, columns]: [usize; 3], each: &[&str]) {
+pub fn assert_exact(dir: &Workdir, [rows, depth, columns]: [usize; 3], each: &[&str]) {
     let random = &mut fastrand::Rng::with_seed(2);
     let (left, right) = (
         whole_numbers(rows, depth, random),
@@ -28,13 +28,13 @@ pub fn assert_exact(desk: &Desk, [rows, depth, columns]: [usize; 3], each: &[&st
     let element = |row: &[i32], at: usize| row.iter().zip(&right).map(|(a, b)| a * b[at]).sum();
     let row = |row: &Vec<i32>| (0..columns).map(|at| element(row, at)).collect();
     let product = binary(&left.iter().map(row).collect::<Vec<_>>());
-    desk.write("pair.bin", [binary(&left), binary(&right)].concat());
+    dir.write("pair.bin", [binary(&left), binary(&right)].concat());
     for flags in each {
-        desk.write("product.bin", "");
-        desk.stdout(&format!(
+        dir.write("product.bin", "");
+        dir.stdout(&format!(
             "-i pair.bin -o product.bin -n 1 --rating-time 1ms {flags}"
         ));
-        assert!(desk.read("product.bin") == product, "{flags}");
+        assert!(dir.read("product.bin") == product, "{flags}");
     }
 }
 
@@ -48,8 +48,8 @@ fn products_are_exact_however_they_are_shared() {
         "-c matrix_online --ranks 3 --threads 1",
         "-c matrix_online --ranks 2 --shm -s row-wise --mpi_thread_multiple",
     ];
-    assert_exact(&Desk::new(), [333, 19, 270], &ways);
-    let strict = Desk::new().set("FARSIDE_STRICT", "1");
+    assert_exact(&Workdir::new(), [333, 19, 270], &ways);
+    let strict = Workdir::new().set("FARSIDE_STRICT", "1");
     assert_exact(&strict, [130, 70, 65], &["--ranks 2"]);
 }
 
@@ -57,7 +57,7 @@ fn products_are_exact_however_they_are_shared() {
 fn products_smaller_than_the_job_are_exact() {
     for shape in [[1, 1, 1], [1, 300, 2], [70, 1, 1]] {
         assert_exact(
-            &Desk::new(),
+            &Workdir::new(),
             shape,
             &["--ranks 3 --shm", "--ranks 3 --shm -c matrix_online"],
         );
@@ -67,7 +67,7 @@ fn products_smaller_than_the_job_are_exact() {
 #[test]
 fn every_flop_is_done_once_and_on_demand_needs_no_rating() {
     let sizes = "--left_rows 400 --common_rows_columns 30 --right_columns 300";
-    let result = Desk::new().result(&format!("-c matrix_online --ranks 3 --shm {sizes} {ONCE}"));
+    let result = Workdir::new().result(&format!("-c matrix_online --ranks 3 --shm {sizes} {ONCE}"));
     let figure = |name: &str| result["summary"][name].as_f64().unwrap();
     assert_eq!(
         (figure("rate") * figure("mean_us") / 1e6).round(),
@@ -78,29 +78,29 @@ fn every_flop_is_done_once_and_on_demand_needs_no_rating() {
 
 #[test]
 fn the_tools_make_convert_and_verify() {
-    let desk = Desk::new();
-    desk.write("pair.txt", "1 2\n1 2.5\n2 2\n3 4\n5 6\n");
-    assert_eq!(desk.answer("-i pair.txt"), "1 2\n15.5 19\n");
-    desk.stdout("matrixtool text2bin pair.txt pair.bin");
+    let dir = Workdir::new();
+    dir.write("pair.txt", "1 2\n1 2.5\n2 2\n3 4\n5 6\n");
+    assert_eq!(dir.answer("-i pair.txt"), "1 2\n15.5 19\n");
+    dir.stdout("matrixtool text2bin pair.txt pair.bin");
     assert_eq!(
-        desk.stdout("matrixtool bin2text pair.bin -"),
-        desk.text("pair.txt")
+        dir.stdout("matrixtool bin2text pair.bin -"),
+        dir.text("pair.txt")
     );
-    desk.write("wrong.txt", "1 2\n15.5 18\n");
-    let verdict = desk.complaint("matrixtool verify pair.bin wrong.txt", 1);
+    dir.write("wrong.txt", "1 2\n15.5 18\n");
+    let verdict = dir.complaint("matrixtool verify pair.bin wrong.txt", 1);
     assert!(verdict.contains("row 0, column 1 of the product is 18, not 19"));
 
-    desk.stdout("matrixtool generate_pair 7 5 3 random.bin --seed 4");
-    assert_eq!(desk.read("random.bin").len(), 2 * 16 + 4 * (35 + 15));
-    desk.stdout("-i random.bin -o product.bin");
-    desk.stdout("matrixtool verify random.bin product.bin");
+    dir.stdout("matrixtool generate_pair 7 5 3 random.bin --seed 4");
+    assert_eq!(dir.read("random.bin").len(), 2 * 16 + 4 * (35 + 15));
+    dir.stdout("-i random.bin -o product.bin");
+    dir.stdout("matrixtool verify random.bin product.bin");
 }
 
 #[test]
 fn bad_matrices_are_refused_with_the_cause() {
-    let desk = Desk::new();
-    desk.stdout("matrixtool generate 2 3 one.bin");
-    let one = desk.read("one.bin");
+    let dir = Workdir::new();
+    dir.stdout("matrixtool generate 2 3 one.bin");
+    let one = dir.read("one.bin");
     let not_a_number = [&binary(&[vec![0]])[..16], &f32::NAN.to_le_bytes()].concat();
     for (contents, cause) in [
         (
@@ -117,14 +117,14 @@ fn bad_matrices_are_refused_with_the_cause() {
         ),
         (not_a_number.repeat(2), "NaN in row 0, column 0"),
     ] {
-        desk.write("bad.bin", contents);
-        desk.assert_refused("-i bad.bin -o kept --ranks 2 --shm", cause);
+        dir.write("bad.bin", contents);
+        dir.assert_refused("-i bad.bin -o kept --ranks 2 --shm", cause);
     }
-    assert!(!desk.folder.path().join("kept").exists());
-    desk.assert_refused("-i absent.bin", "cannot read absent.bin");
-    desk.assert_refused(
+    assert!(!dir.folder.path().join("kept").exists());
+    dir.assert_refused("-i absent.bin", "cannot read absent.bin");
+    dir.assert_refused(
         "--left_rows 100000 --right_columns 100000",
         "over the limit",
     );
-    desk.assert_refused("matrixtool generate 0 3 none.bin", "no elements");
+    dir.assert_refused("matrixtool generate 0 3 none.bin", "no elements");
 }

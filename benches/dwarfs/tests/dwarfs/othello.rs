@@ -1,20 +1,20 @@
 //! Othello's answers.
 
-use crate::{Desk, ONCE};
+use crate::{ONCE, Workdir};
 
 pub const OTHELLO: &str = "-c montecarlo_tree_search";
 
 /// A game of 10 playouts on a board that is free below these rows.
 fn answer_for(rows: &str) -> String {
-    let desk = Desk::new();
-    desk.write("board", format!("1\n10\n{:F<64}\n", rows.replace(' ', "")));
-    desk.answer(&format!("{OTHELLO} -i board"))
+    let dir = Workdir::new();
+    dir.write("board", format!("1\n10\n{:F<64}\n", rows.replace(' ', "")));
+    dir.answer(&format!("{OTHELLO} -i board"))
 }
 
 #[test]
 fn a_seed_gives_one_answer_for_any_ranks_and_threads() {
-    let desk = Desk::new();
-    let answer = |flags| desk.answer(&format!("{OTHELLO} --montecarlo_trials 5003 {flags}"));
+    let dir = Workdir::new();
+    let answer = |flags| dir.answer(&format!("{OTHELLO} --montecarlo_trials 5003 {flags}"));
     let alone = answer("--threads 1");
     for flags in ["--threads 5", "--ranks 2", "--ranks 4 --threads 2 --shm"] {
         assert_eq!(answer(flags), alone, "{flags}");
@@ -45,9 +45,9 @@ fn passes_hand_over_the_turn() {
 fn a_draw_is_no_win() {
     let rows = "WBFFFFFF FFFFFFFF FFFFFFFF BBBFFFFF";
     assert_eq!(answer_for(rows), "2 0 10 0\n");
-    let desk = Desk::new();
-    desk.write("board", format!("1 10 {:F<64}", rows.replace(' ', "")));
-    let result = desk.result(&format!("{OTHELLO} -i board {ONCE}"));
+    let dir = Workdir::new();
+    dir.write("board", format!("1 10 {:F<64}", rows.replace(' ', "")));
+    let result = dir.result(&format!("{OTHELLO} -i board {ONCE}"));
     assert_eq!(result["summary"]["answer"]["draws"], 10);
 }
 
@@ -59,11 +59,11 @@ fn the_winning_move_is_chosen() {
 
 #[test]
 fn a_bad_board_is_refused_and_perft_counts() {
-    let desk = Desk::new();
-    desk.write("board", "1\n10\nFFFWBFFF\nFFFO");
-    desk.assert_refused(
+    let dir = Workdir::new();
+    dir.write("board", "1\n10\nFFFWBFFF\nFFFO");
+    dir.assert_refused(
         &format!("{OTHELLO} -i board"),
         "board: line 4: 'O' is not a square",
     );
-    assert_eq!(desk.stdout("perft 3"), "1 4\n2 12\n3 56\n");
+    assert_eq!(dir.stdout("perft 3"), "1 4\n2 12\n3 56\n");
 }

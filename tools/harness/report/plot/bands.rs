@@ -22,7 +22,7 @@ pub struct Band {
 }
 
 /// Where one band's shape goes.
-struct Place<'a, 'b> {
+struct BandPosition<'a, 'b> {
     area: &'a Area<'b>,
     across: &'a dyn Fn(f64) -> i32,
     top: i32,
@@ -42,7 +42,7 @@ pub fn violins(title: &str, x: Quantity, mut bands: Vec<(usize, Band)>) -> Resul
     })
 }
 
-fn violin(place: &Place, sorted: &[f64], colour: RGBColor, unit: &str) -> Result<String> {
+fn violin(place: &BandPosition, sorted: &[f64], colour: RGBColor, unit: &str) -> Result<String> {
     let middle = place.top + SHAPE_HEIGHT / 2;
     let five = [0.0, 0.25, 0.5, 0.75, 1.0].map(|at| quantile(sorted, at).unwrap_or_default());
     let [least, lower, median, upper, most] = five.map(place.across);
@@ -147,7 +147,7 @@ fn banded(
     x: Quantity,
     axis: &Axis,
     bands: &[Band],
-    shape: impl Fn(usize, &Place) -> Result<String>,
+    shape: impl Fn(usize, &BandPosition) -> Result<String>,
 ) -> Result<Option<Plot>> {
     const PITCH: i32 = NAME_HEIGHT + SHAPE_HEIGHT;
     if bands.is_empty() {
@@ -174,7 +174,7 @@ fn banded(
             let text = format!(
                 "{}\n{}",
                 band.name,
-                shape(index, &Place { area, across, top })?
+                shape(index, &BandPosition { area, across, top })?
             );
             tips.push(Tip(
                 (0, top - NAME_HEIGHT),

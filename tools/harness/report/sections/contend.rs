@@ -22,9 +22,9 @@ const TIME: Quantity = Quantity::amount("Time per operation", "µs");
 const RATE: Quantity = Quantity::amount("All threads", "ops/s");
 
 /// Gives a row's i, if the row belongs to the sweep.
-type Sweep = fn(usize, usize) -> Option<usize>;
+type ThreadSweep = fn(usize, usize) -> Option<usize>;
 
-const SWEEPS: [(&str, Sweep); 3] = [
+const SWEEPS: [(&str, ThreadSweep); 3] = [
     ("i × i", |active, passive| {
         (active == passive).then_some(active)
     }),
@@ -33,13 +33,13 @@ const SWEEPS: [(&str, Sweep); 3] = [
 ];
 
 #[derive(Deserialize)]
-pub(super) struct Contend {
+pub(super) struct ContendBody {
     rows: Vec<TrialRow>,
     #[serde(default)]
     summary: Vec<SectionSummary>,
 }
 
-impl Body for Contend {
+impl Body for ContendBody {
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -65,7 +65,7 @@ impl Body for Contend {
 }
 
 fn charts(
-    results: &[Shown<'_, Contend>],
+    results: &[Shown<'_, ContendBody>],
     quantity: Quantity,
     value: fn(&TrialRow) -> Option<f64>,
 ) -> Result<Vec<Plot>> {
@@ -103,7 +103,7 @@ fn charts(
     Ok(charts)
 }
 
-fn worst_rows(results: &[Shown<'_, Contend>]) -> Markup {
+fn worst_rows(results: &[Shown<'_, ContendBody>]) -> Markup {
     let mut rows = Vec::new();
     for result in results {
         rows.extend(result.body.summary.iter().map(|summary| {

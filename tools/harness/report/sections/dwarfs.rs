@@ -25,12 +25,12 @@ const ACTIVITIES: [(&str, usize); 3] = [("Computing", 0), ("Communicating", 4), 
 const SHARES: [(&str, usize); 2] = [("Planned by weight", 5), ("Done", 0)];
 
 #[derive(Deserialize)]
-pub(super) struct Dwarfs {
+pub(super) struct DwarfsBody {
     rows: Vec<WorkerRow>,
     summary: Option<SolveSummary>,
 }
 
-impl Body for Dwarfs {
+impl Body for DwarfsBody {
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -65,7 +65,10 @@ impl Body for Dwarfs {
     }
 }
 
-fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&WorkerRow) -> Option<Vec<f64>>) -> Vec<Band> {
+fn bands(
+    results: &[Shown<'_, DwarfsBody>],
+    values: fn(&WorkerRow) -> Option<Vec<f64>>,
+) -> Vec<Band> {
     let mut bands = Vec::new();
     for result in results {
         bands.extend(result.body.rows.iter().filter_map(|worker| {
@@ -81,8 +84,8 @@ fn bands(results: &[Shown<'_, Dwarfs>], values: fn(&WorkerRow) -> Option<Vec<f64
     bands
 }
 
-fn repeats(results: &[Shown<'_, Dwarfs>]) -> Result<Option<Plot>> {
-    let curve = |result: &Shown<'_, Dwarfs>| {
+fn repeats(results: &[Shown<'_, DwarfsBody>]) -> Result<Option<Plot>> {
+    let curve = |result: &Shown<'_, DwarfsBody>| {
         let summary = result.body.summary.as_ref()?;
         let points = (1..)
             .zip(&summary.times_us)
@@ -93,7 +96,7 @@ fn repeats(results: &[Shown<'_, Dwarfs>]) -> Result<Option<Plot>> {
     lines("Repeat by repeat", REPEAT, TIME, &series)
 }
 
-fn figures(results: &[Shown<'_, Dwarfs>]) -> Markup {
+fn figures(results: &[Shown<'_, DwarfsBody>]) -> Markup {
     let mut first_means = HashMap::new();
     let mut rows = Vec::new();
     for result in results {

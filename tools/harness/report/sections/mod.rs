@@ -20,13 +20,13 @@ use super::{
 use crate::document::Meta;
 
 /// The commands that have plots, in the order of the page.
-pub(super) const KINDS: [Kind; 6] = [
-    Kind::of::<pairs::Pairs>("fabric-bw"),
-    Kind::of::<pingpong::PingPong>("fabric-pingpong"),
-    Kind::of::<contend::Contend>("contend"),
-    Kind::of::<traffic::Traffic>("fabric-traffic"),
-    Kind::of::<mix::Mix>("fabric-mix"),
-    Kind::of::<dwarfs::Dwarfs>("fabric-dwarfs"),
+pub(super) const RENDERERS: [Renderer; 6] = [
+    Renderer::of::<pairs::PairsBody>("fabric-bw"),
+    Renderer::of::<pingpong::PingPongBody>("fabric-pingpong"),
+    Renderer::of::<contend::ContendBody>("contend"),
+    Renderer::of::<traffic::TrafficBody>("fabric-traffic"),
+    Renderer::of::<mix::MixBody>("fabric-mix"),
+    Renderer::of::<dwarfs::DwarfsBody>("fabric-dwarfs"),
 ];
 
 /// What the page reads of one command's result. Typed rows keep a million of them affordable.
@@ -44,13 +44,13 @@ pub(super) trait Body: Any + Send + Sync {
         Self: Sized;
 }
 
-pub(super) struct Kind {
+pub(super) struct Renderer {
     pub command: &'static str,
     pub read: fn(&[u8]) -> serde_json::Result<Box<dyn Body>>,
     pub draw: fn(&[Saved]) -> Result<Markup>,
 }
 
-impl Kind {
+impl Renderer {
     const fn of<T: Body + DeserializeOwned>(command: &'static str) -> Self {
         Self {
             command,

@@ -21,11 +21,11 @@ use crate::{
 const ROUND_TRIP: Quantity = Quantity::amount("Round trip", "µs");
 
 #[derive(Deserialize)]
-pub(super) struct PingPong {
+pub(super) struct PingPongBody {
     rows: Vec<SizeRow>,
 }
 
-impl Body for PingPong {
+impl Body for PingPongBody {
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -53,7 +53,7 @@ impl Body for PingPong {
     }
 }
 
-fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
+fn against_size(results: &[Shown<'_, PingPongBody>]) -> Result<Option<Plot>> {
     let mut series = Vec::new();
     for result in results {
         let rows = &result.body.rows;
@@ -69,8 +69,8 @@ fn against_size(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
     lines("Latency against size", Quantity::SIZE, ROUND_TRIP, &series)
 }
 
-fn bandwidth(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
-    let curve = |result: &Shown<'_, PingPong>| {
+fn bandwidth(results: &[Shown<'_, PingPongBody>]) -> Result<Option<Plot>> {
+    let curve = |result: &Shown<'_, PingPongBody>| {
         let op = &result.body.rows.first()?.op;
         let rows = result.body.rows.iter().filter(|row| row.bytes > 0);
         let points = rows.map(|row| (row.bytes as f64, row.mb_per_s()));
@@ -81,7 +81,7 @@ fn bandwidth(results: &[Shown<'_, PingPong>]) -> Result<Option<Plot>> {
     lines(title, Quantity::SIZE, Quantity::BANDWIDTH, &series)
 }
 
-fn distribution(results: &[Shown<'_, PingPong>], size: usize) -> Result<Option<Plot>> {
+fn distribution(results: &[Shown<'_, PingPongBody>], size: usize) -> Result<Option<Plot>> {
     let mut series = Vec::new();
     for result in results {
         for row in result.body.rows.iter().filter(|row| row.bytes == size) {
@@ -114,7 +114,7 @@ fn percentiles(row: &SizeRow) -> Vec<(f64, f64)> {
         .collect()
 }
 
-fn figures(results: &[Shown<'_, PingPong>]) -> Markup {
+fn figures(results: &[Shown<'_, PingPongBody>]) -> Markup {
     let mut rows: Vec<_> = results
         .iter()
         .flat_map(|result| result.body.rows.iter().map(|row| (result.label, row)))

@@ -25,11 +25,11 @@ const TIME: Quantity = Quantity::amount("Time", "µs");
 const MOST_POINTS: usize = 1000;
 
 #[derive(Deserialize)]
-pub(super) struct Traffic {
+pub(super) struct TrafficBody {
     rows: Vec<SampleRow>,
 }
 
-impl Body for Traffic {
+impl Body for TrafficBody {
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -50,7 +50,7 @@ impl Body for Traffic {
     }
 }
 
-impl Shown<'_, Traffic> {
+impl Shown<'_, TrafficBody> {
     fn pattern(&self) -> &str {
         let pattern = self.meta.settings.get("pattern");
         pattern.and_then(|name| name.as_str()).unwrap_or("traffic")
@@ -79,7 +79,7 @@ impl Shown<'_, Traffic> {
     }
 }
 
-fn in_order(results: &[Shown<'_, Traffic>]) -> Result<Option<Plot>> {
+fn in_order(results: &[Shown<'_, TrafficBody>]) -> Result<Option<Plot>> {
     let mut series = Vec::new();
     for result in results {
         let rows = &result.body.rows;
@@ -106,9 +106,9 @@ fn in_order(results: &[Shown<'_, Traffic>]) -> Result<Option<Plot>> {
     lines(&format!("Sample by sample{thinned}"), SAMPLE, TIME, &series)
 }
 
-fn distribution(results: &[Shown<'_, Traffic>]) -> Result<Option<Plot>> {
+fn distribution(results: &[Shown<'_, TrafficBody>]) -> Result<Option<Plot>> {
     const STEPS: u8 = 32;
-    let curve = |result: &Shown<'_, Traffic>| {
+    let curve = |result: &Shown<'_, TrafficBody>| {
         let times = result.sorted_us();
         // Even steps on the axis, out to the slowest sample.
         let point = |step| {
@@ -129,9 +129,9 @@ fn distribution(results: &[Shown<'_, Traffic>]) -> Result<Option<Plot>> {
 
 /// Joins the results that ran the same pattern on as many ranks.
 fn against_size(
-    results: &[Shown<'_, Traffic>],
+    results: &[Shown<'_, TrafficBody>],
     quantity: Quantity,
-    value: fn(&Shown<'_, Traffic>) -> Option<f64>,
+    value: fn(&Shown<'_, TrafficBody>) -> Option<f64>,
 ) -> Result<Option<Plot>> {
     let mut curves = BTreeMap::<_, BTreeMap<u64, Vec<f64>>>::new();
     for result in results {
@@ -155,8 +155,8 @@ fn against_size(
     lines(&title, Quantity::SIZE, quantity, &Vec::from_iter(series))
 }
 
-fn figures(results: &[Shown<'_, Traffic>]) -> Markup {
-    let row = |result: &Shown<'_, Traffic>| {
+fn figures(results: &[Shown<'_, TrafficBody>]) -> Markup {
+    let row = |result: &Shown<'_, TrafficBody>| {
         let times = result.sorted_us();
         let mut cells = vec![
             result.label.to_owned(),

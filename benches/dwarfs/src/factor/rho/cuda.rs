@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use num_bigint::BigUint;
 
-use super::walk::{Modulus, Outcome, Walk, stride};
+use super::walk::{Modulus, Walk, WalkOutcome, stride};
 use crate::gpu::{Arg, Buffer, Gpu, Kernel};
 
 const KERNEL: Kernel = Kernel {
@@ -58,9 +58,11 @@ impl<'a> Walks<'a> {
         if self.gpu.download::<u32>(&finds)?[0] > 0 {
             let mut walk = self.gpu.download::<Walk>(&self.found)?[0];
             match walk.advance(self.n, &self.modulus, steps) {
-                Outcome::Divisor(divisor) => divisors.push(divisor),
-                Outcome::Closed => {}
-                Outcome::Nothing => bail!("the GPU reported a divisor that the CPU does not find"),
+                WalkOutcome::Divisor(divisor) => divisors.push(divisor),
+                WalkOutcome::Closed => {}
+                WalkOutcome::Nothing => {
+                    bail!("the GPU reported a divisor that the CPU does not find")
+                }
             }
         }
         Ok(steps * u64::from(blocks * THREADS))

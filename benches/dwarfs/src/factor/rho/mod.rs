@@ -11,11 +11,11 @@ use num_bigint::BigUint;
 
 pub use walk::divisor_within;
 
-use super::method::{Finds, Method, Tally, Verdict, Worker};
+use super::method::{Collector, Decision, Finds, Method, Searcher};
 use crate::gpu::Gpu;
 
 /// Nothing tells beforehand whether a number has a factor within rho's reach.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct PollardRho(BigUint);
 
@@ -31,12 +31,12 @@ impl Method for PollardRho {
         Self(n.clone())
     }
 
-    fn worker<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Worker<'a, BigUint>> {
+    fn searcher<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Searcher<'a, BigUint>> {
         if let Some(gpu) = gpu {
             let mut walks = cuda::Walks::new(gpu, &self.0, seed)?;
             return Ok(Box::new(move |divisors| walks.advance(divisors)));
         }
-        let mut search = walk::Search::new(&self.0, seed);
+        let mut search = walk::WalkSearch::new(&self.0, seed);
         Ok(Box::new(move |divisors| {
             let before = search.steps;
             divisors.extend(search.advance());
@@ -44,10 +44,10 @@ impl Method for PollardRho {
         }))
     }
 
-    fn tally(&self) -> impl Tally<BigUint> {
+    fn collector(&self) -> impl Collector<BigUint> {
         Race {
             n: &self.0,
-            deadline: Instant::now() + PATIENCE,
+            deadline: Instant::now() + TIME_LIMIT,
             winner: None,
         }
     }
@@ -59,7 +59,7 @@ struct Race<'a> {
     winner: Option<BigUint>,
 }
 
-impl Tally<BigUint> for Race<'_> {
+impl Collector<BigUint> for Race<'_> {
     fn add(&mut self, divisor: BigUint) {
         self.winner.get_or_insert(divisor);
     }
@@ -68,19 +68,19 @@ impl Tally<BigUint> for Race<'_> {
         self.winner.is_some() || Instant::now() >= self.deadline
     }
 
-    fn news(&self) -> String {
+    fn status(&self) -> String {
         let left = self.deadline.saturating_duration_since(Instant::now());
         format!("no divisor yet; rho gives up in {} s", left.as_secs())
     }
 
-    fn verdict(&mut self) -> Result<Verdict> {
+    fn decide(&mut self) -> Result<Decision> {
         match self.winner.take() {
-            Some(divisor) => Ok(Verdict::Divisor(divisor)),
+            Some(divisor) => Ok(Decision::Divisor(divisor)),
             None => bail!(
                 "Pollard's rho found no factor of {} in {} minutes. It suits factors of up to \
                  about 20 digits; use -c quadratic_sieve",
                 self.n,
-                PATIENCE.as_secs() / 60
+                TIME_LIMIT.as_secs() / 60
             ),
         }
     }

@@ -7,15 +7,15 @@ use num_traits::One;
 
 use crate::factor::primes;
 
-/// Words enough for the largest number accepted.
+/// Limbs enough for the largest number accepted.
 const MAX_WORDS: usize = 6;
-type Words = [u64; MAX_WORDS];
+type Limbs = [u64; MAX_WORDS];
 
 /// An odd number to walk modulo, laid out as `walk.cu` reads it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Modulus {
-    words: Words,
+    words: Limbs,
     /// −1/n modulo 2⁶⁴.
     inverse: u64,
     length: u64,
@@ -25,16 +25,16 @@ pub struct Modulus {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Walk {
-    position: Words,
+    position: Limbs,
     /// The position when `steps` was last a power of two.
-    anchor: Words,
+    anchor: Limbs,
     increment: u64,
     steps: u64,
 }
 
 /// What came of some steps of a walk.
 #[derive(Debug, PartialEq)]
-pub enum Outcome {
+pub enum WalkOutcome {
     Nothing,
     Divisor(BigUint),
     /// The walk closed modulo every prime factor in the same step, and is of no more use.
@@ -44,7 +44,7 @@ pub enum Outcome {
 impl Modulus {
     pub fn new(n: &BigUint) -> Self {
         let digits = n.to_u64_digits();
-        let mut words = Words::default();
+        let mut words = Limbs::default();
         words[..digits.len()].copy_from_slice(&digits);
         Self {
             words,
@@ -100,7 +100,7 @@ fn select<const L: usize>(first: bool, a: &[u64; L], b: &[u64; L]) -> [u64; L] {
 }
 
 #[inline(always)]
-fn low_words<const L: usize>(words: &Words) -> [u64; L] {
+fn low_words<const L: usize>(words: &Limbs) -> [u64; L] {
     std::array::from_fn(|i| words[i])
 }
 
@@ -119,7 +119,7 @@ impl Walk {
     }
 
     /// Takes `steps` steps, or fewer if they reveal something.
-    pub fn advance(&mut self, n: &BigUint, modulus: &Modulus, steps: u64) -> Outcome {
+    pub fn advance(&mut self, n: &BigUint, modulus: &Modulus, steps: u64) -> WalkOutcome {
         let before = *self;
         let product = match modulus.length {
             1 => self.distances::<1>(modulus, steps),
@@ -131,16 +131,16 @@ impl Walk {
         };
         let common = product.gcd(n);
         if common.is_one() {
-            Outcome::Nothing
+            WalkOutcome::Nothing
         } else if common != *n {
-            Outcome::Divisor(common)
+            WalkOutcome::Divisor(common)
         } else if steps == 1 {
-            Outcome::Closed
+            WalkOutcome::Closed
         } else {
             // All the factors turned up within these steps, but perhaps not in the same half.
             *self = before;
             match self.advance(n, modulus, steps / 2) {
-                Outcome::Nothing => self.advance(n, modulus, steps - steps / 2),
+                WalkOutcome::Nothing => self.advance(n, modulus, steps - steps / 2),
                 outcome => outcome,
             }
         }
@@ -173,7 +173,7 @@ pub fn stride(steps_so_far: u64) -> u64 {
 }
 
 /// One thread's search for a divisor of an odd composite: a walk, replaced whenever it closes.
-pub struct Search<'a> {
+pub struct WalkSearch<'a> {
     n: &'a BigUint,
     modulus: Modulus,
     seeds: fastrand::Rng,
@@ -182,7 +182,7 @@ pub struct Search<'a> {
     pub steps: u64,
 }
 
-impl<'a> Search<'a> {
+impl<'a> WalkSearch<'a> {
     pub fn new(n: &'a BigUint, seed: u64) -> Self {
         let modulus = Modulus::new(n);
         let mut seeds = fastrand::Rng::with_seed(seed);
@@ -201,9 +201,9 @@ impl<'a> Search<'a> {
         let steps = stride(self.walk.steps);
         self.steps += steps;
         match self.walk.advance(self.n, &self.modulus, steps) {
-            Outcome::Divisor(divisor) => return Some(divisor),
-            Outcome::Closed => self.walk = Walk::new(&self.modulus, self.seeds.u64(..)),
-            Outcome::Nothing => {}
+            WalkOutcome::Divisor(divisor) => return Some(divisor),
+            WalkOutcome::Closed => self.walk = Walk::new(&self.modulus, self.seeds.u64(..)),
+            WalkOutcome::Nothing => {}
         }
         None
     }
@@ -211,6 +211,6 @@ impl<'a> Search<'a> {
 
 /// A proper divisor of an odd number, if about `steps` steps find one.
 pub fn divisor_within(n: &BigUint, steps: u64) -> Option<BigUint> {
-    let mut search = Search::new(n, 0);
+    let mut search = WalkSearch::new(n, 0);
     std::iter::from_fn(|| (search.steps < steps).then(|| search.advance())).find_map(|found| found)
 }

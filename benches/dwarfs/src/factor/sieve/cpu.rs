@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::base::{Base, difference};
 use super::family::Family;
-use super::machine::{self, Run, SPILL};
+use super::machine::{self, PrimeRun, SPILL};
 use super::parameters::{BLOCK, LANES};
 use super::relation::Relation;
 use crate::vectors::vectorised;
 
 /// Sieves one polynomial after another, drawing a new family when one is used up.
-pub struct Siever<'a> {
+pub struct CpuSiever<'a> {
     base: &'a Base,
     random: fastrand::Rng,
     family: Family,
@@ -26,7 +26,7 @@ pub struct Siever<'a> {
     interval_runs: Vec<(Range<usize>, u32)>,
 }
 
-impl<'a> Siever<'a> {
+impl<'a> CpuSiever<'a> {
     pub fn new(base: &'a Base, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let family = Family::draw(base, &mut random);
@@ -88,7 +88,7 @@ impl<'a> Siever<'a> {
         let mut sweep = |bytes: &mut [u8], runs: &[(Range<usize>, u32)]| {
             for (primes, hits) in runs {
                 let [firsts, seconds] = &mut self.positions;
-                let run = Run {
+                let run = PrimeRun {
                     primes: &self.base.primes[primes.clone()],
                     logs: &self.family.logs[primes.clone()],
                     positions: [&mut firsts[primes.clone()], &mut seconds[primes.clone()]],

@@ -18,7 +18,7 @@ const BLOCKS_PER_MULTIPROCESSOR: u32 = 4;
 /// As in `family.cu`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Shape {
+struct KernelParameters {
     size_gauge: [f64; 2],
     primes: u32,
     unsieved: u32,
@@ -31,7 +31,7 @@ struct Shape {
 /// A candidate in `family.cu`: member, position, the number of divisors, and room for those.
 type Candidate = [u32; 40];
 
-pub struct Siever<'a> {
+pub struct GpuSiever<'a> {
     gpu: &'a Gpu,
     base: &'a Base,
     random: fastrand::Rng,
@@ -43,7 +43,7 @@ pub struct Siever<'a> {
     capacity: u32,
 }
 
-impl<'a> Siever<'a> {
+impl<'a> GpuSiever<'a> {
     pub fn new(gpu: &'a Gpu, base: &'a Base, seed: u64) -> Result<Self> {
         let blocks = gpu.multiprocessors() * BLOCKS_PER_MULTIPROCESSOR;
         Ok(Self {
@@ -76,7 +76,7 @@ impl<'a> Siever<'a> {
 
     fn candidates(&mut self, family: &Family) -> Result<Vec<Candidate>> {
         let (gpu, base) = (self.gpu, self.base);
-        let shape = gpu.upload(&[Shape {
+        let shape = gpu.upload(&[KernelParameters {
             size_gauge: family.size_gauge(base),
             primes: base.primes.len() as u32,
             unsieved: base.parameters.unsieved as u32,

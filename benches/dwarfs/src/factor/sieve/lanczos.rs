@@ -5,7 +5,7 @@
 
 use std::array;
 
-use super::matrix::Matrix;
+use super::matrix::SparseMatrix;
 
 /// A 64 × 64 matrix, a word for each row.
 type Square = [u64; 64];
@@ -21,7 +21,7 @@ struct Iteration {
 }
 
 /// Sets of columns that add up to zero. Some may be empty, and on an unlucky start all are.
-pub fn dependencies(matrix: &Matrix) -> impl Iterator<Item = Vec<usize>> + use<> {
+pub fn dependencies(matrix: &SparseMatrix) -> impl Iterator<Item = Vec<usize>> + use<> {
     let (x, v) = iterate(matrix);
     // The 128 vectors are nearly null. Keep the combinations of them that every row of B accepts.
     let join = |low: &[u64], high: &[u64]| -> Vec<u128> {
@@ -49,7 +49,7 @@ pub fn dependencies(matrix: &Matrix) -> impl Iterator<Item = Vec<usize>> + use<>
 }
 
 /// X + Y, and the last V.
-fn iterate(matrix: &Matrix) -> (Vec<u64>, Vec<u64>) {
+fn iterate(matrix: &SparseMatrix) -> (Vec<u64>, Vec<u64>) {
     let count = matrix.columns().len();
     let mut random = fastrand::Rng::with_seed(count as u64);
     let mut x: Vec<u64> = (0..count).map(|_| random.u64(..)).collect();
@@ -122,7 +122,7 @@ fn select(vav: &Square, last_selected: u64) -> Option<(Square, u64)> {
         .then(|| (rows.map(|row| (row >> 64) as u64), selected))
 }
 
-fn times_b(matrix: &Matrix, block: &[u64]) -> Vec<u64> {
+fn times_b(matrix: &SparseMatrix, block: &[u64]) -> Vec<u64> {
     let mut image = vec![0; matrix.rows];
     for (column, word) in matrix.columns().zip(block) {
         column.iter().for_each(|&row| image[row as usize] ^= word);
@@ -130,7 +130,7 @@ fn times_b(matrix: &Matrix, block: &[u64]) -> Vec<u64> {
     image
 }
 
-fn times_a(matrix: &Matrix, block: &[u64]) -> Vec<u64> {
+fn times_a(matrix: &SparseMatrix, block: &[u64]) -> Vec<u64> {
     let image = times_b(matrix, block);
     let sum = |column: &[u32]| column.iter().fold(0, |sum, &row| sum ^ image[row as usize]);
     matrix.columns().map(sum).collect()

@@ -6,7 +6,7 @@
 pub const SPILL: usize = 64;
 
 /// Consecutive primes, with the next two positions that each divides.
-pub struct Run<'a> {
+pub struct PrimeRun<'a> {
     pub primes: &'a [u32],
     pub logs: &'a [u8],
     pub positions: [&'a mut [u32]; 2],
@@ -16,7 +16,7 @@ pub struct Run<'a> {
 /// the positions count from that end. Each root must hit either `hits` times or once more: a loop
 /// whose length is the same from prime to prime costs no mispredicted branch.
 #[inline(always)]
-pub fn add_logs(bytes: &mut [u8], run: Run<'_>, hits: u32) {
+pub fn add_logs(bytes: &mut [u8], run: PrimeRun<'_>, hits: u32) {
     let length = bytes.len().checked_sub(SPILL).expect("room for the spill");
     let [firsts, seconds] = run.positions;
     let each = (run.primes.iter().zip(run.logs)).zip(firsts.iter_mut().zip(seconds));

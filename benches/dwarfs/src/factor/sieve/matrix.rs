@@ -7,7 +7,7 @@ use super::lanczos;
 /// Below this many columns elimination is quick, and Lanczos's blocks of 64 are too coarse.
 const LANCZOS_FROM: usize = 400;
 
-pub struct Matrix {
+pub struct SparseMatrix {
     pub rows: usize,
     /// The rows of every 1, column after column.
     entries: Vec<u32>,
@@ -16,7 +16,7 @@ pub struct Matrix {
     origins: Vec<usize>,
 }
 
-impl Matrix {
+impl SparseMatrix {
     /// Leaves out every column that is alone in some row, as it can be in no dependency.
     pub fn new(columns: &[Vec<u32>], rows: usize) -> Self {
         let mut weights = vec![0u32; rows];

@@ -18,7 +18,7 @@ use farside::Rpc;
 use num_bigint::BigUint;
 
 use self::{base::Base, parameters::Parameters, pool::Pool, relation::Relation};
-use super::method::{Finds, Method, Tally, Verdict, Worker};
+use super::method::{Collector, Decision, Finds, Method, Searcher};
 use super::rho;
 use crate::gpu::Gpu;
 
@@ -49,24 +49,24 @@ impl Method for QuadraticSieve {
         Self(Base::new(n, Parameters::for_bits(n.bits())))
     }
 
-    fn worker<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Worker<'a, Relation>> {
+    fn searcher<'a>(&'a self, gpu: Option<&'a Gpu>, seed: u64) -> Result<Searcher<'a, Relation>> {
         if let Some(gpu) = gpu {
-            let mut siever = cuda::Siever::new(gpu, &self.0, seed)?;
+            let mut siever = cuda::GpuSiever::new(gpu, &self.0, seed)?;
             return Ok(Box::new(move |found| siever.sieve(found)));
         }
-        let mut siever = cpu::Siever::new(&self.0, seed);
+        let mut siever = cpu::CpuSiever::new(&self.0, seed);
         Ok(Box::new(move |found| {
             siever.sieve(found);
             Ok(1)
         }))
     }
 
-    fn tally(&self) -> impl Tally<Relation> {
+    fn collector(&self) -> impl Collector<Relation> {
         Pool::new(&self.0)
     }
 }
 
-impl Tally<Relation> for Pool<'_> {
+impl Collector<Relation> for Pool<'_> {
     fn add(&mut self, relation: Relation) {
         self.insert(relation);
     }
@@ -75,18 +75,18 @@ impl Tally<Relation> for Pool<'_> {
         self.progress() >= 1.0
     }
 
-    fn news(&self) -> String {
+    fn status(&self) -> String {
         format!(
             "sieving: {:.1}% of the relations needed",
             100.0 * self.progress()
         )
     }
 
-    fn verdict(&mut self) -> Result<Verdict> {
+    fn decide(&mut self) -> Result<Decision> {
         Ok(match self.has_enough().then(|| self.divisor()).flatten() {
-            Some(divisor) => Verdict::Divisor(divisor),
+            Some(divisor) => Decision::Divisor(divisor),
             // Cycles grow with about the square of the sieving at most, so this seldom overshoots.
-            None => Verdict::Grow(self.progress().sqrt().recip()),
+            None => Decision::Grow(self.progress().sqrt().recip()),
         })
     }
 }

@@ -14,7 +14,7 @@ use num_integer::Integer;
 use num_traits::One;
 
 use super::base::Base;
-use super::matrix::Matrix;
+use super::matrix::SparseMatrix;
 use super::relation::{FIRST_ODD, MINUS_ONE, Relation, TWO};
 use crate::factor::primes;
 
@@ -140,7 +140,7 @@ impl<'a> Pool<'a> {
 
     /// A proper divisor of n. In the rare case that there is none yet, the pool wants more.
     pub fn divisor(&mut self) -> Option<BigUint> {
-        let matrix = Matrix::new(&self.odd_factors, self.factor_is_used.len());
+        let matrix = SparseMatrix::new(&self.odd_factors, self.factor_is_used.len());
         let divisor = (matrix.dependencies()).find_map(|cycles| self.split(&cycles));
         self.wanted = self.cycles.len() + SURPLUS;
         divisor

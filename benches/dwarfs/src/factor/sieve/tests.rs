@@ -4,9 +4,9 @@ use num_bigint::{BigInt, BigUint};
 
 use super::{
     base::Base,
-    cpu::Siever,
+    cpu::CpuSiever,
     family::Family,
-    matrix::Matrix,
+    matrix::SparseMatrix,
     parameters::{BLOCK, LANES, Parameters},
     pool::Pool,
     relation::{FIRST_ODD, MINUS_ONE, Relation, TWO},
@@ -84,7 +84,7 @@ fn two_large_primes_combine_into_a_divisor() {
         ..Parameters::for_bits(140)
     };
     let base = Base::new(&n, parameters);
-    let (mut siever, mut pool) = (Siever::new(&base, 0), Pool::new(&base));
+    let (mut siever, mut pool) = (CpuSiever::new(&base, 0), Pool::new(&base));
     let mut by_large_primes = [0; 3];
     while pool.progress() < 1.0 {
         let mut found = Vec::new();
@@ -111,7 +111,7 @@ fn two_large_primes_combine_into_a_divisor() {
 fn the_largest_size_yields_true_relations() {
     let n = big("10").pow(100) - 797u32;
     let base = Base::new(&n, Parameters::for_bits(n.bits()));
-    let (mut siever, mut found) = (Siever::new(&base, 0), Vec::new());
+    let (mut siever, mut found) = (CpuSiever::new(&base, 0), Vec::new());
     (0..60).for_each(|_| siever.sieve(&mut found));
     assert!(!found.is_empty());
     found
@@ -132,7 +132,7 @@ fn dependencies_add_up_to_zero() {
                     .collect()
             })
             .collect();
-        let sets: BTreeSet<Vec<usize>> = Matrix::new(&columns, rows).dependencies().collect();
+        let sets: BTreeSet<Vec<usize>> = SparseMatrix::new(&columns, rows).dependencies().collect();
         assert!(
             sets.len() >= 30,
             "{} dependencies with {rows} rows",

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Entry, grouped,
+    ShownRow, grouped,
     rows::{NamedRow, interval},
     shown_unit,
 };
@@ -35,7 +35,7 @@ enum Height {
 }
 
 /// The charts of each of the four kinds.
-pub(super) fn all(entries: &[Entry<'_>]) -> Result<Vec<Vec<Plot>>> {
+pub(super) fn all(entries: &[ShownRow<'_>]) -> Result<Vec<Vec<Plot>>> {
     let of =
         |along| [Height::Metric, Height::Bandwidth].map(|height| curves(entries, along, height));
     [&AGAINST_SIZE, &AGAINST_NODES]
@@ -45,9 +45,9 @@ pub(super) fn all(entries: &[Entry<'_>]) -> Result<Vec<Vec<Plot>>> {
 }
 
 /// A chart for each victim and placement that was measured at more than one place.
-fn curves(entries: &[Entry<'_>], along: &Along, height: Height) -> Result<Vec<Plot>> {
+fn curves(entries: &[ShownRow<'_>], along: &Along, height: Height) -> Result<Vec<Plot>> {
     let mut plots = Vec::new();
-    let alike = grouped(entries, |Entry { case, .. }| {
+    let alike = grouped(entries, |ShownRow { case, .. }| {
         (
             (along.fixed)(case),
             case.placement(),
@@ -65,7 +65,7 @@ fn curves(entries: &[Entry<'_>], along: &Along, height: Height) -> Result<Vec<Pl
             }
             Height::Metric => (metric.as_str(), Quantity::amount(metric, unit)),
         };
-        let point = |Entry { case, .. }: &&Entry| {
+        let point = |ShownRow { case, .. }: &&ShownRow| {
             let (value, interval) = match height {
                 Height::Metric => (case.mean * factor, interval(case.low, case.high)),
                 Height::Bandwidth => (case.gbit_per_s?, None),
@@ -74,9 +74,9 @@ fn curves(entries: &[Entry<'_>], along: &Along, height: Height) -> Result<Vec<Pl
             Some((((along.place)(case)? as f64, value), interval))
         };
         let mut series = Vec::new();
-        for (company, entries) in grouped(entries, |entry| &entry.company) {
+        for (corunners, entries) in grouped(entries, |entry| &entry.corunners) {
             let (points, intervals) = entries.iter().filter_map(point).unzip();
-            let (name, look) = (company.clone(), entries[0].look);
+            let (name, look) = (corunners.clone(), entries[0].look);
             series.push(Series {
                 name,
                 look,

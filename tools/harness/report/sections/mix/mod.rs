@@ -18,22 +18,22 @@ use crate::{
         text::{count, counted, figure},
     },
 };
-pub(super) use rows::Mix;
+pub(super) use rows::MixBody;
 use rows::{NamedRow, interval, placement};
 
 /// With more victims than this, their distributions are shown one at a time.
 const OPEN_DISTRIBUTIONS: usize = 4;
 
 /// A case among those of all results.
-struct Entry<'a> {
+struct ShownRow<'a> {
     case: &'a NamedRow,
     /// What ran beside the victim, and in which result.
-    company: String,
-    /// The same for the same company in every plot.
+    corunners: String,
+    /// The same for the same co-runners in every plot.
     look: usize,
 }
 
-impl Entry<'_> {
+impl ShownRow<'_> {
     fn status(&self) -> &str {
         match self.case.status.as_str() {
             "max_runs" => "stopped at the most runs",
@@ -43,7 +43,7 @@ impl Entry<'_> {
     }
 }
 
-impl Body for Mix {
+impl Body for MixBody {
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -59,7 +59,7 @@ impl Body for Mix {
             let key = [
                 case.subject(),
                 case.metric.clone(),
-                case.company(),
+                case.corunners(),
                 case.placement(),
             ];
             let take = takes.entry(key).and_modify(|take| *take += 1).or_insert(1);
@@ -125,15 +125,15 @@ fn grouped<'a, T, K: Clone + Eq + Hash>(
     groups
 }
 
-fn entries<'a>(results: &[Shown<'a, Mix>]) -> Vec<Entry<'a>> {
+fn entries<'a>(results: &[Shown<'a, MixBody>]) -> Vec<ShownRow<'a>> {
     let (mut looks, mut entries) = (HashMap::new(), Vec::new());
     for result in results {
         for case in &result.body.rows {
-            let (company, unused) = (result.name(&case.company()), looks.len());
-            let look = *looks.entry(company.clone()).or_insert(unused);
-            entries.push(Entry {
+            let (corunners, unused) = (result.name(&case.corunners()), looks.len());
+            let look = *looks.entry(corunners.clone()).or_insert(unused);
+            entries.push(ShownRow {
                 case,
-                company,
+                corunners,
                 look,
             });
         }
@@ -141,7 +141,7 @@ fn entries<'a>(results: &[Shown<'a, Mix>]) -> Vec<Entry<'a>> {
     entries
 }
 
-fn failures(result: &Shown<'_, Mix>) -> Markup {
+fn failures(result: &Shown<'_, MixBody>) -> Markup {
     let failures = &result.body.failures;
     html! {
         @if !failures.is_empty() {
@@ -158,7 +158,7 @@ fn failures(result: &Shown<'_, Mix>) -> Markup {
 }
 
 /// The unit in which cases that share one are shown, and the factor that converts to it.
-fn shown_unit<'a>(entries: &[&Entry<'a>]) -> (&'a str, f64) {
+fn shown_unit<'a>(entries: &[&ShownRow<'a>]) -> (&'a str, f64) {
     let first = entries[0].case;
     let Some(seconds) = first.unit_in_seconds() else {
         return (&first.unit, 1.0);
@@ -174,9 +174,9 @@ fn shown_unit<'a>(entries: &[&Entry<'a>]) -> (&'a str, f64) {
     }
 }
 
-fn distributions(entries: &[Entry<'_>]) -> Result<Vec<Plot>> {
+fn distributions(entries: &[ShownRow<'_>]) -> Result<Vec<Plot>> {
     let mut plots = Vec::new();
-    let alike = grouped(entries, |Entry { case, .. }| {
+    let alike = grouped(entries, |ShownRow { case, .. }| {
         (case.subject(), &case.metric, &case.unit)
     });
     for ((subject, metric, _), entries) in alike {
@@ -184,7 +184,7 @@ fn distributions(entries: &[Entry<'_>]) -> Result<Vec<Plot>> {
         let by_placement = grouped(entries, |entry| entry.case.placement());
         let bands = by_placement.iter().flat_map(|(placement, entries)| {
             entries.iter().map(move |entry| {
-                let name = format!("{} · {placement}", entry.company);
+                let name = format!("{} · {placement}", entry.corunners);
                 let values = entry
                     .case
                     .quantiles
@@ -203,13 +203,13 @@ fn distributions(entries: &[Entry<'_>]) -> Result<Vec<Plot>> {
     Ok(plots)
 }
 
-fn figures(entries: &[Entry<'_>]) -> Markup {
-    let row = |entry: &Entry<'_>| {
+fn figures(entries: &[ShownRow<'_>]) -> Markup {
+    let row = |entry: &ShownRow<'_>| {
         let (case, (unit, factor)) = (entry.case, shown_unit(&[entry]));
         let ends = interval(case.low, case.high).map(|ends| ends.map(|end| figure(end * factor)));
         vec![
             case.subject(),
-            entry.company.clone(),
+            entry.corunners.clone(),
             case.placement(),
             case.metric.clone(),
             entry.status().to_owned(),

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Deserialize)]
-pub struct Mix {
+pub struct MixBody {
     pub rows: Vec<NamedRow>,
     #[serde(default)]
     pub failures: Vec<FailedCase>,
@@ -67,7 +67,7 @@ impl NamedRow {
     }
 
     /// What ran beside the victim.
-    pub fn company(&self) -> String {
+    pub fn corunners(&self) -> String {
         let aggressor = self.aggressor.as_deref().unwrap_or("alone");
         match self.distinctions.as_slice() {
             [] => aggressor.to_owned(),

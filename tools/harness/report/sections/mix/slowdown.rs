@@ -2,13 +2,13 @@
 
 use maud::{Markup, html};
 
-use super::{Entry, grouped, rows::interval};
+use super::{ShownRow, grouped, rows::interval};
 use crate::report::{plot::shade, text::times};
 
 /// The colours span at least this slowdown, so that noise does not look like interference.
 const LEAST_SPAN: f64 = 2.0;
 
-pub(super) fn heat_map(entries: &[Entry<'_>]) -> Markup {
+pub(super) fn heat_map(entries: &[ShownRow<'_>]) -> Markup {
     let compared = entries.iter().filter(|entry| entry.case.slowdown.is_some());
     let ratios = entries
         .iter()
@@ -32,14 +32,14 @@ pub(super) fn heat_map(entries: &[Entry<'_>]) -> Markup {
                     @for (placement, _) in &columns { th.cell { (placement) } }
                 } }
                 @for ((victim, _), entries) in &victims {
-                    @let rows = grouped(entries.iter().copied(), |entry| &entry.company);
+                    @let rows = grouped(entries.iter().copied(), |entry| &entry.corunners);
                     tbody {
-                        @for (place, (company, entries)) in rows.iter().enumerate() {
+                        @for (place, (corunners, entries)) in rows.iter().enumerate() {
                             tr {
                                 @if place == 0 { td rowspan=(rows.len()) { (victim) } }
-                                td { (company) }
+                                td { (corunners) }
                                 @for (placement, _) in &columns {
-                                    @let is_here = |entry: &&&Entry| entry.case.placement() == *placement;
+                                    @let is_here = |entry: &&&ShownRow| entry.case.placement() == *placement;
                                     (cell(entries.iter().find(is_here).copied(), worst))
                                 }
                             }
@@ -55,7 +55,7 @@ pub(super) fn heat_map(entries: &[Entry<'_>]) -> Markup {
     }
 }
 
-fn cell(entry: Option<&Entry<'_>>, worst: f64) -> Markup {
+fn cell(entry: Option<&ShownRow<'_>>, worst: f64) -> Markup {
     let Some((entry, slowdown)) = entry.and_then(|e| Some((e, e.case.slowdown.as_ref()?))) else {
         return html! { td.cell {} };
     };
@@ -66,7 +66,7 @@ fn cell(entry: Option<&Entry<'_>>, worst: f64) -> Markup {
     let tip = format!(
         "{} beside {}\n{}\n{} runs, {}\nCompared with: {}",
         entry.case.subject(),
-        entry.company,
+        entry.corunners,
         entry.case.mix,
         entry.case.runs,
         entry.status(),

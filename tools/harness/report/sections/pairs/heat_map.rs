@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{METRICS, MOST_FINDINGS, MetricView, Pairs, Shown};
+use super::{METRICS, MOST_FINDINGS, MetricView, PairsBody, Shown};
 use crate::{
     report::{
         plot::shade,
@@ -43,7 +43,7 @@ struct Cells<'a> {
 }
 
 /// Both maps of each result, on colour scales that the results share.
-pub(super) fn heat_maps(results: &[Shown<'_, Pairs>]) -> Result<Markup> {
+pub(super) fn heat_maps(results: &[Shown<'_, PairsBody>]) -> Result<Markup> {
     let scales = METRICS
         .each_ref()
         .map(|metric| colour_scale(results, metric));
@@ -76,13 +76,13 @@ pub(super) fn heat_maps(results: &[Shown<'_, Pairs>]) -> Result<Markup> {
 }
 
 /// A metric that was left out gets no map. If every pair failed, the first map shows that.
-fn is_drawn(pairs: &Pairs, metric: &MetricView) -> bool {
+fn is_drawn(pairs: &PairsBody, metric: &MetricView) -> bool {
     let has_figures =
         |metric: &MetricView| pairs.rows.iter().any(|pair| (metric.of)(pair).is_some());
     has_figures(metric) || (metric.key == METRICS[0].key && !METRICS.iter().any(has_figures))
 }
 
-fn colour_scale(results: &[Shown<'_, Pairs>], metric: &MetricView) -> Value {
+fn colour_scale(results: &[Shown<'_, PairsBody>], metric: &MetricView) -> Value {
     let rows = results.iter().flat_map(|result| &result.body.rows);
     let values = rows.filter_map(metric.of).filter(|&value| value > 0.0);
     let low = values.clone().reduce(f64::min).unwrap_or(1.0);
@@ -102,8 +102,8 @@ fn colour_scale(results: &[Shown<'_, Pairs>], metric: &MetricView) -> Value {
     })
 }
 
-fn packed(result: &Shown<'_, Pairs>) -> Result<String> {
-    let Pairs {
+fn packed(result: &Shown<'_, PairsBody>) -> Result<String> {
+    let PairsBody {
         rows,
         findings,
         cleared,

@@ -22,7 +22,7 @@ use crate::{
 use heat_map::heat_maps;
 
 #[derive(Deserialize)]
-pub(super) struct Pairs {
+pub(super) struct PairsBody {
     /// In order of source, then target.
     rows: Vec<PairRow<'static>>,
     #[serde(default)]
@@ -64,7 +64,7 @@ const OPEN_FINDINGS: usize = 8;
 const MOST_FINDINGS: usize = 2000;
 
 impl MetricView {
-    fn best_first(&self, pairs: &Pairs) -> Vec<f64> {
+    fn best_first(&self, pairs: &PairsBody) -> Vec<f64> {
         let mut values: Vec<_> = pairs.rows.iter().filter_map(self.of).collect();
         values.sort_unstable_by(f64::total_cmp);
         if self.more_is_better {
@@ -74,7 +74,7 @@ impl MetricView {
     }
 }
 
-impl Body for Pairs {
+impl Body for PairsBody {
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -105,12 +105,12 @@ impl Body for Pairs {
     }
 }
 
-fn measured(pairs: &Pairs) -> usize {
+fn measured(pairs: &PairsBody) -> usize {
     let has_figure = |pair: &&PairRow| pair.mb_per_s.or(pair.latency_us).is_some();
     pairs.rows.iter().filter(has_figure).count()
 }
 
-fn findings(result: &Shown<'_, Pairs>) -> Markup {
+fn findings(result: &Shown<'_, PairsBody>) -> Markup {
     let findings = &result.body.findings;
     let listed = &findings[..findings.len().min(MOST_FINDINGS)];
     let (open, folded) = listed.split_at(listed.len().min(OPEN_FINDINGS));
@@ -147,7 +147,7 @@ fn findings(result: &Shown<'_, Pairs>) -> Markup {
     }
 }
 
-fn summary(results: &[Shown<'_, Pairs>]) -> Markup {
+fn summary(results: &[Shown<'_, PairsBody>]) -> Markup {
     let mut rows = Vec::new();
     for metric in &METRICS {
         let mut first_median = None;
@@ -187,7 +187,7 @@ fn summary(results: &[Shown<'_, Pairs>]) -> Markup {
 }
 
 fn against_size(
-    results: &[Shown<'_, Pairs>],
+    results: &[Shown<'_, PairsBody>],
     quantity: Quantity,
     value: fn(&SizeFigure) -> f64,
 ) -> Result<Option<Plot>> {
@@ -214,7 +214,7 @@ fn against_size(
     lines(&title, Quantity::SIZE, quantity, &series)
 }
 
-fn distribution(results: &[Shown<'_, Pairs>], metric: &MetricView) -> Result<Option<Plot>> {
+fn distribution(results: &[Shown<'_, PairsBody>], metric: &MetricView) -> Result<Option<Plot>> {
     const MOST_STEPS: usize = 200;
     let mut series = Vec::new();
     for result in results {

@@ -1,15 +1,15 @@
-//! The check of a tally, with rules that walk the board square by square.
+//! The check of the scores, with reference rules that walk the board square by square.
 
 use anyhow::{Result, ensure};
 
 use super::{
     board::{Board, squares},
-    playout::{Playouts, Rules, Tally},
+    playout::{Playouts, Rules, Scores},
 };
 
-struct Referee;
+struct ReferenceRules;
 
-impl Referee {
+impl ReferenceRules {
     fn flips(board: Board, square: u64) -> u64 {
         let index = square.trailing_zeros() as i32;
         let directions = [
@@ -38,7 +38,7 @@ impl Referee {
     }
 }
 
-impl Rules for Referee {
+impl Rules for ReferenceRules {
     fn moves(board: Board) -> u64 {
         let free = squares(!(board.mover | board.other));
         free.filter(|&square| Self::flips(board, square) != 0).sum()
@@ -57,11 +57,12 @@ impl Rules for Referee {
     }
 }
 
-pub fn check(playouts: &Playouts, tally: &Tally) -> Result<()> {
-    let are_legal = playouts.choices.iter().sum::<u64>() == Referee::moves(playouts.game.board);
+pub fn check(playouts: &Playouts, scores: &Scores) -> Result<()> {
+    let are_legal =
+        playouts.choices.iter().sum::<u64>() == ReferenceRules::moves(playouts.game.board);
     ensure!(are_legal, "White's moves are not the legal ones");
     let choices = playouts.choices.len() as u64;
-    for (choice, outcomes) in (0..).zip(tally.outcomes()) {
+    for (choice, outcomes) in (0..).zip(scores.outcomes()) {
         let due = playouts
             .game
             .playouts
@@ -73,9 +74,9 @@ pub fn check(playouts: &Playouts, tally: &Tally) -> Result<()> {
             "move {choice} has {visits} playouts, not {due}"
         );
     }
-    let mut replayed = playouts.empty_tally();
-    playouts.play::<Referee>(playouts.audited(), &mut replayed);
-    let agrees = replayed.fingerprint() == tally.fingerprint();
+    let mut replayed = playouts.empty_scores();
+    playouts.play::<ReferenceRules>(playouts.replayed_games(), &mut replayed);
+    let agrees = replayed.fingerprint() == scores.fingerprint();
     ensure!(agrees, "the games that were played again ended otherwise");
     Ok(())
 }
@@ -85,10 +86,10 @@ mod tests {
     use super::*;
     use crate::othello::game::Game;
 
-    fn played<R: Rules>(playouts: &Playouts, numbers: impl Iterator<Item = u64>) -> Tally {
-        let mut tally = playouts.empty_tally();
-        playouts.play::<R>(numbers, &mut tally);
-        tally
+    fn played<R: Rules>(playouts: &Playouts, numbers: impl Iterator<Item = u64>) -> Scores {
+        let mut scores = playouts.empty_scores();
+        playouts.play::<R>(numbers, &mut scores);
+        scores
     }
 
     #[test]
@@ -103,7 +104,7 @@ mod tests {
             let playouts = Playouts::new(Game::new(seed, 20, board).unwrap());
             assert_eq!(
                 played::<Board>(&playouts, 0..20),
-                played::<Referee>(&playouts, 0..20)
+                played::<ReferenceRules>(&playouts, 0..20)
             );
         }
     }

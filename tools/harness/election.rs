@@ -1,4 +1,4 @@
-//! Which rank writes the results, and what it knows of the others.
+//! Elects the rank that writes the results, and collects each rank's interface for it.
 
 use std::{
     collections::HashMap,
@@ -12,22 +12,22 @@ use farside::{Builder, Error, Job, Rpc};
 use crate::run::lock;
 
 /// The ranks that keep the results: rank 0 writes them, and rank 1 does if rank 0 dies.
-pub const KEEPERS: [usize; 2] = [0, 1];
+pub const RESULT_WRITERS: [usize; 2] = [0, 1];
 
 const INTERFACE: Rpc<Option<String>, ()> = Rpc::new("harness.interface");
 const CLAIM: Rpc<(), ()> = Rpc::new("harness.claim");
 
 /// How long results wait for a rank that may be cut off. Well within a launcher's grace period.
-const PATIENCE: Duration = Duration::from_millis(500);
+const PEER_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(crate) struct WriterElection {
     interfaces: Mutex<HashMap<usize, Option<String>>>,
-    /// Set when the choice of writer is no longer left to the rule of [`KEEPERS`].
+    /// Set when the choice of writer is no longer left to the rule of [`RESULT_WRITERS`].
     writes: Mutex<Option<bool>>,
 }
 
-impl Roster {
+impl WriterElection {
     pub(crate) fn listen(self: &Arc<Self>, builder: Builder) -> Builder {
         let (for_interface, for_claim) = (Arc::clone(self), Arc::clone(self));
         builder
@@ -37,20 +37,20 @@ impl Roster {
             .on(CLAIM, move |_, ()| for_claim.set_writer(false))
     }
 
-    /// Tells the keepers this rank's interface. A collective would fail on a cut link.
-    pub(crate) fn introduce(&self, job: &Job) {
+    /// Sends the possible writers this rank's interface. A collective would fail on a cut link.
+    pub(crate) fn send_interface(&self, job: &Job) {
         let interface = &job.info().interface;
         lock(&self.interfaces).insert(job.rank(), interface.clone());
-        for keeper in KEEPERS {
-            if keeper != job.rank() && keeper < job.size() {
-                drop(job.send(keeper, INTERFACE, interface));
+        for writer in RESULT_WRITERS {
+            if writer != job.rank() && writer < job.size() {
+                drop(job.send(writer, INTERFACE, interface));
             }
         }
     }
 
-    /// Gives introductions that are still on their way a moment to arrive.
-    pub(crate) fn await_introductions(&self, job: &Job) {
-        let deadline = Instant::now() + PATIENCE;
+    /// Gives interfaces that are still on their way a moment to arrive.
+    pub(crate) fn await_interfaces(&self, job: &Job) {
+        let deadline = Instant::now() + PEER_WAIT;
         for rank in 0..job.size() {
             while !lock(&self.interfaces).contains_key(&rank)
                 && job.failure(rank).is_none()
@@ -90,7 +90,7 @@ impl Roster {
     pub(crate) fn claim_results(job: &Job) {
         if job.rank() == 0 && job.size() > 1 {
             // If rank 1 cannot be reached it is probably the reason for leaving.
-            let _ = job.call(1, CLAIM, &()).wait_timeout(PATIENCE);
+            let _ = job.call(1, CLAIM, &()).wait_timeout(PEER_WAIT);
         }
     }
 }

@@ -24,37 +24,37 @@ const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_OPERATIONS: usize = 4096;
 
 /// What the handlers count.
-struct Mailbox {
+struct Arrivals {
     inbox: Segment<u8>,
     /// By sender.
     arrived: Vec<AtomicU64>,
     go_aheads: AtomicU64,
 }
 
-fn mailbox(context: &Context) -> &Mailbox {
-    let mailbox = context.job().state::<Arc<Mailbox>>();
-    mailbox.expect("a barrier follows the making of the mailboxes")
+fn arrivals(context: &Context) -> &Arrivals {
+    let arrivals = context.job().state::<Arc<Arrivals>>();
+    arrivals.expect("a barrier follows the making of the counters")
 }
 
 pub fn listen(builder: Builder) -> Builder {
     builder
         .on_request(MESSAGE, |context, message, _| {
-            let mailbox = mailbox(context);
+            let arrivals = arrivals(context);
             if let &[offset] = message.args() {
                 // A failure would show as wrong data.
-                let _ = mailbox.inbox.write(offset as usize, message.payload());
+                let _ = arrivals.inbox.write(offset as usize, message.payload());
             }
-            mailbox.arrived[context.sender()].fetch_add(1, Release);
+            arrivals.arrived[context.sender()].fetch_add(1, Release);
         })
         .on_request(GO_AHEAD, |context, _, _| {
-            mailbox(context).go_aheads.fetch_add(1, Release);
+            arrivals(context).go_aheads.fetch_add(1, Release);
         })
 }
 
-pub struct Mail {
+pub struct Messenger {
     pub job: Job,
     pub buffers: Buffers,
-    mailbox: Arc<Mailbox>,
+    arrivals: Arc<Arrivals>,
     /// By sender.
     received: Vec<u64>,
     go_aheads_taken: u64,
@@ -62,66 +62,66 @@ pub struct Mail {
     window: VecDeque<(Op<()>, Option<usize>)>,
 }
 
-impl Mail {
+impl Messenger {
     /// A barrier must come between this and the first message.
     pub fn new(job: &Job, buffers: Buffers) -> Result<Self> {
-        let mailbox = Arc::new(Mailbox {
+        let arrivals = Arc::new(Arrivals {
             inbox: buffers.inbox.clone(),
             arrived: (0..job.size()).map(|_| AtomicU64::new(0)).collect(),
             go_aheads: AtomicU64::new(0),
         });
-        job.set_state(Arc::clone(&mailbox))?;
+        job.set_state(Arc::clone(&arrivals))?;
         Ok(Self {
             job: job.clone(),
             buffers,
-            mailbox,
+            arrivals,
             received: vec![0; job.size()],
             go_aheads_taken: 0,
             window: VecDeque::new(),
         })
     }
 
-    /// Starts a message on the `index`th outgoing link.
+    /// Starts a message on the `index`th outgoing flow.
     pub fn send(&mut self, index: usize, operation: usize) -> Result<()> {
         let Self { job, buffers, .. } = self;
-        let link = buffers.routes.outgoing[index];
+        let flow = buffers.routes.outgoing[index];
         if buffers.size > COPY_LIMIT {
-            return self.start_put(index, operation, Some(link.peer));
+            return self.start_put(index, operation, Some(flow.peer));
         }
         let bytes = &buffers.slices[buffers.source(index, operation)];
-        let offset = buffers.landing(link, operation).start;
+        let offset = buffers.landing(flow, operation).start;
         let started = if bytes.len() <= MAX_MEDIUM {
-            job.request_medium(link.peer, MESSAGE, &[offset as u64], bytes)
+            job.request_medium(flow.peer, MESSAGE, &[offset as u64], bytes)
         } else {
-            job.request_long(link.peer, MESSAGE, &[], bytes, &buffers.inbox, offset)
+            job.request_long(flow.peer, MESSAGE, &[], bytes, &buffers.inbox, offset)
         };
         self.track(started, None)
     }
 
-    /// Starts a put on the `index`th outgoing link, of which the receiver is not told.
+    /// Starts a put on the `index`th outgoing flow, of which the receiver is not told.
     pub fn put(&mut self, index: usize, operation: usize) -> Result<()> {
         self.start_put(index, operation, None)
     }
 
     fn start_put(&mut self, index: usize, operation: usize, tell: Option<usize>) -> Result<()> {
         let buffers = &self.buffers;
-        let link = buffers.routes.outgoing[index];
-        let started = buffers.inbox.at(link.peer).put_from(
-            buffers.landing(link, operation).start,
+        let flow = buffers.routes.outgoing[index];
+        let started = buffers.inbox.at(flow.peer).put_from(
+            buffers.landing(flow, operation).start,
             &buffers.outbox,
             buffers.source(index, operation),
         );
         self.track(started, tell)
     }
 
-    /// Starts a get on the `index`th incoming link, whose sender has no other link.
+    /// Starts a get on the `index`th incoming flow, whose sender has no other flow.
     pub fn get(&mut self, index: usize, operation: usize) -> Result<()> {
         let buffers = &self.buffers;
-        let link = buffers.routes.incoming[index];
-        let started = buffers.outbox.at(link.peer).get_to(
+        let flow = buffers.routes.incoming[index];
+        let started = buffers.outbox.at(flow.peer).get_to(
             buffers.source(0, operation).start,
             &buffers.inbox,
-            buffers.landing(link, operation),
+            buffers.landing(flow, operation),
         );
         self.track(started, None)
     }
@@ -153,7 +153,7 @@ impl Mail {
     /// Waits for `count` more messages from `sender`.
     pub fn receive(&mut self, sender: usize, count: usize) -> Result<()> {
         self.received[sender] += count as u64;
-        let (arrived, wanted) = (&self.mailbox.arrived[sender], self.received[sender]);
+        let (arrived, wanted) = (&self.arrivals.arrived[sender], self.received[sender]);
         self.job.wait_on(sender, || arrived.load(Acquire) >= wanted)
     }
 
@@ -163,7 +163,7 @@ impl Mail {
 
     pub fn await_go_ahead(&mut self, peer: usize) -> Result<()> {
         self.go_aheads_taken += 1;
-        let (given, wanted) = (&self.mailbox.go_aheads, self.go_aheads_taken);
+        let (given, wanted) = (&self.arrivals.go_aheads, self.go_aheads_taken);
         self.job.wait_on(peer, || given.load(Acquire) >= wanted)
     }
 }

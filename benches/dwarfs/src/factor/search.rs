@@ -19,18 +19,18 @@ use farside::{Builder, Context, Group, Job, Op};
 use harness::{console::Console, lock};
 use num_bigint::BigUint;
 
-use super::method::{Finds, Method, Tally, Verdict};
+use super::method::{Collector, Decision, Finds, Method};
 use crate::{
-    crew::{Crew, Hand},
     exchange::broadcast,
+    executor::{Executor, WorkerThread},
 };
 
-/// How long a thread works between looks at the network.
-const SHIFT: Duration = Duration::from_millis(1);
+/// How long a thread works between polls.
+const SLICE: Duration = Duration::from_millis(1);
 /// The same once it has worked a hundred times as long, when a late stop hardly matters.
-const LONG_SHIFT: Duration = Duration::from_millis(25);
+const LONG_SLICE: Duration = Duration::from_millis(25);
 /// How often a long search says how far it is.
-const NEWS_INTERVAL: Duration = Duration::from_secs(10);
+const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 /// Units of work for each thread in the first round that has quotas.
 const FIRST_QUOTA: f64 = 16.0;
 
@@ -41,29 +41,29 @@ struct Inbox<M: Method> {
     finds: Mutex<Vec<Finds<M::Find>>>,
 }
 
-pub struct Hunt<M: Method> {
+pub struct DivisorSearch<M: Method> {
     inbox: Arc<Inbox<M>>,
     rounds: AtomicU64,
 }
 
 /// What the threads of a rank share during a round.
-struct Round<'a, M: Method, T> {
+struct SearchRound<'a, M: Method, T> {
     job: &'a Job,
     console: &'a Console,
     /// When to say next how far the search is.
-    news_due: &'a Mutex<Instant>,
+    status_due: &'a Mutex<Instant>,
     inbox: &'a Inbox<M>,
     method: &'a M,
     number: u64,
     /// The first round that was spent on the same composite.
     first: u64,
-    /// The whole job's work in this round, if it is dealt out by weight.
+    /// The whole job's work in this round, if it is split by weight.
     quota: Option<f64>,
     /// On rank 0 only.
-    tally: Option<&'a Mutex<T>>,
+    collector: Option<&'a Mutex<T>>,
 }
 
-impl<M: Method> Hunt<M> {
+impl<M: Method> DivisorSearch<M> {
     pub fn listen(builder: Builder) -> Builder {
         fn inbox<M: Method>(context: &Context) -> Option<&Arc<Inbox<M>>> {
             context.job().state()
@@ -92,86 +92,90 @@ impl<M: Method> Hunt<M> {
     }
 
     /// A proper divisor of `n`, the same on every rank. Collective.
-    pub fn divisor(&self, crew: &Crew, n: &BigUint) -> Result<BigUint> {
-        let job = crew.job();
-        let method = crew.compute(|| M::new(n));
-        let tally = (job.rank() == 0).then(|| Mutex::new(method.tally()));
+    pub fn divisor(&self, executor: &Executor, n: &BigUint) -> Result<BigUint> {
+        let job = executor.job();
+        let method = executor.compute(|| M::new(n));
+        let collector = (job.rank() == 0).then(|| Mutex::new(method.collector()));
         let first = self.rounds.load(Relaxed) + 1;
-        let has_quotas = M::DIVISIBLE && !crew.rebalances();
-        let (mut quota, mut dealt) = (FIRST_QUOTA * crew.threads() as f64, 0.0);
-        let news_due = Mutex::new(Instant::now() + NEWS_INTERVAL);
+        let has_quotas = M::DIVISIBLE && !executor.rebalances();
+        let (mut quota, mut assigned) = (FIRST_QUOTA * executor.threads() as f64, 0.0);
+        let status_due = Mutex::new(Instant::now() + STATUS_INTERVAL);
         loop {
-            let round = Round {
+            let round = SearchRound {
                 job,
-                console: crew.console(),
-                news_due: &news_due,
+                console: executor.console(),
+                status_due: &status_due,
                 inbox: &self.inbox,
                 method: &method,
                 number: self.rounds.fetch_add(1, Relaxed) + 1,
                 first,
                 quota: has_quotas.then_some(quota),
-                tally: tally.as_ref(),
+                collector: collector.as_ref(),
             };
-            crew.run(|hand| round.work(hand))?;
+            executor.run(|thread| round.work(thread))?;
             if has_quotas {
                 job.quiesce().wait()?;
             }
-            let verdict = tally.as_ref().map(|tally| {
-                crew.compute(|| {
-                    round.count(tally);
-                    lock(tally).verdict()
+            let decision = collector.as_ref().map(|collector| {
+                executor.compute(|| {
+                    round.drain(collector);
+                    lock(collector).decide()
                 })
             });
-            match broadcast(job, verdict.transpose()?)? {
-                Verdict::Divisor(divisor) => return Ok(divisor),
-                Verdict::Grow(factor) => {
-                    dealt += quota;
-                    quota = dealt * (factor - 1.0).clamp(0.02, 8.0);
+            match broadcast(job, decision.transpose()?)? {
+                Decision::Divisor(divisor) => return Ok(divisor),
+                Decision::Grow(factor) => {
+                    assigned += quota;
+                    quota = assigned * (factor - 1.0).clamp(0.02, 8.0);
                 }
             }
         }
     }
 }
 
-impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
-    fn work(&self, hand: &mut Hand) -> Result<()> {
-        if M::DIVISIBLE && hand.weight() == 0.0 {
-            return self.sit_out(hand);
+impl<M: Method, T: Collector<M::Find>> SearchRound<'_, M, T> {
+    fn work(&self, thread: &mut WorkerThread) -> Result<()> {
+        if M::DIVISIBLE && thread.weight() == 0.0 {
+            return self.idle(thread);
         }
         let quota = self
             .quota
-            .map_or(u64::MAX, |all| (all * hand.weight()).ceil() as u64);
-        let seed = self.number << 32 | hand.index() as u64;
-        let gpu = hand.gpu();
-        let mut worker = hand.compute(|| self.method.worker(gpu, seed))?;
+            .map_or(u64::MAX, |all| (all * thread.weight()).ceil() as u64);
+        let seed = self.number << 32 | thread.index() as u64;
+        let gpu = thread.gpu();
+        let mut search = thread.compute(|| self.method.searcher(gpu, seed))?;
         let (mut finds, mut sending, mut done) = (Vec::new(), None, 0);
-        let long_from = Instant::now() + 100 * LONG_SHIFT;
-        while done < quota && !hand.abandoned() && !self.is_stopped() {
+        let long_from = Instant::now() + 100 * LONG_SLICE;
+        while done < quota && !thread.abandoned() && !self.is_stopped() {
             let (before, now) = (done, Instant::now());
-            let end = now + if now < long_from { SHIFT } else { LONG_SHIFT };
-            hand.compute(|| -> Result<()> {
-                done += worker(&mut finds)?;
+            let end = now + if now < long_from { SLICE } else { LONG_SLICE };
+            thread.compute(|| -> Result<()> {
+                done += search(&mut finds)?;
                 while done < quota && Instant::now() < end {
-                    done += worker(&mut finds)?;
+                    done += search(&mut finds)?;
                 }
                 Ok(())
             })?;
-            hand.did((done - before) as f64);
-            hand.poll()?;
-            hand.communicate(|| self.offer(&mut finds, &mut sending))?;
-            self.keep_tally(hand)?;
+            thread.add_work((done - before) as f64);
+            thread.poll()?;
+            thread.communicate(|| self.send_finds(&mut finds, &mut sending))?;
+            self.collect(thread)?;
         }
         if done >= quota {
-            hand.communicate(|| self.offer(&mut finds, &mut None))?;
+            thread.communicate(|| self.send_finds(&mut finds, &mut None))?;
         }
         Ok(())
     }
 
-    /// A thread of weight 0 does no work, but the tally must still be kept.
-    fn sit_out(&self, hand: &mut Hand) -> Result<()> {
-        while hand.index() == 0 && self.quota.is_none() && !self.is_stopped() && !hand.abandoned() {
-            thread::sleep(SHIFT);
-            self.keep_tally(hand)?;
+    /// A thread of weight 0 does no work, but the finds must still be collected.
+    fn idle(&self, thread: &mut WorkerThread) -> Result<()> {
+        while thread.index() == 0
+            && self.quota.is_none()
+            && !self.is_stopped()
+            && !thread.abandoned()
+        {
+            thread::sleep(SLICE);
+            self.collect(thread)?;
         }
         Ok(())
     }
@@ -180,11 +184,11 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
         self.inbox.stopped_round.load(Relaxed) >= self.number
     }
 
-    /// What the job's first thread does between shifts.
-    fn keep_tally(&self, hand: &mut Hand) -> Result<()> {
-        match self.tally {
-            Some(tally) if hand.index() == 0 && hand.compute(|| self.count(tally)) => {
-                hand.communicate(|| self.stop())
+    /// What the job's first thread does between time slices.
+    fn collect(&self, thread: &mut WorkerThread) -> Result<()> {
+        match self.collector {
+            Some(collector) if thread.index() == 0 && thread.compute(|| self.drain(collector)) => {
+                thread.communicate(|| self.stop())
             }
             _ => Ok(()),
         }
@@ -192,7 +196,7 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
 
     /// Sends the finds to rank 0, unless the last message still waits for its credit: then they
     /// stay and grow, and the thread goes on working.
-    fn offer(&self, finds: &mut Vec<M::Find>, sending: &mut Option<Op<()>>) -> Result<()> {
+    fn send_finds(&self, finds: &mut Vec<M::Find>, sending: &mut Option<Op<()>>) -> Result<()> {
         if let Some(op) = sending {
             let Some(outcome) = op.test() else {
                 return Ok(());
@@ -212,22 +216,22 @@ impl<M: Method, T: Tally<M::Find>> Round<'_, M, T> {
         Ok(())
     }
 
-    /// Moves what has arrived to the tally, and says whether that is enough.
-    fn count(&self, tally: &Mutex<T>) -> bool {
+    /// Moves what has arrived to the collector, and says whether that is enough.
+    fn drain(&self, collector: &Mutex<T>) -> bool {
         let arrived = mem::take(&mut *lock(&self.inbox.finds));
-        let mut tally = lock(tally);
+        let mut collector = lock(collector);
         for batch in arrived
             .into_iter()
             .filter(|batch| batch.round >= self.first)
         {
-            batch.finds.into_iter().for_each(|find| tally.add(find));
+            batch.finds.into_iter().for_each(|find| collector.add(find));
         }
-        let (mut due, now) = (lock(self.news_due), Instant::now());
+        let (mut due, now) = (lock(self.status_due), Instant::now());
         if now >= *due {
-            *due = now + NEWS_INTERVAL;
-            self.console.note(tally.news());
+            *due = now + STATUS_INTERVAL;
+            self.console.note(collector.status());
         }
-        tally.has_enough()
+        collector.has_enough()
     }
 
     fn stop(&self) -> Result<()> {

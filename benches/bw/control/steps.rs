@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use harness::{metric::Metric, schema::bw::Fault};
 
-use super::seating::Seat;
+use super::binding::PairBinding;
 use crate::{
     flags::{Flags, Operation},
     meter::{Part, Reading, Task},
@@ -14,7 +14,7 @@ use crate::{
 /// The share of a pair's time that latency may take, if bandwidth follows.
 const LATENCY_SHARE: f64 = 1.0 / 3.0;
 
-/// What the pairs of a turn do between two barriers.
+/// What the pairs of a batch do between two barriers.
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
     Latency {
@@ -67,27 +67,31 @@ pub fn steps(flags: &Flags, metrics: &[Metric], alone: bool) -> Vec<Step> {
 }
 
 /// A pair that is being measured.
-pub struct Sitting<'a> {
+pub struct PairRun<'a> {
     flags: &'a Flags,
-    seat: Seat,
+    binding: PairBinding,
     time_left: Duration,
     /// One for each direction that is measured.
     pub rows: Vec<(Pair, Row)>,
 }
 
-impl<'a> Sitting<'a> {
-    pub fn new(flags: &'a Flags, seat: Seat, directions: impl Iterator<Item = Pair>) -> Self {
+impl<'a> PairRun<'a> {
+    pub fn new(
+        flags: &'a Flags,
+        binding: PairBinding,
+        directions: impl Iterator<Item = Pair>,
+    ) -> Self {
         let rows = directions.map(|pair| (pair, Row::default())).collect();
         Self {
             flags,
-            seat,
+            binding,
             time_left: flags.pair_time,
             rows,
         }
     }
 
     pub fn pair(&self) -> Pair {
-        self.seat.pair
+        self.binding.pair
     }
 
     pub fn has_fault(&self) -> bool {
@@ -95,22 +99,22 @@ impl<'a> Sitting<'a> {
     }
 
     /// The pair as seen from each of its ranks: the source, then the destination.
-    fn outlooks(&self) -> [Pair; 2] {
+    fn views(&self) -> [Pair; 2] {
         [self.pair(), self.pair().reversed()]
     }
 
-    /// Which way data flows when `outlook.src` starts the transfers.
-    fn flow(&self, outlook: Pair) -> Pair {
+    /// Which way data flows when `view.src` starts the transfers.
+    fn flow(&self, view: Pair) -> Pair {
         match self.flags.op {
-            Operation::Get => outlook.reversed(),
-            Operation::Put | Operation::Am => outlook,
+            Operation::Get => view.reversed(),
+            Operation::Put | Operation::Am => view,
         }
     }
 
     pub fn parts(&self, step: Step) -> [Part; 2] {
         let (tasks, allowance) = match step {
             Step::Latency { backwards, share } => {
-                let starter = self.outlooks()[usize::from(backwards)].src;
+                let starter = self.views()[usize::from(backwards)].src;
                 (
                     vec![Task::Latency(starter)],
                     self.flags.pair_time.mul_f64(share),
@@ -135,11 +139,11 @@ impl<'a> Sitting<'a> {
             }
         };
         [0, 1].map(|end| {
-            let outlook = self.outlooks()[end];
+            let view = self.views()[end];
             Part {
-                partner: outlook.dst,
-                cores: self.seat.cores[end].clone(),
-                drives: self.flags.bidir || self.flow(outlook) == self.pair(),
+                partner: view.dst,
+                cores: self.binding.cores[end].clone(),
+                drives: self.flags.bidir || self.flow(view) == self.pair(),
                 tasks: tasks.clone(),
                 allowance,
             }
@@ -150,10 +154,10 @@ impl<'a> Sitting<'a> {
     pub fn absorb(&mut self, step: Step, readings: Vec<Reading>) {
         let took = readings.iter().map(|reading| reading.took).max();
         self.time_left = self.time_left.saturating_sub(took.unwrap_or_default());
-        for (outlook, reading) in self.outlooks().into_iter().zip(readings) {
+        for (view, reading) in self.views().into_iter().zip(readings) {
             let direction = match step {
-                Step::Latency { .. } => outlook,
-                Step::Bandwidth { .. } => self.flow(outlook),
+                Step::Latency { .. } => view,
+                Step::Bandwidth { .. } => self.flow(view),
             };
             for (pair, row) in &mut self.rows {
                 if *pair == direction {

@@ -10,67 +10,72 @@ use harness::{
 };
 
 use super::{
-    office::{Answer, Order, refusal},
-    post::Post,
-    seating::{Crowding, Seat},
-    turn::{Sitting, steps},
+    binding::{Oversubscription, PairBinding},
+    handler::{Request, Response, refusal},
+    relay::Relay,
+    steps::{PairRun, steps},
 };
 use crate::{
     flags::Flags,
-    output::Sheet,
+    output::Measurements,
     row::{Pair, Row},
     schedule::Schedule,
 };
 
-/// Why conducting ends early.
+/// Why the coordinator stops early.
 enum Halt {
-    /// Most ranks are beyond reach, and may have a conductor of their own.
+    /// Most ranks are beyond reach, and may have a coordinator of their own.
     CutOff,
     /// By the time limit or a signal.
     Stopped,
 }
 
-pub struct Conductor<'a> {
+pub struct Coordinator<'a> {
     run: &'a Run,
     flags: &'a Flags,
-    sheet: &'a Mutex<Sheet>,
-    post: Post,
+    measurements: &'a Mutex<Measurements>,
+    relay: Relay,
     rank: usize,
     schedule: Schedule,
-    crowding: Crowding,
-    /// The ranks that take no orders, and why.
+    oversubscription: Oversubscription,
+    /// The ranks that no longer respond, and why.
     absent: BTreeMap<usize, String>,
 }
 
-impl<'a> Conductor<'a> {
-    pub fn new(run: &'a Run, flags: &'a Flags, sheet: &'a Mutex<Sheet>, post: Post) -> Self {
+impl<'a> Coordinator<'a> {
+    pub fn new(
+        run: &'a Run,
+        flags: &'a Flags,
+        measurements: &'a Mutex<Measurements>,
+        relay: Relay,
+    ) -> Self {
         Self {
             run,
             flags,
-            sheet,
-            post,
+            measurements,
+            relay,
             rank: run.job().rank(),
             schedule: flags.schedule(run.job().size()),
-            crowding: Crowding::default(),
+            oversubscription: Oversubscription::default(),
             absent: BTreeMap::new(),
         }
     }
 
-    pub fn conduct(mut self) {
+    pub fn coordinate(mut self) {
         match self.measure_everything() {
             Ok(()) | Err(Halt::Stopped) => {}
-            Err(Halt::CutOff) => self.stand_down(),
+            Err(Halt::CutOff) => self.give_up(),
         }
         let others = self.present().filter(|&rank| rank != self.rank);
-        self.post.tell_finally(others, &Order::Dismiss(self.rank));
+        self.relay.send_last(others, &Request::Shutdown(self.rank));
     }
 
     fn measure_everything(&mut self) -> Result<(), Halt> {
-        self.ask_everyone(&Order::Ping)?;
+        self.ask_everyone(&Request::Ping)?;
         if !self.run.take_over() {
             return Err(Halt::Stopped);
         }
-        self.enrol()?;
+        self.register()?;
         let (console, rounds) = (self.run.console(), self.schedule.rounds());
         let pairs = rounds.iter().map(Vec::len).sum::<usize>();
         console.start_progress(pairs as u64, "pairs");
@@ -81,9 +86,9 @@ impl<'a> Conductor<'a> {
                 .filter(|&pair| self.is_open(pair))
                 .collect();
             console.advance((round.len() - open.len()) as u64);
-            for turn in self.crowding.turns(&open, self.flags.threads) {
-                let pairs = turn.len() as u64;
-                let rows = self.measure(turn, self.flags.metrics(), true)?;
+            for batch in self.oversubscription.batches(&open, self.flags.threads) {
+                let pairs = batch.len() as u64;
+                let rows = self.measure(batch, self.flags.metrics(), true)?;
                 self.share(rows)?;
                 console.advance(pairs);
             }
@@ -92,116 +97,118 @@ impl<'a> Conductor<'a> {
         self.retry_suspects()
     }
 
-    /// Whether a pair has yet to be measured, by this conductor or an earlier one.
+    /// Whether a pair has yet to be measured, by this coordinator or an earlier one.
     fn is_open(&self, pair: Pair) -> bool {
-        let row = &lock(self.sheet).evidence.rows[&pair];
+        let row = &lock(self.measurements).evidence.rows[&pair];
         row.fault.is_none() && !row.has(self.flags.metrics())
     }
 
-    fn enrol(&mut self) -> Result<(), Halt> {
-        let answers = self.ask_everyone(&Order::Enrol(self.rank))?;
+    fn register(&mut self) -> Result<(), Halt> {
+        let responses = self.ask_everyone(&Request::Register(self.rank))?;
         let job = self.run.job();
-        self.crowding = Crowding::new(answers.iter().filter_map(|(rank, answer)| match answer {
-            Some(Answer::Cores(cores)) => {
-                Some((*rank, job.place(*rank).ok()?.machine_id, &cores[..]))
-            }
-            _ => None,
-        }));
+        self.oversubscription = Oversubscription::new(responses.iter().filter_map(
+            |(rank, response)| match response {
+                Some(Response::Cores(cores)) => {
+                    Some((*rank, job.place(*rank).ok()?.machine_id, &cores[..]))
+                }
+                _ => None,
+            },
+        ));
         Ok(())
     }
 
-    /// Measures pairs at the same time. Gathering their answers is the barrier between steps.
+    /// Measures pairs at the same time. Gathering their responses is the barrier between steps.
     fn measure(
         &mut self,
-        seats: Vec<Seat>,
+        bindings: Vec<PairBinding>,
         metrics: &[Metric],
         records: bool,
     ) -> Result<Vec<(Pair, Row)>, Halt> {
         let (flags, schedule) = (self.flags, self.schedule);
-        let sit = |seat: Seat| {
-            let directions = schedule.directions(seat.pair);
-            Sitting::new(flags, seat, directions)
+        let begin = |binding: PairBinding| {
+            let directions = schedule.directions(binding.pair);
+            PairRun::new(flags, binding, directions)
         };
-        let mut sittings: Vec<Sitting> = seats.into_iter().map(sit).collect();
-        for step in steps(flags, metrics, sittings.len() == 1) {
+        let mut pair_runs: Vec<PairRun> = bindings.into_iter().map(begin).collect();
+        for step in steps(flags, metrics, pair_runs.len() == 1) {
             if self.run.out_of_time() || self.run.is_interrupted() {
                 return Err(Halt::Stopped);
             }
-            let goes_on = |sitting: &&mut Sitting| {
-                !sitting.has_fault() && self.absence(sitting.pair()).is_none()
+            let goes_on = |pair_run: &&mut PairRun| {
+                !pair_run.has_fault() && self.absence(pair_run.pair()).is_none()
             };
-            let mut active: Vec<&mut Sitting> = sittings.iter_mut().filter(goes_on).collect();
-            let order = |sitting: &Sitting| {
+            let mut active: Vec<&mut PairRun> = pair_runs.iter_mut().filter(goes_on).collect();
+            let request = |pair_run: &PairRun| {
                 (
-                    sitting.pair().src,
-                    Order::Measure(self.rank, sitting.parts(step)),
+                    pair_run.pair().src,
+                    Request::Measure(self.rank, pair_run.parts(step)),
                 )
             };
-            let orders: Vec<_> = active.iter().map(|sitting| order(sitting)).collect();
+            let requests: Vec<_> = active.iter().map(|pair_run| request(pair_run)).collect();
             let mut troubled = false;
-            for (sitting, answer) in active.iter_mut().zip(self.ask(&orders)?) {
-                let (_, Some(Answer::Readings(readings))) = answer else {
+            for (pair_run, response) in active.iter_mut().zip(self.ask(&requests)?) {
+                let (_, Some(Response::Readings(readings))) = response else {
                     troubled = true;
                     continue;
                 };
-                sitting.absorb(step, readings);
-                troubled |= sitting.has_fault();
+                pair_run.absorb(step, readings);
+                troubled |= pair_run.has_fault();
             }
-            // Only a roll call tells a cut link from a lost rank, and it finds that rank's host too.
+            // Only pinging every rank tells a cut link from a lost rank or host.
             if troubled {
-                self.ask_everyone(&Order::Ping)?;
+                self.ask_everyone(&Request::Ping)?;
             }
             if records {
-                self.record(active.iter().flat_map(|sitting| sitting.rows.clone()));
+                self.record(active.iter().flat_map(|pair_run| pair_run.rows.clone()));
             }
         }
-        Ok(sittings
+        Ok(pair_runs
             .into_iter()
-            .flat_map(|sitting| sitting.rows)
+            .flat_map(|pair_run| pair_run.rows)
             .collect())
     }
 
     fn record(&self, rows: impl Iterator<Item = (Pair, Row)>) {
-        let evidence = &mut lock(self.sheet).evidence;
+        let evidence = &mut lock(self.measurements).evidence;
         for (pair, mut row) in rows {
             self.blame_absence(pair, &mut row);
             evidence.rows.insert(pair, row);
         }
     }
 
-    /// Copies rows to the other stewards.
+    /// Copies rows to the other replicas.
     fn share(&mut self, rows: Vec<(Pair, Row)>) -> Result<(), Halt> {
         let others = self
-            .post
-            .stewards
+            .relay
+            .replicas
             .iter()
             .filter(|&rank| *rank != self.rank && !self.absent.contains_key(rank));
-        let orders: Vec<_> = others
-            .map(|&rank| (rank, Order::Record(rows.clone())))
+        let requests: Vec<_> = others
+            .map(|&rank| (rank, Request::Record(rows.clone())))
             .collect();
-        self.ask(&orders).map(drop)
+        self.ask(&requests).map(drop)
     }
 
-    /// A verdict can change who is suspected, so they are looked for again until none is left.
+    /// A retest can change who is suspected, so they are looked for again until none is left.
     fn retry_suspects(&mut self) -> Result<(), Halt> {
         let console = self.run.console();
         loop {
-            let suspects = lock(self.sheet).evidence.suspects();
+            let suspects = lock(self.measurements).evidence.suspects();
             if suspects.is_empty() {
                 return Ok(());
             }
             console.start_progress(suspects.len() as u64, "suspects");
             for suspect in suspects {
                 let (metric, mut halt) = (suspect.norm.metric, None);
-                let verdict = suspect.retry(|pair| {
+                let retest = suspect.retry(|pair| {
                     let figure = self.measure_alone(pair, metric, pair == suspect.pair);
                     figure.unwrap_or_else(|reason| halt.replace(reason).and(None))
                 });
                 halt.map_or(Ok(()), Err)?;
-                lock(self.sheet)
+                lock(self.measurements)
                     .evidence
-                    .verdicts
-                    .insert((suspect.pair, metric), verdict);
+                    .retests
+                    .insert((suspect.pair, metric), retest);
                 console.advance(1);
             }
             console.end_progress();
@@ -215,9 +222,12 @@ impl<'a> Conductor<'a> {
         metric: Metric,
         is_suspect: bool,
     ) -> Result<Option<f64>, Halt> {
-        let seats = self.crowding.turns(&[pair], self.flags.threads).concat();
-        let rows = self.measure(seats, &[metric], false)?;
-        let evidence = &mut lock(self.sheet).evidence;
+        let bindings = self
+            .oversubscription
+            .batches(&[pair], self.flags.threads)
+            .concat();
+        let rows = self.measure(bindings, &[metric], false)?;
+        let evidence = &mut lock(self.measurements).evidence;
         for (direction, again) in &rows {
             let row = evidence.rows.entry(*direction).or_default();
             row.fault = row.fault.take().or(again.fault.clone());
@@ -247,15 +257,18 @@ impl<'a> Conductor<'a> {
         }
     }
 
-    fn ask_everyone(&mut self, order: &Order) -> Result<Vec<(usize, Option<Answer>)>, Halt> {
-        let orders: Vec<_> = self.present().map(|rank| (rank, order.clone())).collect();
-        self.ask(&orders)
+    fn ask_everyone(&mut self, request: &Request) -> Result<Vec<(usize, Option<Response>)>, Halt> {
+        let requests: Vec<_> = self.present().map(|rank| (rank, request.clone())).collect();
+        self.ask(&requests)
     }
 
-    /// Gives each rank's answer. A rank without one is absent from then on.
-    fn ask(&mut self, orders: &[(usize, Order)]) -> Result<Vec<(usize, Option<Answer>)>, Halt> {
-        let (outcomes, absent_before) = (self.post.ask(orders), self.absent.len());
-        let ranks = orders.iter().map(|&(rank, _)| rank);
+    /// Gives each rank's response. A rank without one is absent from then on.
+    fn ask(
+        &mut self,
+        requests: &[(usize, Request)],
+    ) -> Result<Vec<(usize, Option<Response>)>, Halt> {
+        let (outcomes, absent_before) = (self.relay.ask(requests), self.absent.len());
+        let ranks = requests.iter().map(|&(rank, _)| rank);
         self.absent.extend(
             ranks
                 .clone()
@@ -264,7 +277,7 @@ impl<'a> Conductor<'a> {
         );
         if self.absent.len() > absent_before {
             // Who else is gone decides whether it is they or this rank that is cut off.
-            self.ask_everyone(&Order::Ping)?;
+            self.ask_everyone(&Request::Ping)?;
             self.note_absences()?;
         }
         Ok(ranks.zip(outcomes.into_iter().map(Result::ok)).collect())
@@ -277,13 +290,13 @@ impl<'a> Conductor<'a> {
         let silent = self
             .absent
             .keys()
-            .filter(|&&rank| !self.post.is_dead(rank))
+            .filter(|&&rank| !self.relay.is_dead(rank))
             .count();
         // A tie goes to rank 0, so that only one side of a split network reports.
         if self.present().count() + usize::from(self.rank == 0) <= silent {
             return Err(Halt::CutOff);
         }
-        let evidence = &mut lock(self.sheet).evidence;
+        let evidence = &mut lock(self.measurements).evidence;
         // Between two ranks, silence is as likely the link's doing.
         if self.schedule.ranks > 2 || silent == 0 {
             evidence.gone.clone_from(&self.absent);
@@ -295,25 +308,25 @@ impl<'a> Conductor<'a> {
         Ok(())
     }
 
-    fn stand_down(&self) {
-        let mut sheet = lock(self.sheet);
+    fn give_up(&self) {
+        let mut measurements = lock(self.measurements);
         let (reached, others) = (self.present().count() - 1, self.schedule.ranks - 1);
-        let this = sheet.evidence.layout.describe(self.rank);
+        let this = measurements.evidence.layout.describe(self.rank);
         let cause = self.absent.values().next_back().map_or("", String::as_str);
         complain(
             Flags::NAME,
             format!("{this} reaches {reached} of the other {others} ranks, and gives up: {cause}"),
         );
         // A fuller result may follow from the others, which a file can take but a stream cannot.
-        let has_rows = sheet
+        let has_rows = measurements
             .evidence
             .rows
             .values()
             .any(|row| row.has(self.flags.metrics()));
-        sheet.cut_off = true;
-        drop(sheet);
+        measurements.cut_off = true;
+        drop(measurements);
         if self.rank != 0 || !has_rows || self.flags.common.outputs.take_stdout() {
-            self.run.stand_down(Status::Missed);
+            self.run.resign(Status::Missed);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A rank's threads, and the account of how each spends its time.
+//! Runs work on a rank's threads, and measures how each spends its time.
 
 use std::{
     mem, panic,
@@ -21,19 +21,19 @@ use crate::{
     workers::Worker,
 };
 
-/// How often a thread looks for a failure. The runtime's own thread serves peers in between, and
-/// taking that duty back from it costs tens of microseconds.
+/// How often a thread looks for a failure. The progress thread serves peers in between, and
+/// taking the lane back from it costs tens of microseconds.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Work done and seconds spent, by one thread or summed over a worker's.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Usage {
     pub work: f64,
     pub compute_s: f64,
     pub communicate_s: f64,
 }
 
-impl Ledger {
+impl Usage {
     pub fn add(&mut self, other: Self) {
         self.work += other.work;
         self.compute_s += other.compute_s;
@@ -46,16 +46,16 @@ impl Ledger {
 }
 
 /// One of this rank's workers.
-struct Station {
+struct LocalWorker {
     worker: usize,
     gpu: Option<Gpu>,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
 }
 
-pub struct Crew {
+pub struct Executor {
     run: Run,
     workers: Vec<Worker>,
-    stations: Vec<Station>,
+    local_workers: Vec<LocalWorker>,
     /// The job-wide number of this rank's first thread.
     first_thread: usize,
     rebalances: bool,
@@ -64,24 +64,20 @@ pub struct Crew {
     pub weights: Vec<f64>,
 }
 
-impl Crew {
+impl Executor {
     /// Opens this rank's GPUs. The weights start equal. Collective.
     pub fn new(run: Run, workers: Vec<Worker>, rebalances: bool) -> Result<Self> {
         let rank = run.job().rank();
         let mine = (0..workers.len()).filter(|&worker| workers[worker].rank == rank);
-        let stations = mine.map(|worker| {
+        let local_workers = mine.map(|worker| {
             let gpu = workers[worker].gpu.map(Gpu::open).transpose();
             let gpu = gpu.with_context(|| format!("rank {rank}"))?;
-            let ledger = Mutex::default();
-            Ok(Station {
-                worker,
-                gpu,
-                ledger,
-            })
+            let usage = Mutex::default();
+            Ok(LocalWorker { worker, gpu, usage })
         });
         let earlier = workers.iter().filter(|worker| worker.rank < rank);
         Ok(Self {
-            stations: agree(run.job(), stations.collect())?,
+            local_workers: agree(run.job(), local_workers.collect())?,
             first_thread: earlier.map(|worker| worker.threads).sum(),
             weights: vec![1.0 / workers.len() as f64; workers.len()],
             failed: AtomicBool::new(false),
@@ -115,30 +111,34 @@ impl Crew {
     }
 
     /// Runs `work` once on each of this rank's threads, the first of which is the caller.
-    pub fn run<T: Send>(&self, work: impl Fn(&mut Hand) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let work_at = |(thread, station): (usize, &Station)| {
-            self.run.bind_thread(thread)?;
-            let mut hand = Hand {
-                crew: self,
-                station,
-                index: self.first_thread + thread,
-                ledger: Ledger::default(),
+    pub fn run<T: Send>(
+        &self,
+        work: impl Fn(&mut WorkerThread) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let work_at = |(index, local): (usize, &LocalWorker)| {
+            self.run.bind_thread(index)?;
+            let mut thread = WorkerThread {
+                executor: self,
+                local,
+                index: self.first_thread + index,
+                usage: Usage::default(),
                 polled: Instant::now(),
             };
-            let outcome = work(&mut hand);
+            let outcome = work(&mut thread);
             self.failed.fetch_or(outcome.is_err(), Relaxed);
-            lock(&station.ledger).add(hand.ledger);
+            lock(&local.usage).add(thread.usage);
             outcome
         };
-        let seats = self
-            .stations
+        let threads = self
+            .local_workers
             .iter()
-            .flat_map(|station| std::iter::repeat_n(station, self.workers[station.worker].threads));
-        let mut seats = seats.enumerate();
-        let first = seats.next().expect("every rank has a worker");
+            .flat_map(|local| std::iter::repeat_n(local, self.workers[local.worker].threads));
+        let mut threads = threads.enumerate();
+        let first = threads.next().expect("every rank has a worker");
         thread::scope(|scope| {
-            let start = |seat| thread::Builder::new().spawn_scoped(scope, move || work_at(seat));
-            let others: Result<Vec<_>, _> = seats.map(start).collect();
+            let start =
+                |thread| thread::Builder::new().spawn_scoped(scope, move || work_at(thread));
+            let others: Result<Vec<_>, _> = threads.map(start).collect();
             self.failed.fetch_or(others.is_err(), Relaxed);
             let others = others.context("cannot start a thread")?;
             let mine = work_at(first);
@@ -148,75 +148,75 @@ impl Crew {
         })
     }
 
-    /// Books a step outside [`run`](Self::run) to the rank's first worker.
+    /// Charges a step outside [`run`](Self::run) to the rank's first worker.
     pub fn compute<T>(&self, step: impl FnOnce() -> T) -> T {
         let (result, seconds) = timed(step);
-        lock(&self.stations[0].ledger).compute_s += seconds;
+        lock(&self.local_workers[0].usage).compute_s += seconds;
         result
     }
 
-    /// Every worker's ledger since the last call. Collective.
-    pub fn settle(&self) -> Result<Vec<Ledger>> {
-        let take = |station: &Station| mem::take(&mut *lock(&station.ledger));
-        let mine: Vec<Ledger> = self.stations.iter().map(take).collect();
+    /// Every worker's usage since the last call. Collective.
+    pub fn gather_usage(&self) -> Result<Vec<Usage>> {
+        let take = |local: &LocalWorker| mem::take(&mut *lock(&local.usage));
+        let mine: Vec<Usage> = self.local_workers.iter().map(take).collect();
         Ok(all_gather(self.job(), &mine)?.concat())
     }
 }
 
-/// One thread of a worker, at work. Time that it does not book counts as idle.
-pub struct Hand<'a> {
-    crew: &'a Crew,
-    station: &'a Station,
+/// One thread of a worker. Time outside `compute` and `communicate` counts as idle.
+pub struct WorkerThread<'a> {
+    executor: &'a Executor,
+    local: &'a LocalWorker,
     index: usize,
-    ledger: Ledger,
+    usage: Usage,
     polled: Instant,
 }
 
-impl<'a> Hand<'a> {
+impl<'a> WorkerThread<'a> {
     /// This thread's number in the whole job.
     pub fn index(&self) -> usize {
         self.index
     }
 
     pub fn worker(&self) -> usize {
-        self.station.worker
+        self.local.worker
     }
 
     /// This thread's planned share of all the work.
     pub fn weight(&self) -> f64 {
-        self.crew.weights[self.worker()] / self.crew.workers[self.worker()].threads as f64
+        self.executor.weights[self.worker()] / self.executor.workers[self.worker()].threads as f64
     }
 
     pub fn gpu(&self) -> Option<&'a Gpu> {
-        self.station.gpu.as_ref()
+        self.local.gpu.as_ref()
     }
 
     pub fn compute<T>(&mut self, step: impl FnOnce() -> T) -> T {
         let (result, seconds) = timed(step);
-        self.ledger.compute_s += seconds;
+        self.usage.compute_s += seconds;
         result
     }
 
     pub fn communicate<T>(&mut self, step: impl FnOnce() -> T) -> T {
         let (result, seconds) = timed(step);
-        self.ledger.communicate_s += seconds;
+        self.usage.communicate_s += seconds;
         result
     }
 
     /// Counts work, in the problem's unit.
-    pub fn did(&mut self, amount: f64) {
-        self.ledger.work += amount;
+    pub fn add_work(&mut self, amount: f64) {
+        self.usage.work += amount;
     }
 
     /// Whether another thread or rank has failed, so that there is no point in going on.
     pub fn abandoned(&mut self) -> bool {
         let is_due = self.polled.elapsed() >= POLL_INTERVAL;
-        self.crew.failed.load(Relaxed) || is_due && self.poll().is_err()
+        self.executor.failed.load(Relaxed) || is_due && self.poll().is_err()
     }
 
     /// Takes the messages that have come. It fails if a rank has.
     pub fn poll(&mut self) -> Result<()> {
-        let job = self.crew.job();
+        let job = self.executor.job();
         self.polled = Instant::now();
         Ok(self.communicate(|| job.try_poll())?)
     }

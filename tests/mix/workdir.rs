@@ -23,10 +23,10 @@ unit = "s"
 column = 1
 "#;
 
-pub struct Lab(TempDir);
+pub struct Workdir(TempDir);
 
 /// A command under way. Dropping it kills it.
-pub struct Running<'a>(&'a Lab, Child);
+pub struct Running<'a>(&'a Workdir, Child);
 
 #[derive(Debug)]
 pub struct Ended {
@@ -54,13 +54,13 @@ pub fn field(result: &Value, name: &str) -> Value {
     rows.iter().map(|row| row[name].clone()).collect()
 }
 
-impl Lab {
+impl Workdir {
     /// It starts with `sh.toml`, and `mix` holding these lines.
     pub fn new(mix: &str) -> Self {
-        let lab = Self(tempfile::tempdir().unwrap());
-        lab.write("sh.toml", SHELL_WRAPPER);
-        lab.write("mix", &format!(",\n{mix}\n"));
-        lab
+        let dir = Self(tempfile::tempdir().unwrap());
+        dir.write("sh.toml", SHELL_WRAPPER);
+        dir.write("mix", &format!(",\n{mix}\n"));
+        dir
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
