@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lines import Figures, Group, Line, Readings, Target
-from programs import ProgramError, Programs, output_of, started
+from programs import UNMEASURED, ProgramError, Programs, output_of, started, unmeasured
 
 N = 4096
 MATRIX = f"--left_rows {N} --common_rows_columns {N} --right_columns {N}"
@@ -61,6 +61,8 @@ def solve(run: Programs, flags: str, cores: Sequence[int]) -> Summary:
 
 def side_by_side(run: Programs, flags: str, slow_flags: str | None = None) -> list[Summary]:
     """Two separate one-rank runs, made at once. The second may have fewer repeats, if slowed."""
+    if not run.with_peers:
+        return [unmeasured(), unmeasured()]
     each = zip([flags, slow_flags or flags], run.cores, strict=True)
     with ThreadPoolExecutor() as pool:
         runs = [pool.submit(solve, run, own, [core]) for own, core in each]
@@ -90,7 +92,7 @@ def openblas() -> float:
 def measure_matrix(run: Programs) -> Readings:
     return {
         "matrix": billions(solve(run, MATRIX, run.cores)),
-        "openblas": openblas(),
+        "openblas": openblas() if run.with_peers else UNMEASURED,
         "matrix_online": billions(solve(run, f"-c matrix_online {MATRIX}", run.cores)),
     }
 
@@ -113,11 +115,11 @@ def pari(number: int, core: int) -> float:
 def on_semiprimes(
     measure: Callable[[Programs, int, str], Readings],
 ) -> Callable[[Programs], Readings]:
-    """Gives `measure` another number in each run, and the flags that sieve it."""
-    numbers = itertools.cycle(SEMIPRIMES)
+    """Gives `measure` another number in each of a build's runs, and the flags that sieve it."""
+    numbers: dict[Programs, Iterator[int]] = {}
 
     def measure_next(run: Programs) -> Readings:
-        number = next(numbers)
+        number = next(numbers.setdefault(run, itertools.cycle(SEMIPRIMES)))
         with tempfile.NamedTemporaryFile("w") as file:
             print(number, file=file, flush=True)
             return measure(run, number, f"{SIEVE} -i {file.name}")
@@ -127,7 +129,7 @@ def on_semiprimes(
 
 def measure_sieve(run: Programs, number: int, flags: str) -> Readings:
     return {
-        "pari": pari(number, run.cores[0]),
+        "pari": pari(number, run.cores[0]) if run.with_peers else UNMEASURED,
         "alone": per_minute(solve(run, f"{flags} -w 0 -n 1", run.cores[:1])),
         "together": per_minute(solve(run, f"{flags} -w 0 -n 4", run.cores)),
         "apart": sum(map(per_minute, side_by_side(run, f"{flags} -w 0 -n 2"))),

@@ -9,6 +9,12 @@ from dataclasses import dataclass
 
 from programs import Programs
 
+MISSED = "**missed**"
+
+
+def more_is_better(unit: str) -> bool:
+    return unit.endswith("/s") or unit in ("GFLOPS", "a minute", "%", "of its share", "plies")
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -21,7 +27,7 @@ class Figure:
         return statistics.median(self.runs)
 
     def best(self, unit: str) -> float:
-        return max(self.runs) if unit.endswith("/s") else min(self.runs)
+        return max(self.runs) if more_is_better(unit) else min(self.runs)
 
     def show(self, unit: str) -> str:
         text = f"{number(self.median)} {unit}"
@@ -75,7 +81,7 @@ class Line:
             if self.peer
             else "",
             self.target.show("×" if self.peer else self.unit) if self.target else "",
-            ("**missed**" if self.missed else "met") if self.target else "",
+            (MISSED if self.missed else "met") if self.target else "",
         ]
 
 
@@ -96,5 +102,8 @@ def table_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-COLUMNS = ["Figure", "Farside", "Peer", "Ratio", "Best runs", "Target", "Result"]
-HEADER = table_row(COLUMNS) + "\n|" + "---|" * len(COLUMNS)
+def header(columns: Sequence[str]) -> str:
+    return table_row(columns) + "\n|" + "---|" * len(columns)
+
+
+HEADER = header(["Figure", "Farside", "Peer", "Ratio", "Best runs", "Target", "Result"])

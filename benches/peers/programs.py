@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -20,6 +21,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 LOOPBACK = "127.0.0.1"
 DEADLINE_S = 180.0
+# Stands for the figure of a peer that was left out.
+UNMEASURED = math.nan
 
 
 class ProgramError(Exception):
@@ -76,6 +79,10 @@ def named_values(output: str) -> dict[str, float]:
     return {name: float(value) for name, value, _unit in lines}
 
 
+def unmeasured() -> dict[str, float]:
+    return defaultdict(lambda: UNMEASURED)
+
+
 def free_port() -> int:
     with socket.socket() as placeholder:
         placeholder.bind((LOOPBACK, 0))
@@ -94,20 +101,22 @@ def open_mpi(tool: str) -> str:
 
 
 def build(compile_farside: bool) -> Path:
-    """Builds the commands and the peers' programs. Returns the directory that holds them."""
+    """Builds the commands, if asked to. Returns the directory that holds them."""
     manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
     if compile_farside:
         targets = ["--bins", "--example", "peers-probe"]
         if subprocess.run(["cargo", "build", "--release", *manifest, *targets]).returncode != 0:
             raise ProgramError("the build failed")
     metadata = output_of(["cargo", "metadata", "--no-deps", "--format-version=1", *manifest])
-    directory = Path(json.loads(metadata)["target_directory"]) / "release"
+    return Path(json.loads(metadata)["target_directory"]) / "release"
+
+
+def build_peers(directory: Path) -> None:
     libfabric = shlex.split(output_of(["pkg-config", "--cflags", "--libs", "libfabric"]))
     source = Path(__file__).with_name("floors.c")
     output_of(["cc", "-O2", str(source), "-o", str(directory / "floors"), *libfabric])
     source = Path(__file__).with_name("mpi.c")
     output_of([open_mpi("mpicc"), "-O2", "-pthread", str(source), "-o", str(directory / "mpi")])
-    return directory
 
 
 @dataclass(frozen=True)
@@ -131,7 +140,8 @@ def contend_rows(result: Result, field: str) -> dict[str, float]:
 class Programs:
     """Runs each program once per call."""
 
-    def __init__(self, directory: Path, provider: str) -> None:
+    def __init__(self, directory: Path, provider: str, with_peers: bool = True) -> None:
+        self.with_peers = with_peers
         self.cores = sorted(os.sched_getaffinity(0))[:2]
         if len(self.cores) < 2:
             raise ProgramError("two cores are needed")
@@ -162,6 +172,8 @@ class Programs:
     def mpi(
         self, work: str, shm: bool, ranks: int = 2, pinned: bool = True, yields: bool = False
     ) -> dict[str, float]:
+        if not self.with_peers:
+            return unmeasured()
         settings = {
             "pml": "ob1",
             "btl": "self,vader" if shm else "self,tcp",
@@ -185,11 +197,15 @@ class Programs:
         return named_values(output_of(launcher, env))
 
     def floor(self, kind: str) -> dict[str, float]:
+        if not self.with_peers:
+            return unmeasured()
         command = [str(self.directory / "floors"), kind, *([self.provider] * (kind == "ofi"))]
         return named_values(output_of(command, self.libfabric_env))
 
     def ucx(self, test: str, shm: bool, iterations: int, size: int = 8) -> dict[str, float]:
         """The round trip in microseconds, and the messages a second."""
+        if not self.with_peers:
+            return unmeasured()
         port = free_port()
         server = ["ucx_perftest", "-p", str(port)]
         flags = f"-t {test} -s {size} -n {iterations} -w {iterations // 10} -f -v"
@@ -200,6 +216,8 @@ class Programs:
 
     def fi_pingpong(self, iterations: int) -> float:
         """The mean half round trip of 8 bytes, in microseconds."""
+        if not self.with_peers:
+            return UNMEASURED
         port = free_port()
         flags = f"-p {self.provider} -e rdm -d lo -S 8 -I {iterations}".split()
         server = ["fi_pingpong", *flags, "-B", str(port)]
