@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use super::host::{self, HostEvent};
@@ -39,9 +39,8 @@ fn serve() -> io::Result<()> {
     spawn_thread("reports", move || {
         let _all_sent = all_sent;
         loop {
-            let report = outbox
-                .recv_timeout(HEARTBEAT_PERIOD)
-                .unwrap_or(HostReport::Heartbeat);
+            let next = outbox.recv_timeout(HEARTBEAT_PERIOD);
+            let report = next.unwrap_or(HostReport::Heartbeat);
             let sent = protocol::write_frame(&mut io::stdout().lock(), &report);
             if sent.is_err() || matches!(report, HostReport::Done) {
                 return;
@@ -49,7 +48,15 @@ fn serve() -> io::Result<()> {
         }
     })?;
     let orders = events.clone();
-    spawn_thread("orders", move || read_orders(&orders, &heartbeats))?;
+    spawn_thread("orders", move || {
+        while let Ok(order) = protocol::read_frame(&mut io::stdin().lock()) {
+            let _ = heartbeats.send(match &order {
+                HostOrder::Start(plan) => Some(plan.peer_timeout),
+                _ => None,
+            });
+            let _ = orders.send(HostEvent::Order(order));
+        }
+    })?;
     let abandon = events.clone();
     spawn_thread("watchdog", move || {
         // Until the plan arrives there is nothing to clean up, and no limit is known.
@@ -58,9 +65,8 @@ fn serve() -> io::Result<()> {
         // Counted in periods, so that time spent suspended is not held against the launcher.
         while silence < peer_timeout.saturating_mul(2) {
             match watched.recv_timeout(HEARTBEAT_PERIOD) {
-                Ok(limit) => {
-                    (silence, peer_timeout) = (Duration::ZERO, limit.unwrap_or(peer_timeout))
-                }
+                Ok(Some(limit)) => (silence, peer_timeout) = (Duration::ZERO, limit),
+                Ok(None) => silence = Duration::ZERO,
                 Err(RecvTimeoutError::Timeout) => silence += HEARTBEAT_PERIOD,
                 Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -68,22 +74,8 @@ fn serve() -> io::Result<()> {
         let _ = abandon.send(HostEvent::Abandoned);
     })?;
 
-    host::serve(
-        &inbox,
-        events,
-        Arc::new(move |report| drop(reports.send(report))),
-    );
+    let report = Arc::new(move |report| drop(reports.send(report)));
+    host::serve(&inbox, events, report);
     let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
     Ok(())
-}
-
-fn read_orders(events: &Sender<HostEvent>, heartbeats: &Sender<Option<Duration>>) {
-    let mut input = io::stdin().lock();
-    while let Ok(order) = protocol::read_frame(&mut input) {
-        let _ = heartbeats.send(match &order {
-            HostOrder::Start(plan) => Some(plan.peer_timeout),
-            _ => None,
-        });
-        let _ = events.send(HostEvent::Order(order));
-    }
 }

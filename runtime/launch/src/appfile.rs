@@ -77,7 +77,6 @@ fn parse_line(line: &str) -> Result<AppContext, String> {
 }
 
 fn rank_count(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok();
-    let count = count.filter(|count| (1..=MAX_RANKS).contains(count));
+    let count = text.parse().ok().filter(|n| (1..=MAX_RANKS).contains(n));
     count.ok_or_else(|| format!("`{text:.80}` is not a number of ranks from 1 to {MAX_RANKS}"))
 }

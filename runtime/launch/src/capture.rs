@@ -33,9 +33,7 @@ pub(super) struct OutputWindow {
 impl OutputWindow {
     pub(super) fn take(&self, bytes: usize) {
         let unprinted = locked(&self.unprinted);
-        let waited = self
-            .room
-            .wait_while(unprinted, |unprinted| *unprinted >= WINDOW);
+        let waited = self.room.wait_while(unprinted, |it| *it >= WINDOW);
         *waited.unwrap_or_else(PoisonError::into_inner) += bytes;
     }
 

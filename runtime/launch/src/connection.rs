@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use farside_common::{Error, Result, error};
 
 use super::agent::AGENT_FLAG;
+use super::host::{self, HostEvent};
 use super::protocol::{self, GREETING, HEARTBEAT_PERIOD, HostOrder, HostReport, VERSION};
-use super::{host, start_thread};
+use super::start_thread;
 use crate::os::process;
 
 /// How long a closing connection's last error message may take to arrive.
@@ -27,15 +28,13 @@ pub(super) struct Template(Vec<String>);
 
 impl Template {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        match shlex::split(text) {
-            Some(words) if words.iter().any(|word| word.contains("{host}")) => Ok(Self(words)),
-            Some(_) => Err(Error::Setting(format!(
-                "the launch command `{text}` does not contain {{host}}"
-            ))),
-            None => Err(Error::Setting(format!(
-                "the launch command `{text}` has an unclosed quote"
-            ))),
-        }
+        let flaw = match shlex::split(text) {
+            Some(words) if words.iter().any(|it| it.contains("{host}")) => return Ok(Self(words)),
+            Some(_) => "does not contain {host}",
+            None => "has an unclosed quote",
+        };
+        let why = format!("the launch command `{text}` {flaw}");
+        Err(Error::Setting(why))
     }
 
     /// ssh hands its arguments to a remote shell and `ip netns exec` does not. The one word `sh`
@@ -48,13 +47,11 @@ impl Template {
     }
 }
 
-pub(super) enum HostConnection {
-    Local(Sender<host::HostEvent>),
-    Remote {
-        orders: Sender<HostOrder>,
-        process: Child,
-    },
-    Closed,
+pub(super) struct HostConnection {
+    /// To the thread that runs this host's ranks, or the one that writes to another's agent.
+    events: Sender<HostEvent>,
+    /// ssh or the like, for another host.
+    process: Option<Child>,
 }
 
 impl HostConnection {
@@ -63,7 +60,10 @@ impl HostConnection {
         let own_events = events.clone();
         let report = Arc::new(move |report| deliver(Ok(report)));
         start_thread("host", move || host::serve(&inbox, own_events, report))?;
-        Ok(Self::Local(events))
+        Ok(Self {
+            events,
+            process: None,
+        })
     }
 
     pub(super) fn remote(
@@ -78,25 +78,23 @@ impl HostConnection {
 
         let mut command = template.command(host);
         let program = command.get_program().display().to_string();
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(Stdio::piped());
         let mut process = process::spawn_remote_shell(command).map_err(|cause| {
             Error::Launch(format!("cannot run {program} to reach {host}: {cause}"))
         })?;
         let input = process.stdin.take().expect("it was piped");
         let output = process.stdout.take().expect("it was piped");
         let errors = process.stderr.take().expect("it was piped");
-        let (orders, outbox) = mpsc::channel();
-        let connection = Self::Remote { orders, process };
+        let (events, outbox) = mpsc::channel();
+        let process = Some(process);
+        let connection = Self { events, process };
 
         let (greeted, greeting) = mpsc::channel();
         let (errors_end, errors_ended) = mpsc::channel();
         let host = host.to_owned();
-        start_thread("orders", move || {
-            drop(write_orders(input, &first_line, &greeting, &outbox))
-        })?;
+        let write = move || drop(write_orders(input, &first_line, &greeting, &outbox));
+        start_thread("orders", write)?;
         start_thread("link-errors", move || {
             for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
                 let line = String::from_utf8_lossy(&line).trim_end().to_owned();
@@ -113,43 +111,34 @@ impl HostConnection {
     }
 
     pub(super) fn is_remote(&self) -> bool {
-        matches!(self, Self::Remote { .. })
+        self.process.is_some()
     }
 
     pub(super) fn send(&self, order: HostOrder) {
-        match self {
-            Self::Local(events) => drop(events.send(host::HostEvent::Order(order))),
-            Self::Remote { orders, .. } => drop(orders.send(order)),
-            Self::Closed => {}
-        }
+        let _ = self.events.send(HostEvent::Order(order));
     }
 
-    /// Tells the host to end whatever it still runs. Does not wait.
-    pub(super) fn disconnect(&mut self) {
-        match self {
-            Self::Local(events) => drop(events.send(host::HostEvent::Abandoned)),
-            Self::Remote { orders, .. } => *orders = mpsc::channel().0,
-            Self::Closed => {}
-        }
+    /// Tells the host to end whatever it still runs, and to take no more orders. Does not wait.
+    pub(super) fn disconnect(&self) {
+        let _ = self.events.send(HostEvent::Abandoned);
     }
 
-    /// Gives ssh until `deadline` to end by itself.
-    pub(super) fn wait(&mut self, deadline: Instant) {
-        if let Self::Remote { process, .. } = self {
+    /// Disconnects, and gives ssh until `deadline` to end by itself.
+    pub(super) fn end_by(&mut self, deadline: Instant) {
+        self.disconnect();
+        if let Some(mut process) = self.process.take() {
             while matches!(process.try_wait(), Ok(None)) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(2));
             }
+            let _ = process.kill();
+            let _ = process.wait();
         }
     }
 }
 
 impl Drop for HostConnection {
     fn drop(&mut self) {
-        self.disconnect();
-        if let Self::Remote { process, .. } = self {
-            let _ = process.kill();
-            let _ = process.wait();
-        }
+        self.end_by(Instant::now());
     }
 }
 
@@ -157,16 +146,16 @@ fn write_orders(
     mut input: ChildStdin,
     first_line: &[u8],
     greeting: &Receiver<()>,
-    outbox: &Receiver<HostOrder>,
+    outbox: &Receiver<HostEvent>,
 ) -> io::Result<()> {
     input.write_all(first_line)?;
     // The shell may read ahead, so nothing more is sent until the agent has replaced it.
     greeting.recv().map_err(io::Error::other)?;
     loop {
         let order = match outbox.recv_timeout(HEARTBEAT_PERIOD) {
-            Ok(order) => order,
+            Ok(HostEvent::Order(order)) => order,
             Err(RecvTimeoutError::Timeout) => HostOrder::Heartbeat,
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Ok(_) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
         protocol::write_frame(&mut input, &order)?;
     }

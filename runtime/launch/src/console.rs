@@ -26,7 +26,7 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub(super) fn new(tag: bool, transcript: Option<Transcript>) -> Self {
+    pub fn new(tag: bool, transcript: Option<Transcript>) -> Self {
         Self {
             tag,
             transcript,
@@ -35,12 +35,7 @@ impl Printer {
     }
 
     /// Fails only if standard output does: a job does not depend on its diagnostics.
-    pub(super) fn print(
-        &mut self,
-        rank: usize,
-        stream: OutputStream,
-        bytes: &[u8],
-    ) -> io::Result<()> {
+    pub fn print(&mut self, rank: usize, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
         let open_line = &mut self.open_line[stream as usize];
         let mut text = Vec::with_capacity(bytes.len());
         if open_line.take_if(|writer| *writer != rank).is_some() {

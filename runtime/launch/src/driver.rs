@@ -23,16 +23,15 @@ const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
 enum DriverEvent {
     Host(usize, Received),
-    Printed {
-        host: usize,
-        bytes: usize,
-        result: io::Result<()>,
-    },
+    /// How writing this many bytes of a host's output went.
+    Printed(usize, usize, io::Result<()>),
     Input(Vec<u8>),
 }
 
 struct HostState {
     connection: HostConnection,
+    /// It is done or lost.
+    is_closed: bool,
     machine_id: Option<String>,
     last_report_at: Duration,
 }
@@ -41,8 +40,6 @@ struct Driver<'a> {
     launch: &'a Launch,
     placement: &'a Placement,
     hosts: Vec<HostState>,
-    /// Connections to hosts that are done, kept so that ssh can end by itself.
-    closing: Vec<HostConnection>,
     ready_hosts: usize,
     open_hosts: usize,
     supervisor: Supervisor,
@@ -69,7 +66,6 @@ pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
         launch,
         placement,
         hosts: connect(placement, &events)?,
-        closing: Vec::new(),
         ready_hosts: 0,
         open_hosts: placement.hosts.len(),
         supervisor: Supervisor::new(names.collect(), launch.keep_going, timeouts),
@@ -93,6 +89,7 @@ fn connect(placement: &Placement, events: &Sender<DriverEvent>) -> Result<Vec<Ho
                 true => HostConnection::local(deliver)?,
                 false => HostConnection::remote(&placement.template, &host.name, deliver)?,
             },
+            is_closed: false,
             machine_id: None,
             last_report_at: Duration::ZERO,
         })
@@ -112,11 +109,8 @@ fn start_printer(
     let (sender, outputs) = mpsc::channel::<(usize, OutputStream, Vec<u8>)>();
     start_thread("print", move || {
         for (rank, stream, bytes) in outputs {
-            let _ = events.send(DriverEvent::Printed {
-                result: printer.print(rank, stream, &bytes),
-                host: host_of[rank],
-                bytes: bytes.len(),
-            });
+            let result = printer.print(rank, stream, &bytes);
+            let _ = events.send(DriverEvent::Printed(host_of[rank], bytes.len(), result));
         }
     })?;
     Ok(sender)
@@ -158,16 +152,11 @@ impl Driver<'_> {
 
     fn handle(&mut self, event: DriverEvent) {
         match event {
-            DriverEvent::Host(host, _)
-                if matches!(self.hosts[host].connection, HostConnection::Closed) => {}
+            DriverEvent::Host(host, _) if self.hosts[host].is_closed => {}
             DriverEvent::Host(host, Ok(report)) => self.on_report(host, report),
             DriverEvent::Host(host, Err(why)) => self.lose(host, why),
             DriverEvent::Input(bytes) => self.connection_of(0).send(HostOrder::Input(bytes)),
-            DriverEvent::Printed {
-                host,
-                bytes,
-                result,
-            } => {
+            DriverEvent::Printed(host, bytes, result) => {
                 self.unprinted -= 1;
                 self.hosts[host].connection.send(HostOrder::Printed(bytes));
                 match result {
@@ -184,17 +173,22 @@ impl Driver<'_> {
 
     fn on_report(&mut self, host: usize, report: HostReport) {
         self.hosts[host].last_report_at = self.now;
-        if let HostReport::Request { rank, .. }
+        if let HostReport::Request(rank, _)
         | HostReport::Output(rank, ..)
-        | HostReport::Paused { rank, .. }
-        | HostReport::Unreachable { rank, .. }
-        | HostReport::Ended { rank, .. } = report
+        | HostReport::Paused(rank, _)
+        | HostReport::Unreachable(rank, _)
+        | HostReport::Ended(rank, _) = report
             && self.placement.host_of.get(rank) != Some(&host)
         {
             return self.lose(host, format!("its agent spoke for rank {rank}"));
         }
+        let place = &self.placement.hosts[host];
+        let located = |why| match place.is_listed {
+            true => format!("on {}: {why}", place.name),
+            false => why,
+        };
         match report {
-            HostReport::Ready { machine_id } => {
+            HostReport::Ready(machine_id) => {
                 if self.hosts[host].machine_id.replace(machine_id).is_none() {
                     self.ready_hosts += 1;
                     if self.has_started() {
@@ -202,30 +196,17 @@ impl Driver<'_> {
                     }
                 }
             }
-            HostReport::CannotStart { why, in_plan } => {
-                let place = &self.placement.hosts[host];
-                let why = match place.is_listed {
-                    true => format!("on {}: {why}", place.name),
-                    false => why,
-                };
-                match in_plan {
-                    true => self.fail(Error::Setting(why)),
-                    false => self.fail(Error::Launch(why)),
-                }
-            }
-            HostReport::Request { rank, line } => self.supervisor.request(rank, &line, self.now),
+            HostReport::HostFault(why) => self.fail(Error::Launch(located(why))),
+            HostReport::PlanFault(why) => self.fail(Error::Setting(located(why))),
+            HostReport::Request(rank, line) => self.supervisor.request(rank, &line, self.now),
             HostReport::Output(rank, stream, bytes) => {
                 self.unprinted += usize::from(self.printer.send((rank, stream, bytes)).is_ok());
             }
             HostReport::InputTaken => drop(self.input_taken.as_ref().map(|taken| taken.send(()))),
-            HostReport::Paused { rank, paused } => self.supervisor.paused(rank, paused, self.now),
-            HostReport::Unreachable { rank, peer } => self.supervisor.unreachable(rank, peer),
-            HostReport::Ended { rank, ending } => self.supervisor.ended(rank, ending, self.now),
-            HostReport::Done => {
-                let mut connection = self.close(host, "it never started");
-                connection.disconnect();
-                self.closing.push(connection);
-            }
+            HostReport::Paused(rank, paused) => self.supervisor.paused(rank, paused, self.now),
+            HostReport::Unreachable(rank, peer) => self.supervisor.unreachable(rank, peer),
+            HostReport::Ended(rank, ending) => self.supervisor.ended(rank, ending, self.now),
+            HostReport::Done => self.close(host, "it never started"),
             HostReport::Heartbeat => {}
         }
     }
@@ -257,9 +238,8 @@ impl Driver<'_> {
             let (input_taken, taken) = mpsc::channel();
             let events = self.events.clone();
             self.input_taken = Some(input_taken);
-            let forward = move || {
-                console::forward_input(&taken, |bytes| drop(events.send(DriverEvent::Input(bytes))))
-            };
+            let send = move |bytes| drop(events.send(DriverEvent::Input(bytes)));
+            let forward = move || console::forward_input(&taken, send);
             if let Err(error) = start_thread("input", forward) {
                 self.fail(error);
             }
@@ -277,7 +257,8 @@ impl Driver<'_> {
                 Some(_) => self.placement.plan.peer_timeout,
                 None => self.placement.connect_timeout,
             };
-            if host.connection.is_remote() && self.now - host.last_report_at > limit {
+            let is_watched = host.connection.is_remote() && !host.is_closed;
+            if is_watched && self.now - host.last_report_at > limit {
                 let limit = humantime::format_duration(limit);
                 self.lose(index, format!("it did not answer for {limit}"));
             }
@@ -286,13 +267,12 @@ impl Driver<'_> {
 
     fn send_orders(&mut self) {
         for order in self.supervisor.take_broadcasts() {
-            self.hosts
-                .iter()
-                .for_each(|host| host.connection.send(order.clone()));
+            for host in &self.hosts {
+                host.connection.send(order.clone());
+            }
         }
         for (rank, line) in self.supervisor.take_answers() {
-            self.connection_of(rank)
-                .send(HostOrder::Answer { rank, line });
+            self.connection_of(rank).send(HostOrder::Answer(rank, line));
         }
     }
 
@@ -306,17 +286,19 @@ impl Driver<'_> {
             let why = format!("cannot start an agent on {name}: {why}");
             self.fail(Error::Launch(why));
         }
-        drop(self.close(host, &why));
+        self.close(host, &why);
+        self.hosts[host].connection.end_by(Instant::now());
     }
 
     /// Any of the host's ranks that has not ended yet is lost, for this reason.
-    fn close(&mut self, host: usize, why: &str) -> HostConnection {
+    fn close(&mut self, host: usize, why: &str) {
+        let lost = Ending::Lost(why.into());
         for &rank in &self.placement.hosts[host].ranks {
-            self.supervisor
-                .ended(rank, Ending::Lost(why.into()), self.now);
+            self.supervisor.ended(rank, lost.clone(), self.now);
         }
         self.open_hosts -= 1;
-        std::mem::replace(&mut self.hosts[host].connection, HostConnection::Closed)
+        self.hosts[host].is_closed = true;
+        self.hosts[host].connection.disconnect();
     }
 
     fn fail(&mut self, error: Error) {
@@ -325,9 +307,11 @@ impl Driver<'_> {
     }
 
     fn finish(mut self) -> Result<Outcome> {
-        self.hosts.clear();
+        self.hosts.retain(|host| host.is_closed);
         let deadline = Instant::now() + CLOSE_WAIT;
-        self.closing.iter_mut().for_each(|it| it.wait(deadline));
+        for host in &mut self.hosts {
+            host.connection.end_by(deadline);
+        }
         self.error.map_or(Ok(self.supervisor.outcome()), Err)
     }
 }

@@ -6,9 +6,9 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, ChildStdin};
+use std::process::ChildStdin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -37,20 +37,10 @@ pub(super) enum HostEvent {
 
 pub(super) type Reporter = Arc<dyn Fn(HostReport) + Send + Sync>;
 
-/// A rank that has not been reaped.
-struct RunningRank {
-    child: Child,
-    pmi: Arc<UnixStream>,
-    notices: UnixStream,
-    /// How much of `HostRunner::notices` it has been sent.
-    notices_sent: usize,
-    ended: Arc<AtomicBool>,
-}
-
 struct HostRunner {
     report: Reporter,
     events: Sender<HostEvent>,
-    running: BTreeMap<usize, RunningRank>,
+    running: BTreeMap<usize, RankProcess>,
     open_outputs: usize,
     window: Arc<OutputWindow>,
     notices: Vec<u8>,
@@ -64,16 +54,11 @@ pub(super) fn serve(inbox: &Receiver<HostEvent>, events: Sender<HostEvent>, repo
         Ok(reaper) => reaper,
         Err(cause) => {
             let why = format!("cannot start /bin/sh: {cause}");
-            report(HostReport::CannotStart {
-                why,
-                in_plan: false,
-            });
+            report(HostReport::HostFault(why));
             return report(HostReport::Done);
         }
     };
-    report(HostReport::Ready {
-        machine_id: farside_common::host::boot_id(),
-    });
+    report(HostReport::Ready(farside_common::host::boot_id()));
     let mut host = HostRunner {
         report: report.clone(),
         events,
@@ -109,7 +94,7 @@ impl HostRunner {
     fn execute(&mut self, order: HostOrder) {
         match order {
             HostOrder::Start(plan) => self.start_all(&plan),
-            HostOrder::Answer { rank, line } => {
+            HostOrder::Answer(rank, line) => {
                 // A rank that reads each answer before it asks again always has room for it.
                 if let Some(running) = self.running.get(&rank)
                     && send_now(&running.pmi, line.as_bytes()) < line.len()
@@ -117,7 +102,7 @@ impl HostRunner {
                     let _ = running.pmi.shutdown(Shutdown::Write);
                 }
             }
-            HostOrder::Death { rank, how } => {
+            HostOrder::Death(rank, how) => {
                 self.notices.extend(format!("{rank} {how}\n").bytes());
                 self.send_notices();
             }
@@ -133,7 +118,7 @@ impl HostRunner {
         let mut directories = plan.programs.iter().filter_map(|it| it.directory.as_ref());
         if let Some(directory) = directories.find(|directory| !Path::new(directory).is_dir()) {
             let why = format!("there is no directory {}", directory.display());
-            return (self.report)(HostReport::CannotStart { why, in_plan: true });
+            return (self.report)(HostReport::PlanFault(why));
         }
         process::raise_descriptor_limit();
         let mut cores = farside_common::host::allowed_cores();
@@ -153,9 +138,10 @@ impl HostRunner {
         if let Err((spec, cause)) = outcome {
             use io::ErrorKind::{NotFound, PermissionDenied};
             let program = plan.programs[spec.program].name.display();
-            (self.report)(HostReport::CannotStart {
-                why: format!("cannot start {program}: {cause}"),
-                in_plan: matches!(cause.kind(), NotFound | PermissionDenied),
+            let why = format!("cannot start {program}: {cause}");
+            (self.report)(match cause.kind() {
+                NotFound | PermissionDenied => HostReport::PlanFault(why),
+                _ => HostReport::HostFault(why),
             });
             self.signal(SIGKILL);
         }
@@ -163,19 +149,13 @@ impl HostRunner {
 
     fn monitor(&mut self, rank: usize, mut started: RankProcess) -> io::Result<()> {
         let (pid, stdin) = (started.child.id(), started.child.stdin.take());
-        let (pmi, ended) = (Arc::new(started.pmi), Arc::new(AtomicBool::new(false)));
-        let running = RunningRank {
-            child: started.child,
-            pmi: pmi.clone(),
-            notices: started.notices,
-            notices_sent: 0,
-            ended: ended.clone(),
-        };
-        self.running.insert(rank, running);
+        let (pmi, ended) = (started.pmi.clone(), started.ended.clone());
+        let outputs = std::mem::take(&mut started.outputs);
+        self.running.insert(rank, started);
 
         let (report, events) = (self.report.clone(), self.events.clone());
         spawn_thread("watch", move || {
-            process::watch(pid, |paused| report(HostReport::Paused { rank, paused }));
+            process::watch(pid, |paused| report(HostReport::Paused(rank, paused)));
             let _ = events.send(HostEvent::Exited(rank));
         })
         .inspect_err(|_| self.reap(rank))?;
@@ -184,7 +164,7 @@ impl HostRunner {
         spawn_thread("pmi", move || {
             let mut requests = BufReader::new(&*pmi);
             while let Ok(line) = read_line(&mut requests) {
-                report(HostReport::Request { rank, line });
+                report(HostReport::Request(rank, line));
             }
             let _ = pmi.shutdown(Shutdown::Both);
         })?;
@@ -192,7 +172,7 @@ impl HostRunner {
         let (report, events) = (self.report.clone(), self.events.clone());
         let window = self.window.clone();
         spawn_thread("output", move || {
-            capture::capture(started.outputs, &ended, |stream, bytes| {
+            capture::capture(outputs, &ended, |stream, bytes| {
                 window.take(bytes.len());
                 report(HostReport::Output(rank, stream, bytes));
             });
@@ -234,9 +214,9 @@ impl HostRunner {
         running.ended.store(true, Ordering::Release);
         let _ = running.pmi.shutdown(Shutdown::Both);
         if let Some(peer) = unreachable_peer(&running.notices) {
-            (self.report)(HostReport::Unreachable { rank, peer });
+            (self.report)(HostReport::Unreachable(rank, peer));
         }
-        (self.report)(HostReport::Ended { rank, ending });
+        (self.report)(HostReport::Ended(rank, ending));
     }
 
     fn signal(&self, signal: i32) {
@@ -247,9 +227,9 @@ impl HostRunner {
 
     fn send_notices(&mut self) {
         for running in self.running.values_mut() {
-            if running.notices_sent < self.notices.len() {
-                running.notices_sent +=
-                    send_now(&running.notices, &self.notices[running.notices_sent..]);
+            let unsent = &self.notices[running.notices_sent..];
+            if !unsent.is_empty() {
+                running.notices_sent += send_now(&running.notices, unsent);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
 use std::path::Path;
+use std::sync::Arc;
 
 use farside_common::{Error, Result};
 
@@ -22,10 +23,8 @@ const MAX_NAME_BYTES: usize = 255;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hosts {
-    /// Distinct, in order of first appearance.
-    pub(super) names: Vec<String>,
-    /// For each slot, an index into `names`.
-    pub(super) slots: Vec<usize>,
+    /// Each slot's host, spelt as it first was.
+    slots: Vec<Arc<str>>,
 }
 
 impl Hosts {
@@ -47,9 +46,8 @@ impl Hosts {
     pub(super) fn from_file_text(text: &str) -> Result<Self, String> {
         let mut reader = HostListParser::default();
         for (number, line) in text_file::numbered_lines(text) {
-            reader
-                .add_line(line, Spaces::PrecedeOptions)
-                .map_err(|cause| format!("line {number}: {cause}"))?;
+            let added = reader.add_line(line, Spaces::PrecedeOptions);
+            added.map_err(|cause| format!("line {number}: {cause}"))?;
         }
         reader.finish()
     }
@@ -61,12 +59,12 @@ impl Hosts {
 
     /// Each slot's host, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.slots.iter().map(|&host| self.names[host].as_str())
+        self.slots.iter().map(|host| &**host)
     }
 
     /// The host of each slot, over and over.
     pub(super) fn endless_slots(&self) -> impl Iterator<Item = &str> {
-        self.slots.iter().cycle().map(|&host| &*self.names[host])
+        self.slots.iter().cycle().map(|host| &**host)
     }
 }
 
@@ -79,9 +77,8 @@ enum Spaces {
 
 #[derive(Default)]
 struct HostListParser {
-    names: Vec<String>,
-    by_lowercase_name: HashMap<String, usize>,
-    slots: Vec<usize>,
+    by_lowercase_name: HashMap<String, Arc<str>>,
+    slots: Vec<Arc<str>>,
 }
 
 impl HostListParser {
@@ -115,11 +112,8 @@ impl HostListParser {
         for name in expand(pattern, (MAX_RANKS - self.slots.len()) / count)? {
             check_name(&name)?;
             let known = self.by_lowercase_name.entry(name.to_lowercase());
-            let index = *known.or_insert_with(|| {
-                self.names.push(name);
-                self.names.len() - 1
-            });
-            self.slots.extend(std::iter::repeat_n(index, count));
+            let host = known.or_insert_with(|| name.into()).clone();
+            self.slots.extend(std::iter::repeat_n(host, count));
         }
         Ok(())
     }
@@ -128,10 +122,7 @@ impl HostListParser {
         if self.slots.is_empty() {
             return Err("no host is named".into());
         }
-        Ok(Hosts {
-            names: self.names,
-            slots: self.slots,
-        })
+        Ok(Hosts { slots: self.slots })
     }
 }
 
@@ -194,12 +185,12 @@ fn slot_count(text: &str) -> Result<usize, String> {
 /// Expands `rack[1-2]-node[01,05-07]` into at most `room` names.
 fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let too_many = || format!("there are more than {MAX_RANKS} slots");
+    let too_long = || format!("`{pattern:.80}...` is longer than {MAX_NAME_BYTES} bytes");
     let mut names = vec![String::new()];
     let mut rest = pattern;
     while let Some((prefix, after)) = rest.split_once('[') {
-        let Some((ranges, after)) = after.split_once(']') else {
-            return Err(format!("`{pattern:.80}` lacks a closing bracket"));
-        };
+        let unclosed = || format!("`{pattern:.80}` lacks a closing bracket");
+        let (ranges, after) = after.split_once(']').ok_or_else(unclosed)?;
         let mut numbers = Vec::new();
         for range in ranges.split(',') {
             let (first, last, width) = parse_range(range).ok_or_else(|| {
@@ -209,7 +200,7 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
                 return Err(too_many());
             }
             if names[0].len() + prefix.len() + width > MAX_NAME_BYTES {
-                return Err(too_long(pattern));
+                return Err(too_long());
             }
             numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
         }
@@ -221,13 +212,9 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
         return Err(too_many());
     }
     if names[0].len() + rest.len() > MAX_NAME_BYTES {
-        return Err(too_long(pattern));
+        return Err(too_long());
     }
     Ok(names.into_iter().map(|name| name + rest).collect())
-}
-
-fn too_long(pattern: &str) -> String {
-    format!("`{pattern:.80}...` is longer than {MAX_NAME_BYTES} bytes")
 }
 
 fn parse_range(range: &str) -> Option<(u32, u32, usize)> {

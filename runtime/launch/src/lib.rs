@@ -213,16 +213,13 @@ pub fn become_launcher_if_asked() -> Result<()> {
         return Ok(());
     }
     let program = env::current_exe().map_err(error::system("find this program's file"))?;
-    let mut launch = Launch::new(program)
-        .args(env::args_os().skip(1))
-        .ranks(ranks);
+    let args = env::args_os().skip(1);
+    let mut launch = Launch::new(program).args(args).ranks(ranks);
     launch.meant_for_one_host = true;
-    if let Ok(bind) = env::var("FARSIDE_BIND")
-        && !bind.trim().is_empty()
-    {
-        launch.bind = bind
-            .parse()
-            .map_err(|cause| Error::Setting(format!("FARSIDE_BIND: {cause}")))?;
+    let bind = env::var("FARSIDE_BIND").unwrap_or_default();
+    if !bind.trim().is_empty() {
+        let refusal = |cause| Error::Setting(format!("FARSIDE_BIND: {cause}"));
+        launch.bind = bind.parse().map_err(refusal)?;
     }
     let outcome = launch.run()?;
     if let Some(failure) = outcome.failure() {

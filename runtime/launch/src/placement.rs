@@ -52,9 +52,8 @@ impl Placement {
         let (hosts, host_of) = place(launch, &counts)?;
         if !hosts.iter().any(|host| host.is_listed) {
             if launch.launch_with.is_some() {
-                return Err(Error::Setting(
-                    "a launch command needs a list of hosts".into(),
-                ));
+                let why = "a launch command needs a list of hosts";
+                return Err(Error::Setting(why.into()));
             }
             if !launch.meant_for_one_host {
                 refuse_in_allocation(launch, size)?;
@@ -75,17 +74,14 @@ impl Placement {
         }
         let start_timeout = duration_in(&variables, "FARSIDE_START_TIMEOUT").or(start_timeout()?);
         let plan = HostPlan {
-            programs: Vec::new(),
-            host_name: None,
             size,
-            ranks: Vec::new(),
-            sharing_cores: None,
             input,
             terminal: console::terminal().filter(|_| !launch.tag_output),
             peer_timeout: duration_in(&variables, "FARSIDE_PEER_TIMEOUT")
                 .unwrap_or(DEFAULT_PEER_TIMEOUT)
                 .max(MIN_PEER_TIMEOUT),
             variables,
+            ..HostPlan::default()
         };
         Ok(Self {
             hosts,
@@ -132,9 +128,8 @@ fn place(launch: &Launch, counts: &[usize]) -> Result<(Vec<HostPlacement>, Vec<u
         let mut own_slots = part.hosts.iter().flat_map(|hosts| hosts.endless_slots());
         for _ in 0..count {
             let listed = own_slots.next().or_else(|| shared_slots.next());
-            let index = *indices
-                .entry(listed.map(str::to_lowercase))
-                .or_insert(hosts.len());
+            let known = indices.entry(listed.map(str::to_lowercase));
+            let index = *known.or_insert(hosts.len());
             if index == hosts.len() {
                 let is_here = |name| own_names.iter().any(|own| own.eq_ignore_ascii_case(name));
                 hosts.push(HostPlacement {
@@ -165,13 +160,12 @@ fn program(part: &AppContext, any_remote: bool) -> Result<Program> {
         None => any_remote.then(env::current_dir),
     };
     let directory = directory.transpose();
+    let directory = directory.map_err(error::system("find the working directory"))?;
     Ok(Program {
         name: part.program.clone(),
         path: any_remote.then(|| find_on_path(&part.program)).flatten(),
         args: part.args.clone(),
-        directory: directory
-            .map_err(error::system("find the working directory"))?
-            .map(Into::into),
+        directory: directory.map(Into::into),
         variables: part.variables.iter().map(resolve).collect::<Result<_>>()?,
     })
 }
@@ -208,9 +202,8 @@ fn variables(launch: &Launch) -> Result<Vec<(OsString, OsString)>> {
     let always_passed = |name: &[u8]| {
         name.starts_with(b"FARSIDE_") || name.starts_with(b"FI_") || name == b"LD_LIBRARY_PATH"
     };
-    let mut variables: Vec<_> = env::vars_os()
-        .filter(|(name, _)| always_passed(name.as_bytes()))
-        .collect();
+    let mut variables: Vec<_> = env::vars_os().collect();
+    variables.retain(|(name, _)| always_passed(name.as_bytes()));
     variables.push(("FARSIDE_BIND".into(), launch.bind.to_string().into()));
     for variable in &launch.variables {
         variables.push(resolve(variable)?);

@@ -13,7 +13,7 @@ pub(super) enum Membership {
 }
 
 /// Serves the ranks of one job.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PmiServer {
     members: Vec<Membership>,
     in_barrier: usize,
@@ -28,10 +28,7 @@ impl PmiServer {
     pub fn new(size: usize) -> Self {
         Self {
             members: vec![Membership::Outside; size],
-            in_barrier: 0,
-            broken: None,
-            store: HashMap::new(),
-            answers: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -89,10 +86,8 @@ impl PmiServer {
             return refusal(response, "the launcher speaks only PMI-1");
         }
         if self.members[rank] != Membership::Outside {
-            return refusal(
-                response,
-                "another program has already been this rank; launch each program by itself",
-            );
+            let why = "another program has already been this rank; launch each program by itself";
+            return refusal(response, why);
         }
         self.members[rank] = Membership::Joined;
         format!("{response} rc=0")
@@ -124,10 +119,8 @@ impl PmiServer {
             return Some(refusal("barrier_out", why));
         }
         if self.members[rank] != Membership::Joined {
-            return Some(refusal(
-                "barrier_out",
-                "the barrier was entered out of turn",
-            ));
+            let why = "the barrier was entered out of turn";
+            return Some(refusal("barrier_out", why));
         }
         self.members[rank] = Membership::InBarrier;
         self.in_barrier += 1;
@@ -154,8 +147,6 @@ impl PmiServer {
 
 /// The reason travels as hex, since a value cannot hold spaces.
 fn refusal(answer: &str, why: &str) -> String {
-    format!(
-        "{answer} rc=-1 msg=refused why={}",
-        hex::encode(format!("{why:.400}"))
-    )
+    let why = hex::encode(format!("{why:.400}"));
+    format!("{answer} rc=-1 msg=refused why={why}")
 }

@@ -13,7 +13,7 @@ use super::outcome::Ending;
 /// An agent's first line. Whatever a login script prints before it is skipped.
 pub(super) const GREETING: &str = "farside-agent ";
 /// Follows the greeting. The last number changes with the types below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 pub(super) const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 const MAX_FRAME: usize = 64 << 20;
 
@@ -22,14 +22,9 @@ const MAX_FRAME: usize = 64 << 20;
 pub(super) enum HostOrder {
     Start(Box<HostPlan>),
     /// A line for a rank's PMI socket.
-    Answer {
-        rank: usize,
-        line: String,
-    },
-    Death {
-        rank: usize,
-        how: String,
-    },
+    Answer(usize, String),
+    /// This rank has died, and how.
+    Death(usize, String),
     Signal(i32),
     /// For rank 0's standard input. Empty at its end.
     Input(Vec<u8>),
@@ -41,36 +36,23 @@ pub(super) enum HostOrder {
 /// From a host to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum HostReport {
-    Ready {
-        machine_id: String,
-    },
-    /// `in_plan` says that the program or directory is at fault, rather than the host.
-    CannotStart {
-        why: String,
-        in_plan: bool,
-    },
+    /// With an identifier of the machine.
+    Ready(String),
+    /// Why the host cannot start its ranks.
+    HostFault(String),
+    /// The same, where a program or directory of the plan is at fault.
+    PlanFault(String),
     /// A line from a rank's PMI socket.
-    Request {
-        rank: usize,
-        line: String,
-    },
+    Request(usize, String),
     /// What this rank wrote.
     Output(usize, OutputStream, Vec<u8>),
     /// Rank 0 has room for more input.
     InputTaken,
-    Paused {
-        rank: usize,
-        paused: bool,
-    },
-    /// The first peer that a rank knew to be unreachable. It comes just before the rank's end.
-    Unreachable {
-        rank: usize,
-        peer: usize,
-    },
-    Ended {
-        rank: usize,
-        ending: Ending,
-    },
+    /// Whether a signal has now stopped this rank.
+    Paused(usize, bool),
+    /// A rank, and the first peer that it knew to be unreachable. It comes just before its end.
+    Unreachable(usize, usize),
+    Ended(usize, Ending),
     /// Every rank has ended, and all their output has been sent.
     Done,
     Heartbeat,
@@ -83,7 +65,7 @@ pub(super) enum OutputStream {
 }
 
 /// What one host is to run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct HostPlan {
     pub(super) programs: Vec<Program>,
     pub(super) variables: Vec<(OsString, OsString)>,
@@ -118,8 +100,9 @@ pub(super) struct RankSpec {
 }
 
 /// Where rank 0's standard input comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum InputMode {
+    #[default]
     Nothing,
     Inherited,
     Forwarded,

@@ -6,6 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use farside_common::variables::{HOST_VARIABLE, NOTICES_VARIABLE};
 
@@ -29,10 +31,15 @@ const PROVIDER_DEFAULTS: [(&str, &str); 4] = [
 /// What rxm sizes its queues for, unless told of more peers.
 const DEFAULT_UNIVERSE_SIZE: usize = 1024;
 
+/// A rank that has not been reaped.
 pub(super) struct RankProcess {
     pub(super) child: Child,
-    pub(super) pmi: UnixStream,
+    pub(super) pmi: Arc<UnixStream>,
     pub(super) notices: UnixStream,
+    /// How many bytes of the host's failure notices it has been sent.
+    pub(super) notices_sent: usize,
+    pub(super) ended: Arc<AtomicBool>,
+    /// Until the thread that captures them takes them.
     pub(super) outputs: Vec<OutputPipe>,
 }
 
@@ -65,23 +72,19 @@ pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Res
     if let Some(wanted) = plan.terminal.filter(|_| spec.rank == 0)
         && let Ok((reader, writer)) = terminal::open(wanted.size)
     {
+        let mut stream = OutputStream::Err;
         if wanted.stdout {
             command.stdout(writer.try_clone()?);
+            stream = OutputStream::Out;
         }
         if wanted.stderr {
             command.stderr(writer);
         }
-        let stream = if wanted.stdout {
-            OutputStream::Out
-        } else {
-            OutputStream::Err
-        };
         outputs.push(OutputPipe::new(reader, stream, true));
     }
 
-    let share = plan
-        .sharing_cores
-        .map(|count| bind::share(cores, spec.index_on_machine, count));
+    let share = |count| bind::share(cores, spec.index_on_machine, count);
+    let share = plan.sharing_cores.map(share);
     let mut child = process::spawn_rank(command, share.unwrap_or_default(), sockets)?;
 
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
@@ -89,8 +92,10 @@ pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Res
     outputs.extend(stderr.map(|fd| OutputPipe::new(fd, OutputStream::Err, false)));
     Ok(RankProcess {
         child,
-        pmi,
+        pmi: Arc::new(pmi),
         notices,
+        notices_sent: 0,
+        ended: Arc::default(),
         outputs,
     })
 }

@@ -19,8 +19,9 @@ const KILL_GRACE: Duration = Duration::from_secs(3);
 /// A rank can see a peer's sockets close, and exit, before the peer's own death is reported.
 const REPORT_LAG: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum JobStage {
+    #[default]
     Running,
     /// A rank has failed; the others are left alone for now.
     Warned,
@@ -30,7 +31,7 @@ enum JobStage {
 }
 
 /// How long one rank may keep the others waiting in the launcher's barrier.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct BarrierTimeouts {
     pub late: Duration,
     pub frozen: Duration,
@@ -43,6 +44,7 @@ struct RankState {
     ending: Option<Ending>,
 }
 
+#[derive(Default)]
 pub(super) struct Supervisor {
     server: PmiServer,
     ranks: Vec<RankState>,
@@ -70,18 +72,10 @@ impl Supervisor {
             server: PmiServer::new(hosts.len()),
             ranks: vec![RankState::default(); hosts.len()],
             running: hosts.len(),
-            paused: 0,
             hosts,
             keep_going,
             timeouts,
-            waiting_since: None,
-            has_stragglers: false,
-            stage: JobStage::Running,
-            next_stage_at: Duration::MAX,
-            last_change_at: Duration::ZERO,
-            failures: Vec::new(),
-            interrupt: None,
-            broadcasts: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -156,15 +150,14 @@ impl Supervisor {
         }
         if dead {
             let how = format!("it {how}").replace('\n', " ");
-            self.broadcasts.push(HostOrder::Death { rank, how });
+            self.broadcasts.push(HostOrder::Death(rank, how));
         }
         if dead && !self.keep_going && self.stage == JobStage::Running {
             self.enter(JobStage::Warned, now + FAILURE_GRACE);
         }
-        let host = self.hosts[rank].clone();
         let failure = Failure {
             rank,
-            host,
+            host: self.hosts[rank].clone(),
             ending,
             how,
         };

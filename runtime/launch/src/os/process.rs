@@ -23,9 +23,7 @@ pub(crate) fn spawn_rank(
     cores: &[usize],
     sockets: [RawFd; 2],
 ) -> io::Result<Child> {
-    let binding = (!cores.is_empty())
-        .then(|| cores::set_of(cores))
-        .transpose()?;
+    let binding = (!cores.is_empty()).then_some(cores::set_of(cores)?);
     let parent = process::getpid();
     let prepare = move || {
         die_with(parent)?;

@@ -3,11 +3,7 @@ use proptest::prelude::*;
 use crate::{Hosts, MAX_RANKS};
 
 fn slots(hosts: &Hosts) -> String {
-    let names: Vec<_> = hosts
-        .slots
-        .iter()
-        .map(|&slot| &*hosts.names[slot])
-        .collect();
+    let names: Vec<_> = hosts.names().collect();
     names.join(" ")
 }
 
@@ -90,7 +86,7 @@ proptest! {
     ) {
         for hosts in [Hosts::parse(&text).ok(), Hosts::from_file_text(&text).ok()].iter().flatten() {
             prop_assert!((1..=MAX_RANKS).contains(&hosts.slots()));
-            for name in &hosts.names {
+            for name in hosts.names() {
                 prop_assert!(!name.is_empty() && !name.starts_with('-'));
                 prop_assert!(name.chars().all(|c| c.is_ascii_alphanumeric() || "-:".contains(c)));
             }

@@ -168,6 +168,6 @@ fn a_rank_that_gives_up_on_a_peer_is_named_with_it() {
     job.ended(0, Exited(1), at(1000));
     let how = "exited with status 1 after rank 2 on c became unreachable";
     let told = job.take_broadcasts();
-    assert!(matches!(&told[..], [HostOrder::Death { rank: 0, how: told }] if told.ends_with(how)));
+    assert!(matches!(&told[..], [HostOrder::Death(0, told)] if told.ends_with(how)));
     assert_eq!(verdict(job), (1, format!("rank 0 on a {how}")));
 }
