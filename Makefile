@@ -78,7 +78,9 @@ test-workspace: build-packages libfabric2 venv
 
 # Naming the target keeps the flag from bindgen and the macros, so they are not compiled again.
 test-loom: build-packages
-	RUSTFLAGS="--cfg farside_loom" cargo test --locked --target "$$(rustc --print host-tuple)" -p farside --lib loom_
+	RUSTFLAGS="--cfg farside_loom" cargo test --locked --target "$$(rustc --print host-tuple)" \
+		--config profile.dev.package.loom.opt-level=3 --config profile.dev.package.loom.debug-assertions=false \
+		-p farside --lib loom_
 
 # Built with the whole workspace, as above, so that nothing is compiled again.
 test-valgrind: test-packages

@@ -43,48 +43,55 @@
 //! work on any executor, with or without it.
 #![warn(missing_debug_implementations)]
 
-mod atomic;
-mod bootstrap;
-mod builder;
-mod collective;
-mod engine;
-mod group;
-mod handlers;
-mod job;
-pub mod launch;
-mod lock;
-mod memory;
-mod message;
-mod op;
-mod os;
-mod protocol;
-mod remote;
-mod rpc;
-mod segment;
-mod setup;
-mod state;
-mod strided;
+// Each module imports only from those after it here. `tests/structure.rs` holds them to that.
 pub mod testing;
+
+#[cfg(test)]
+mod simulation;
+
+mod api;
+
+mod runtime;
+
+mod progress;
+
+mod collective;
+
+mod segments;
+
+mod fault;
+
+mod lane;
+
+mod protocol;
+
 mod transport;
 
-pub use atomic::{Atomic, AtomicInteger, AtomicValue};
-pub use builder::Builder;
+mod setup;
+
+pub mod launch;
+
+mod bootstrap;
+
+mod os;
+
+mod memory;
+
+mod sync;
+
+pub use api::{
+    Atomic, AtomicInteger, AtomicValue, Builder, Context, Group, Job, Message, Op, Remote, Reply,
+    ReplyId, RequestId, Rpc, Segment, Strided, Team,
+};
 /// Types that are valid for any bits and have no padding: what segments and collectives hold.
 /// To derive it, depend on `bytemuck` 1 with its feature `derive`.
 pub use bytemuck::Pod;
-pub use collective::{Reducible, Reduction, Team};
-pub use engine::Counters;
+pub use collective::{Reducible, Reduction};
+use farside_common::error;
 pub use farside_common::error::{Error, Result};
-pub use group::Group;
-pub use job::Job;
-pub use message::{Context, Message, Reply, ReplyId, RequestId};
-pub use op::Op;
+pub use lane::Counters;
 pub use protocol::wire::{MAX_ARGS, MAX_CALL, MAX_MEDIUM};
-pub use remote::Remote;
-pub use rpc::Rpc;
-pub use segment::Segment;
 pub use setup::{Info, Place, WaitMode, network};
-pub use strided::Strided;
 
 /// Runs the guide's examples.
 #[cfg(doctest)]

@@ -1,33 +1,58 @@
 //! Memory that someone else may write at any moment: a peer, a provider or another thread.
 //!
-//! No reference to its bytes is ever made. They are copied by a call that the compiler cannot see
-//! into, which it must treat like a series of relaxed atomic accesses, or are used as atomic words.
-//! A copy that races with a write may tear, which is harmless for `Pod` data.
+//! No reference to its bytes is ever made. They are copied as if by relaxed atomic accesses to each
+//! byte, or are used as atomic words. A copy that races with a write may tear, which is harmless for
+//! `Pod` data.
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use bytemuck::Pod;
-use farside_common::Memory;
+pub(crate) use farside_common::Memory;
 
 /// Memory that an operation can hold, and give back as what it was.
 pub(crate) trait Buffer: Memory + Any {}
 impl<M: Memory> Buffer for M {}
 
+/// `memmove`, with the meaning of a relaxed atomic load and store of each byte. Called from Rust it
+/// would mean plain accesses, which may not race; called from assembly it means what the processor
+/// does.
+///
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes. They may overlap.
 #[inline]
-unsafe fn opaque_copy(from: *const u8, to: *mut u8, len: usize) {
-    type Move = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
-    static MOVE: Move = libc::memmove;
-    // SAFETY: `MOVE` is a valid static, and the caller vouches for the ranges. The volatile read
-    // hides which function this is, so the compiler assumes nothing about races.
-    unsafe { (&raw const MOVE).read_volatile()(to.cast(), from.cast(), len) };
+unsafe fn atomic_copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: this is a C call of `memmove`, on ranges that the caller vouches for.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("call {}", in(reg) libc::memmove as *const (),
+            in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("blr {}", in(reg) libc::memmove as *const (),
+            in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    for nth in 0..len {
+        use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+        let at = if to.cast_const() <= from {
+            nth
+        } else {
+            len - 1 - nth
+        };
+        // SAFETY: both bytes are in those ranges, and a relaxed load may be of read-only memory.
+        unsafe {
+            let byte = AtomicU8::from_ptr(from.add(at).cast_mut()).load(Relaxed);
+            AtomicU8::from_ptr(to.add(at)).store(byte, Relaxed);
+        }
+    }
 }
 
 /// Bytes to copy from.
@@ -71,8 +96,30 @@ impl Source<'_> {
         bytes.reserve(self.len);
         // SAFETY: the source is live for its lifetime, and the copy initialises the reserved bytes.
         unsafe {
-            opaque_copy(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
+            atomic_copy(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
             bytes.set_len(bytes.len() + self.len);
+        }
+    }
+
+    /// Appends `first` and `rest` in little-endian order, and then these bytes, padded with zeros to
+    /// a whole word. It checks for room once, as it runs for every record.
+    #[inline(always)]
+    pub fn append_behind(self, first: u64, rest: &[u64], bytes: &mut Vec<u8>) {
+        let (head, body) = (1 + rest.len(), self.len.div_ceil(8));
+        bytes.reserve(8 * (head + body));
+        // SAFETY: the source is live for its lifetime. The writes stay within the reserved words,
+        // and initialise all of them.
+        unsafe {
+            let words = bytes.as_mut_ptr().add(bytes.len()).cast::<u64>();
+            words.write_unaligned(first.to_le());
+            for (nth, word) in rest.iter().enumerate() {
+                words.add(1 + nth).write_unaligned(word.to_le());
+            }
+            if body > 0 {
+                words.add(head + body - 1).write_unaligned(0);
+                atomic_copy(self.start, words.add(head).cast(), self.len);
+            }
+            bytes.set_len(bytes.len() + 8 * (head + body));
         }
     }
 }
@@ -150,7 +197,22 @@ impl<'a> Span<'a> {
         let source = source.into();
         assert_eq!(source.len, self.len);
         // SAFETY: both are live for their lifetimes and `len` long, and a span is writable.
-        unsafe { opaque_copy(source.start, self.start, self.len) }
+        unsafe { atomic_copy(source.start, self.start, self.len) }
+    }
+
+    /// Writes to a segment. Whoever sees the data also sees what this thread wrote or saw before,
+    /// so a flag can follow its data.
+    #[inline]
+    pub fn store_release<'b>(self, source: impl Into<Source<'b>>) {
+        fence(Release);
+        self.copy_from(source);
+    }
+
+    /// Reads from a segment, and pairs with [`Self::store_release`].
+    #[inline]
+    pub fn load_acquire(self, into: Span<'_>) {
+        into.copy_from(self);
+        fence(Acquire);
     }
 
     /// The first eight bytes as an atomic word, if they are aligned.
@@ -178,19 +240,19 @@ unsafe impl AtomicWord for AtomicU32 {}
 // SAFETY: an atomic integer.
 unsafe impl AtomicWord for AtomicU64 {}
 
-/// A vector on loan to an operation. Its elements are out of reach until the loan ends.
-pub(crate) struct Loan<T> {
+/// A vector that an operation owns. Its elements are out of reach until it is given back.
+pub(crate) struct OwnedBuffer<T> {
     elements: Vec<T>,
     base: NonNull<u8>,
 }
 
-// SAFETY: `base` points into `elements`, which the loan owns; `Pod` data belongs to no thread.
-unsafe impl<T: Pod> Send for Loan<T> {}
-// SAFETY: a shared loan only gives out the address.
-unsafe impl<T: Pod> Sync for Loan<T> {}
+// SAFETY: `base` points into `elements`, which this value owns; `Pod` data belongs to no thread.
+unsafe impl<T: Pod> Send for OwnedBuffer<T> {}
+// SAFETY: a shared reference only gives out the address.
+unsafe impl<T: Pod> Sync for OwnedBuffer<T> {}
 
-// SAFETY: the vector is neither resized nor borrowed while the loan lives, and takes any bits.
-unsafe impl<T: Pod> Memory for Loan<T> {
+// SAFETY: the vector is neither resized nor borrowed while this value lives, and takes any bits.
+unsafe impl<T: Pod> Memory for OwnedBuffer<T> {
     fn base(&self) -> NonNull<u8> {
         self.base
     }
@@ -200,17 +262,17 @@ unsafe impl<T: Pod> Memory for Loan<T> {
     }
 }
 
-impl<T: Pod> Loan<T> {
-    pub fn lend(mut elements: Vec<T>) -> Arc<dyn Buffer> {
+impl<T: Pod> OwnedBuffer<T> {
+    pub fn share(mut elements: Vec<T>) -> Arc<dyn Buffer> {
         let base = NonNull::new(elements.as_mut_ptr().cast()).expect("a vector is never null");
         Arc::new(Self { elements, base })
     }
 
-    /// The vector, if `buffer` is the last handle on a loan of one.
-    pub fn take_back(buffer: Arc<dyn Buffer>) -> Option<Vec<T>> {
-        let loan = (buffer as Arc<dyn Any + Send + Sync>)
+    /// The vector, if `buffer` is the last handle on one.
+    pub fn into_vec(buffer: Arc<dyn Buffer>) -> Option<Vec<T>> {
+        let owned = (buffer as Arc<dyn Any + Send + Sync>)
             .downcast::<Self>()
             .ok()?;
-        Some(Arc::into_inner(loan)?.elements)
+        Some(Arc::into_inner(owned)?.elements)
     }
 }

@@ -98,14 +98,10 @@ impl Ranks {
     }
 
     fn launch(&self, test: &str, call: String) -> Result<(), String> {
-        let mut launch = Launch::new(env::current_exe().map_err(|cause| cause.to_string())?)
-            .args([
-                test,
-                "--exact",
-                "--include-ignored",
-                "--nocapture",
-                "--quiet",
-            ])
+        let program = env::current_exe().map_err(|cause| cause.to_string())?;
+        let mut launch = Launch::new(program)
+            .args([test, "--exact"])
+            .args(["--include-ignored", "--nocapture", "--quiet"])
             .ranks(self.count)
             .keep_going(self.keep_going)
             .env(CALL_VARIABLE, call);
@@ -131,10 +127,8 @@ impl Ranks {
             return Err(failure.to_string());
         }
         if outcome.interrupted() {
-            return Err(format!(
-                "the ranks were still running after {:?}",
-                self.deadline
-            ));
+            let deadline = self.deadline;
+            return Err(format!("the ranks were still running after {deadline:?}"));
         }
         for (rank, ending) in endings.iter().enumerate() {
             let allowed = match ending {

@@ -12,7 +12,7 @@ const TRANSFERS_PER_PEER: usize = 256;
 const SOCKET_SCAN_PERIOD: usize = 32;
 
 #[derive(Clone, Copy)]
-enum Direction {
+enum RmaCall {
     Write { flags: u64 },
     Read,
 }
@@ -104,7 +104,7 @@ impl Endpoint {
             (true, true) => sys::FI_DELIVERY_COMPLETE,
             (true, false) => sys::FI_TRANSMIT_COMPLETE,
         };
-        self.transfer(Direction::Write { flags }, peer, local, to, offset, token)
+        self.transfer(RmaCall::Write { flags }, peer, local, to, offset, token)
     }
 
     /// Starts reading into `local` from `offset` bytes into a peer's region. False means that
@@ -118,12 +118,12 @@ impl Endpoint {
         offset: u64,
         token: u64,
     ) -> FabricResult<bool> {
-        self.transfer(Direction::Read, peer, local, from, offset, token)
+        self.transfer(RmaCall::Read, peer, local, from, offset, token)
     }
 
     fn transfer(
         &mut self,
-        direction: Direction,
+        rma: RmaCall,
         peer: Peer,
         local: Local<'_>,
         remote: RemoteKey,
@@ -152,7 +152,7 @@ impl Endpoint {
         let context = self.operations.begin(Operation::Transfer {
             peer,
             token,
-            is_read: matches!(direction, Direction::Read),
+            is_read: matches!(rma, RmaCall::Read),
             region,
             memory,
         });
@@ -180,13 +180,13 @@ impl Endpoint {
         // SAFETY: the range lies in memory that the operation keeps alive until its completion.
         // Providers copy the lists, as the `FI_ASYNC_IOV` mode was not accepted.
         let (name, status) = unsafe {
-            match direction {
+            match rma {
                 // Not `fi_write`, which ignores the completion level on 1.17.
-                Direction::Write { flags } => (
+                RmaCall::Write { flags } => (
                     "fi_writemsg",
                     call!(ep, rma.writemsg(ep, &message, sys::FI_COMPLETION | flags)),
                 ),
-                Direction::Read => (
+                RmaCall::Read => (
                     "fi_readmsg",
                     call!(ep, rma.readmsg(ep, &message, sys::FI_COMPLETION)),
                 ),

@@ -7,10 +7,8 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// The name that the host has for itself.
 pub fn name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned()
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
 }
 
 /// The same for all processes under one running kernel, whatever their containers.
@@ -19,7 +17,6 @@ pub fn boot_id() -> String {
 }
 
 /// Identifies this thread's namespace of a `kind` such as "net". 0 on a kernel that has none.
-/// The name that the host has for itself.
 pub fn namespace(kind: &str) -> u64 {
     fs::metadata(format!("/proc/thread-self/ns/{kind}")).map_or(0, |link| link.ino())
 }
@@ -32,9 +29,8 @@ pub fn user() -> u32 {
 /// The cores that this thread may run on. Empty if the kernel will not say.
 pub fn allowed_cores() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&core| allowed.is_set(core))
-        .collect()
+    let cores = 0..CpuSet::MAX_CPU;
+    cores.filter(|&core| allowed.is_set(core)).collect()
 }
 
 /// 64 bits from the kernel, which nobody can guess.

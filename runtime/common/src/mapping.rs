@@ -23,10 +23,9 @@ pub struct Handle {
 impl Handle {
     /// Names `file`, for as long as this process keeps that descriptor open.
     pub fn of(file: impl AsFd) -> io::Result<Self> {
-        let descriptor = file.as_fd().as_raw_fd() as u32;
         Ok(Self {
             process: std::process::id(),
-            descriptor,
+            descriptor: file.as_fd().as_raw_fd() as u32,
             inode: fs::fstat(file)?.st_ino,
         })
     }
@@ -40,11 +39,8 @@ impl Handle {
             return Err(io::ErrorKind::NotFound.into());
         }
         let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        Ok(fs::open(
-            format!("/proc/self/fd/{}", found.as_raw_fd()),
-            flags,
-            Mode::empty(),
-        )?)
+        let path = format!("/proc/self/fd/{}", found.as_raw_fd());
+        Ok(fs::open(path, flags, Mode::empty())?)
     }
 }
 
@@ -63,12 +59,10 @@ unsafe impl Sync for Mapping {}
 
 // SAFETY: the pages stay mapped and writable until drop; a shared file is sealed against shrinking.
 unsafe impl Memory for Mapping {
-    #[inline]
     fn base(&self) -> NonNull<u8> {
         self.base
     }
 
-    #[inline]
     fn size(&self) -> usize {
         self.len
     }
@@ -121,9 +115,8 @@ impl Mapping {
                 None => mm::mmap_anonymous(anywhere, mapped, access, MapFlags::PRIVATE)?,
             }
         };
-        let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self {
-            base,
+            base: NonNull::new(base.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?,
             len,
             _file: None,
         })

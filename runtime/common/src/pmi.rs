@@ -12,10 +12,8 @@ pub struct PmiLine<'a>(pub &'a str);
 impl<'a> PmiLine<'a> {
     /// The value of the first word with this key.
     pub fn field(self, name: &str) -> Option<&'a str> {
-        self.0
-            .split_ascii_whitespace()
-            .filter_map(|word| word.split_once('='))
-            .find_map(|(key, value)| (key == name).then_some(value))
+        let mut words = self.0.split_ascii_whitespace();
+        words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// A [`field`](Self::field) that is a whole number.

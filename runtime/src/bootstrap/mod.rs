@@ -13,10 +13,10 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use farside_common::error;
 use farside_common::variables::{
     DEFAULT_START_TIMEOUT, HOST_VARIABLE, NOTICES_VARIABLE, start_timeout,
 };
+use farside_common::{error, host};
 
 use detect::LauncherKind;
 pub(crate) use notices::{FailureNotices, UnreachableReport};
@@ -42,7 +42,7 @@ pub(crate) trait Store: Send {
 pub(crate) struct Bootstrap {
     rank: usize,
     size: usize,
-    host_name: Option<String>,
+    host: String,
     /// `None` once finalised.
     store: Option<Box<dyn Store>>,
     notices: Option<FailureNotices>,
@@ -78,7 +78,7 @@ impl Bootstrap {
         Self {
             rank,
             size,
-            host_name: None,
+            host: host::name(),
             store: Some(Box::new(store)),
             notices: None,
         }
@@ -91,11 +91,12 @@ impl Bootstrap {
         }
         inherit::mark_as_rank().map_err(error::system("mark this process as a rank"))?;
         let mut bootstrap = open(timeout)?;
-        bootstrap.host_name = env::var(HOST_VARIABLE).ok().or_else(|| {
+        let given_name = env::var(HOST_VARIABLE).ok().or_else(|| {
             // Under mpirun in an allocation, the variable may be a copy from the first host.
             let from_srun = env::var("SLURM_PROCID").ok()? == bootstrap.rank.to_string();
             env::var("SLURMD_NODENAME").ok().filter(|_| from_srun)
         });
+        bootstrap.host = given_name.unwrap_or(bootstrap.host);
         Ok(bootstrap)
     }
 
@@ -127,9 +128,9 @@ impl Bootstrap {
         self.size
     }
 
-    /// The name under which the launcher knows this host.
-    pub(crate) fn host_name(&self) -> Option<String> {
-        self.host_name.clone()
+    /// The name under which the launcher knows this host, or else its own.
+    pub(crate) fn host(&self) -> &str {
+        &self.host
     }
 
     /// Stores a value of any size under this rank. Each key is put once, and is a short word.
@@ -143,18 +144,15 @@ impl Bootstrap {
     }
 
     pub(crate) fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>> {
-        let size = self.size;
-        if rank >= size {
-            return Err(error::no_such_rank(rank, size));
+        if rank >= self.size {
+            return Err(error::no_such_rank(rank, self.size));
         }
         self.store()?.get(rank, key)
     }
 
     /// Tells the launcher that this rank's exit is no longer a death. Waits for no other rank.
     pub(crate) fn finalize(&mut self) -> Result<()> {
-        self.store
-            .take()
-            .map_or(Ok(()), |mut store| store.finalize())
+        self.store.take().map_or(Ok(()), |mut it| it.finalize())
     }
 
     /// Only our own launcher sends failure notices.
@@ -168,9 +166,8 @@ impl Bootstrap {
 }
 
 fn joined_twice() -> Error {
-    Error::Launch(
-        "this process has already joined its launcher's job; start one Job and clone it".into(),
-    )
+    let why = "this process has already joined its launcher's job; start one Job and clone it";
+    Error::Launch(why.into())
 }
 
 #[derive(Default)]

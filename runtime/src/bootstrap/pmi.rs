@@ -76,9 +76,8 @@ impl<S: Read + Write> PmiClient<S> {
         let name = format!("fs.{rank}.{key}.{piece}");
         let plain = |byte: u8| byte.is_ascii_graphic() && !b"=;".contains(&byte);
         if name.len() > self.max_key || !name.bytes().all(plain) {
-            return Err(Error::Launch(format!(
-                "the launcher's store cannot take the key {name:?}"
-            )));
+            let why = format!("the launcher's store cannot take the key {name:?}");
+            return Err(Error::Launch(why));
         }
         Ok(name)
     }
@@ -109,9 +108,8 @@ impl<S: Read + Write + Send> Store for PmiClient<S> {
         let room = MAX_REQUEST.saturating_sub(overhead + longest_name.len());
         let per_piece = room.min(self.max_value).saturating_sub(COUNT_WIDTH) / 2;
         if per_piece == 0 {
-            return Err(Error::Launch(
-                "the launcher's store has no room for values".into(),
-            ));
+            let why = "the launcher's store has no room for values";
+            return Err(Error::Launch(why.into()));
         }
         let count = value.len().div_ceil(per_piece).max(1);
         let mut pieces = value.chunks(per_piece);
@@ -148,9 +146,8 @@ impl<S: Read + Write + Send> Store for PmiClient<S> {
 }
 
 fn unexpected(answer: &str) -> Error {
-    Error::Launch(format!(
-        "the launcher's answer is not valid PMI-1: {answer:.200}"
-    ))
+    let why = format!("the launcher's answer is not valid PMI-1: {answer:.200}");
+    Error::Launch(why)
 }
 
 fn broken(expected: &str, cause: &io::Error) -> Error {

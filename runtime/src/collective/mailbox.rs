@@ -8,59 +8,58 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::wire::{Abort, Header, Key, Tag};
-use crate::lock::Lock;
-use crate::protocol::fragments::Parcel;
+use super::wire::{Abort, Envelope, Key, Tag};
+use crate::protocol::fragments::Payload;
+use crate::sync::SpinLock;
 use crate::{Error, Result};
 
-type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+type Schedule = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-pub(super) struct Letter {
+pub(crate) struct Delivered {
     /// The sender's rank in the job.
     pub from: usize,
-    pub tag: Tag,
-    pub fingerprint: u64,
-    pub data: Parcel,
+    pub envelope: Envelope,
+    pub data: Payload,
 }
 
 /// One collective, from its first message or this rank's entry, whichever comes first.
 #[derive(Default)]
-struct Slot {
-    letters: VecDeque<Letter>,
+struct Inbox {
+    messages: VecDeque<Delivered>,
     failure: Option<Error>,
     /// Known once this rank has entered.
     members: Option<Arc<[usize]>>,
     /// Here only while it waits.
-    task: Option<Task>,
+    task: Option<Schedule>,
     /// Something has come since the task last looked.
     news: bool,
 }
 
-impl Slot {
-    fn wake(&mut self) -> Option<Task> {
+impl Inbox {
+    fn wake(&mut self) -> Option<Schedule> {
         self.news = true;
         self.task.take()
     }
 }
 
 #[derive(Default)]
-struct State {
-    slots: BTreeMap<Key, Slot>,
+struct Inboxes {
+    inboxes: BTreeMap<Key, Inbox>,
     /// Messages may still come for these. A collective that succeeds has read all of its own.
     failed: BTreeSet<Key>,
     closed: bool,
 }
 
-pub(super) struct Mailbox {
+pub(crate) struct Mailbox {
     job_size: usize,
-    state: Lock<State>,
+    state: SpinLock<Inboxes>,
 }
 
 impl Mailbox {
     pub fn new(job_size: usize) -> Self {
         Self {
             job_size,
-            state: Lock::default(),
+            state: SpinLock::default(),
         }
     }
 
@@ -70,75 +69,78 @@ impl Mailbox {
         if state.closed {
             return Err(Error::Finished);
         }
-        let slot = state.slots.entry(key).or_default();
-        slot.members = Some(members.clone());
-        slot.failure.clone().map_or(Ok(()), Err)
+        let inbox = state.inboxes.entry(key).or_default();
+        inbox.members = Some(members.clone());
+        inbox.failure.clone().map_or(Ok(()), Err)
     }
 
     pub fn leave(&self, key: Key, succeeded: bool) {
         let mut state = self.state.lock();
-        state.slots.remove(&key);
+        state.inboxes.remove(&key);
         if !succeeded {
             state.failed.insert(key);
         }
     }
 
     /// Runs `task` until it ends or has to wait.
-    pub fn advance(&self, key: Key, mut task: Task) {
+    pub fn advance(&self, key: Key, mut task: Schedule) {
         let mut context = Context::from_waker(Waker::noop());
         while task.as_mut().poll(&mut context).is_pending() {
             let mut state = self.state.lock();
-            let slot = state.slots.entry(key).or_default();
-            if !slot.news {
-                slot.task = Some(task);
+            let inbox = state.inboxes.entry(key).or_default();
+            if !inbox.news {
+                inbox.task = Some(task);
                 return;
             }
         }
     }
 
-    /// The first letter that `wanted` accepts. A failure counts only if there is none, so that a
+    /// The first message that `wanted` accepts. A failure counts only if there is none, so that a
     /// member which dies after doing its part spoils as little as possible.
-    pub fn take(&self, key: Key, wanted: impl FnMut(&Letter) -> bool) -> Poll<Result<Letter>> {
+    pub fn take(
+        &self,
+        key: Key,
+        wanted: impl FnMut(&Delivered) -> bool,
+    ) -> Poll<Result<Delivered>> {
         let mut state = self.state.lock();
-        let slot = state.slots.entry(key).or_default();
-        slot.news = false;
-        let position = slot.letters.iter().position(wanted);
-        match (position.and_then(|i| slot.letters.remove(i)), &slot.failure) {
-            (Some(letter), _) => Poll::Ready(Ok(letter)),
+        let inbox = state.inboxes.entry(key).or_default();
+        inbox.news = false;
+        let position = inbox.messages.iter().position(wanted);
+        let message = position.and_then(|i| inbox.messages.remove(i));
+        match (message, &inbox.failure) {
+            (Some(message), _) => Poll::Ready(Ok(message)),
             (None, Some(error)) => Poll::Ready(Err(error.clone())),
             (None, None) => Poll::Pending,
         }
     }
 
     /// Returns false if the message is malformed.
-    pub fn deliver(&self, from: usize, header: [u64; 4], data: Parcel) -> bool {
-        let header = Header::decode(header);
-        let news = if header.tag == Tag::ABORT {
-            match Abort::decode(&data, self.job_size) {
+    pub fn deliver(&self, from: usize, envelope: [u64; 4], data: Payload) -> bool {
+        let envelope = Envelope::decode(envelope);
+        let news = match envelope.tag {
+            Tag::ABORT => match Abort::decode(&data, self.job_size) {
                 Some(error) => Err(error),
                 None => return false,
-            }
-        } else {
-            Ok(Letter {
+            },
+            _ => Ok(Delivered {
                 from,
-                tag: header.tag,
-                fingerprint: header.fingerprint,
+                envelope,
                 data,
-            })
+            }),
         };
         let mut state = self.state.lock();
-        if state.closed || state.failed.contains(&header.key) {
+        if state.closed || state.failed.contains(&envelope.key) {
             return true;
         }
-        let slot = state.slots.entry(header.key).or_default();
+        let inbox = state.inboxes.entry(envelope.key).or_default();
         match news {
-            Ok(letter) => slot.letters.push_back(letter),
-            Err(error) => _ = slot.failure.get_or_insert(error),
+            Ok(message) => inbox.messages.push_back(message),
+            Err(error) => _ = inbox.failure.get_or_insert(error),
         }
-        let task = slot.wake();
+        let task = inbox.wake();
         drop(state);
         if let Some(task) = task {
-            self.advance(header.key, task);
+            self.advance(envelope.key, task);
         }
         true
     }
@@ -150,18 +152,16 @@ impl Mailbox {
     pub fn close(&self) {
         self.state.lock().closed = true;
         self.fail_where(&Error::Finished, |_| true);
-        self.state
-            .lock()
-            .slots
-            .retain(|_, slot| slot.members.is_some());
+        let mut state = self.state.lock();
+        state.inboxes.retain(|_, inbox| inbox.members.is_some());
     }
 
     fn fail_where(&self, error: &Error, affected: impl Fn(&[usize]) -> bool) {
         let mut woken = Vec::new();
-        for (&key, slot) in &mut self.state.lock().slots {
-            if slot.members.as_deref().is_some_and(&affected) {
-                slot.failure.get_or_insert_with(|| error.clone());
-                woken.extend(slot.wake().map(|task| (key, task)));
+        for (&key, inbox) in &mut self.state.lock().inboxes {
+            if inbox.members.as_deref().is_some_and(&affected) {
+                inbox.failure.get_or_insert_with(|| error.clone());
+                woken.extend(inbox.wake().map(|task| (key, task)));
             }
         }
         for (key, task) in woken {
@@ -171,6 +171,6 @@ impl Mailbox {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.state.lock().slots.is_empty()
+        self.state.lock().inboxes.is_empty()
     }
 }

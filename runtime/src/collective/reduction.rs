@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use crate::Result;
-use farside_common::error;
+use crate::{Result, error};
 
 /// Where other members' values stand, in rank order, relative to those they are folded into.
 #[derive(Clone, Copy)]
-pub(super) enum Side {
+pub(crate) enum Side {
     Before,
     After,
 }
@@ -59,7 +58,7 @@ impl<T: Pod> Reduction<T> {
 
     fn named(name: &'static str, function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
         let fold = move |mine: &mut [u8], others: &[u8], side| {
-            let width = Self::WIDTH;
+            let width = Self::width();
             for (place, other) in mine.chunks_exact_mut(width).zip(others.chunks_exact(width)) {
                 let (own, other) = (pod_read_unaligned(place), pod_read_unaligned(other));
                 let combined = match side {
@@ -77,23 +76,21 @@ impl<T: Pod> Reduction<T> {
     }
 
     /// An element's bytes; never 0, so that it can divide.
-    pub(super) const WIDTH: usize = if size_of::<T>() == 0 {
-        1
-    } else {
-        size_of::<T>()
-    };
+    pub(crate) fn width() -> usize {
+        size_of::<T>().max(1)
+    }
 
-    pub(super) fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         self.name
     }
 
     /// Whether two ranks that apply it to the same values are sure to get the same outcome.
-    pub(super) fn is_repeatable(&self) -> bool {
+    pub(crate) fn is_repeatable(&self) -> bool {
         self.name != CUSTOM
     }
 
     /// Folds `others` into `mine`. A panic is blamed on the job's `rank`.
-    pub(super) fn fold(
+    pub(crate) fn fold(
         &self,
         mine: &mut [u8],
         others: &[u8],
@@ -103,11 +100,8 @@ impl<T: Pod> Reduction<T> {
         catch_unwind(AssertUnwindSafe(|| (self.fold)(mine, others, side))).map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
-            error::handler(
-                rank,
-                "reduction".into(),
-                text.unwrap_or("it panicked").into(),
-            )
+            let cause = text.unwrap_or("it panicked");
+            error::handler(rank, "reduction".into(), cause.into())
         })
     }
 }

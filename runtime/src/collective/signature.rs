@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::wire::digest;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Signature {
     call: &'static str,
     /// The type's name and size.
@@ -19,11 +19,7 @@ impl Signature {
     pub fn new(call: &'static str) -> Self {
         Self {
             call,
-            element: None,
-            count: None,
-            root: None,
-            reduction: None,
-            segment: None,
+            ..Self::default()
         }
     }
 

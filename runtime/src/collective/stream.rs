@@ -1,6 +1,10 @@
-//! Large data between two members. It travels in pieces, each used as soon as it is there.
+//! Large data between two members. It is pipelined in pieces, each used as soon as it is there.
 
-use super::link::{Link, Network};
+use std::iter::Zip;
+use std::ops::RangeFrom;
+use std::slice::Chunks;
+
+use super::instance::{Collective, Network};
 use super::wire::Tag;
 use crate::Result;
 
@@ -8,36 +12,7 @@ use crate::Result;
 /// shared ring, so none has to be copied to a queue.
 const LEAD: u32 = 4;
 
-/// What is left to send of some data.
-struct Outflow<'a, N> {
-    link: &'a Link<N>,
-    to: usize,
-    next: Tag,
-    pieces: std::slice::Chunks<'a, u8>,
-}
-
-impl<'a, N: Network> Outflow<'a, N> {
-    fn new(link: &'a Link<N>, step: u32, (to, data): (usize, &'a [u8]), width: usize) -> Self {
-        let elements = link.network.largest_piece(link.job_rank(to)) / width;
-        Self {
-            link,
-            to,
-            next: Tag::whole(step),
-            pieces: data.chunks(elements.max(1) * width),
-        }
-    }
-
-    /// Sends until `count` pieces have gone in all, or nothing is left.
-    fn send_up_to(&mut self, count: u32) -> Result<()> {
-        while self.next.piece < count
-            && let Some(piece) = self.pieces.next()
-        {
-            self.link.post(self.to, self.next, piece)?;
-            self.next.piece += 1;
-        }
-        Ok(())
-    }
-}
+type Numbered<'a> = Zip<RangeFrom<u32>, Chunks<'a, u8>>;
 
 /// What to do with a piece that only has to be stored.
 pub(super) fn store(place: &mut [u8], piece: &[u8]) -> Result<()> {
@@ -45,10 +20,17 @@ pub(super) fn store(place: &mut [u8], piece: &[u8]) -> Result<()> {
     Ok(())
 }
 
-impl<N: Network> Link<N> {
+impl<N: Network> Collective<N> {
     /// Sends data whose length the receiver knows, in pieces of whole elements of `width` bytes.
     pub fn stream(&self, to: usize, step: u32, data: &[u8], width: usize) -> Result<()> {
-        Outflow::new(self, step, (to, data), width).send_up_to(u32::MAX)
+        let mut pieces = self.pieces(to, data, width);
+        pieces.try_for_each(|(piece, data)| self.post(to, Tag { step, piece }, data))
+    }
+
+    /// `data` in numbered pieces, each of which reaches `to` in one packet.
+    fn pieces<'a>(&self, to: usize, data: &'a [u8], width: usize) -> Numbered<'a> {
+        let elements = self.network.largest_piece(self.job_rank(to)) / width;
+        (0..).zip(data.chunks(elements.max(1) * width))
     }
 
     /// Fills `place` with what `from` streams.
@@ -68,16 +50,19 @@ impl<N: Network> Link<N> {
         apply: impl Fn(&mut [u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let _watch = self.network.watch(self.job_rank(partner));
-        let mut outflow = Outflow::new(self, step, (partner, data), width);
+        let mut unsent = self.pieces(partner, data, width).peekable();
+        let post = |(piece, data)| self.post(partner, Tag { step, piece }, data);
         let mut tag = Tag::whole(step);
         while !place.is_empty() {
-            outflow.send_up_to(tag.piece + LEAD)?;
+            while let Some(next) = unsent.next_if(|&(number, _)| number < tag.piece + LEAD) {
+                post(next)?;
+            }
             let piece = self.fetch(partner, tag).await?;
             let is_whole = !piece.is_empty() && piece.len().is_multiple_of(width);
             let part = place.split_off_mut(..piece.len()).filter(|_| is_whole);
             apply(part.ok_or_else(|| self.malformed())?, &piece)?;
             tag.piece += 1;
         }
-        outflow.send_up_to(u32::MAX)
+        unsent.try_for_each(post)
     }
 }

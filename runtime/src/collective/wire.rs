@@ -2,19 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
-use farside_common::error;
+use crate::{Error, error};
 
 /// Names one collective throughout the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(crate) struct Key {
     pub team: u64,
     pub sequence: u64,
 }
 
 /// Tells apart the messages that one member sends another in one collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Tag {
+pub(crate) struct Tag {
     pub step: u32,
     pub piece: u32,
 }
@@ -23,7 +22,7 @@ impl Tag {
     /// The collective has failed; the data is an [`Abort`].
     pub const ABORT: Self = Self::whole(u32::MAX);
     /// The sender entered another collective; the data describes it.
-    pub const DISPUTE: Self = Self::whole(u32::MAX - 1);
+    pub const MISMATCH: Self = Self::whole(u32::MAX - 1);
 
     pub const fn whole(step: u32) -> Self {
         Self { step, piece: 0 }
@@ -31,34 +30,32 @@ impl Tag {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Header {
+pub(crate) struct Envelope {
     pub key: Key,
     /// Of the sender's signature.
     pub fingerprint: u64,
     pub tag: Tag,
 }
 
-impl Header {
+impl Envelope {
     pub fn encode(self) -> [u64; 4] {
         let tag = u64::from(self.tag.step) << 32 | u64::from(self.tag.piece);
         [self.key.team, self.key.sequence, self.fingerprint, tag]
     }
 
     pub fn decode([team, sequence, fingerprint, tag]: [u64; 4]) -> Self {
+        let (step, piece) = ((tag >> 32) as u32, tag as u32);
         Self {
             key: Key { team, sequence },
             fingerprint,
-            tag: Tag {
-                step: (tag >> 32) as u32,
-                piece: tag as u32,
-            },
+            tag: Tag { step, piece },
         }
     }
 }
 
 /// An error on its way to the other members. Each triple is a rank, a name and a cause.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Abort {
+pub(crate) enum Abort {
     Lost(usize, String, String),
     Unreachable(usize, String, String),
     Handler(usize, String, String),
@@ -87,23 +84,19 @@ impl Abort {
     }
 
     pub fn decode(data: &[u8], job_size: usize) -> Option<Error> {
-        match postcard::from_bytes(data).ok()? {
-            Self::Lost(rank, ..) | Self::Unreachable(rank, ..) | Self::Handler(rank, ..)
-                if rank >= job_size =>
-            {
-                None
-            }
-            Self::Lost(rank, host, cause) => Some(error::lost(rank, host, cause)),
-            Self::Unreachable(rank, host, cause) => Some(error::unreachable(rank, host, cause)),
-            Self::Handler(rank, name, cause) => Some(error::handler(rank, name, cause)),
-            Self::Mismatch(text) => Some(Error::Mismatch(text)),
-        }
+        let (rank, error) = match postcard::from_bytes(data).ok()? {
+            Self::Lost(rank, host, cause) => (rank, error::lost(rank, host, cause)),
+            Self::Unreachable(rank, host, cause) => (rank, error::unreachable(rank, host, cause)),
+            Self::Handler(rank, name, cause) => (rank, error::handler(rank, name, cause)),
+            Self::Mismatch(text) => return Some(Error::Mismatch(text)),
+        };
+        (rank < job_size).then_some(error)
     }
 }
 
 /// Condenses words into one. Unlike the standard hashers, it is the same in every build.
 #[inline(always)]
-pub(super) fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
+pub(crate) fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     words.into_iter().fold(ODD, |state, word| {
         let state = (state ^ word).wrapping_mul(ODD);

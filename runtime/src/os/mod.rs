@@ -2,5 +2,7 @@
 //! `farside-fabric` have their own, and the interfaces here are Linux's too.
 
 pub(crate) mod devices;
+pub(crate) mod event;
 pub(crate) mod inherit;
-pub(crate) mod sleep;
+#[cfg(test)]
+pub(crate) mod simulated;

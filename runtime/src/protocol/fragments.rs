@@ -1,21 +1,21 @@
-//! Calls and collective data too big for one record. The parts may arrive in any order.
+//! Fragmentation of calls and collective data that are too big for one record. The parts may arrive in any order.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use super::wire::{Draft, HEADER_SIZE, Kind, Label, MAX_CALL, Record, record_size};
+use super::wire::{HEADER_SIZE, Kind, Label, MAX_CALL, Outgoing, Record, record_size};
 
 const OWN_WORDS: usize = 4;
 const MOST_WORDS: usize = 8;
 
 /// A record's payload, at the end of the buffer that it came in.
 #[derive(Default)]
-pub(crate) struct Parcel {
+pub(crate) struct Payload {
     buffer: Vec<u8>,
     start: usize,
 }
 
-impl Parcel {
+impl Payload {
     /// Keeps `packet` for the `len` bytes of payload of its last record.
     pub fn ending(mut packet: Vec<u8>, len: usize) -> Self {
         let start = packet.len() - len.next_multiple_of(8);
@@ -27,16 +27,16 @@ impl Parcel {
     }
 }
 
-impl From<Vec<u8>> for Parcel {
+impl From<Vec<u8>> for Payload {
     #[inline]
     fn from(buffer: Vec<u8>) -> Self {
         Self { buffer, start: 0 }
     }
 }
 
-impl From<Parcel> for Vec<u8> {
+impl From<Payload> for Vec<u8> {
     #[inline]
-    fn from(Parcel { mut buffer, start }: Parcel) -> Self {
+    fn from(Payload { mut buffer, start }: Payload) -> Self {
         if start > 0 {
             buffer.drain(..start);
         }
@@ -44,7 +44,7 @@ impl From<Parcel> for Vec<u8> {
     }
 }
 
-impl Deref for Parcel {
+impl Deref for Payload {
     type Target = [u8];
 
     #[inline]
@@ -53,35 +53,46 @@ impl Deref for Parcel {
     }
 }
 
-/// Cuts a record into ones that each fit a packet of `packet_size`.
-pub(crate) fn cut(
+/// Cuts a message into records that each fit a packet of `packet_size`.
+pub(crate) fn cut<E>(
     number: u64,
-    (label, words, data): (Label, &[u64], &[u8]),
+    message: &Outgoing<'_>,
     packet_size: usize,
-    mut each: impl FnMut(Draft<'_>),
-) {
+    mut each: impl FnMut(Outgoing<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    let Outgoing {
+        label,
+        words,
+        payload,
+    } = *message;
     let step = (packet_size - HEADER_SIZE - record_size(MOST_WORDS, 0)) / 8 * 8;
-    let mut all = [0; MOST_WORDS];
+    let mut all = [
+        number,
+        payload.len() as u64,
+        0,
+        label.kind as u64,
+        0,
+        0,
+        0,
+        0,
+    ];
     all[OWN_WORDS..][..words.len()].copy_from_slice(words);
-    for (index, part) in data.chunks(step).enumerate() {
-        let own = [
-            number,
-            data.len() as u64,
-            (index * step) as u64,
-            label.kind as u64,
-        ];
-        all[..OWN_WORDS].copy_from_slice(&own);
-        let label = Label {
-            kind: Kind::Fragment,
-            ..label
-        };
-        each(Draft::new(label, &all[..OWN_WORDS + words.len()], part));
-    }
+    let label = Label {
+        kind: Kind::Fragment,
+        ..label
+    };
+    payload
+        .chunks(step)
+        .enumerate()
+        .try_for_each(|(index, part)| {
+            all[2] = (index * step) as u64;
+            each(Outgoing::new(label, &all[..OWN_WORDS + words.len()], part))
+        })
 }
 
-/// The label of the whole that `record` is or belongs to; `None` for an impossible fragment.
+/// The label of the message that `record` is or belongs to; `None` for an impossible fragment.
 #[inline]
-pub(crate) fn whole_label(record: &Record<'_>) -> Option<Label> {
+pub(crate) fn message_label(record: &Record<'_>) -> Option<Label> {
     if record.label.kind != Kind::Fragment {
         return Some(record.label);
     }
@@ -97,7 +108,7 @@ pub(crate) fn whole_label(record: &Record<'_>) -> Option<Label> {
     })
 }
 
-/// The fragment contradicts earlier ones of its whole.
+/// The fragment contradicts earlier ones of its message.
 #[derive(Debug)]
 pub(crate) struct Contradiction;
 
@@ -108,19 +119,19 @@ struct Partial {
     missing: usize,
 }
 
-/// The wholes that are partly here, from one sender.
+/// The messages that are partly here, from one sender.
 #[derive(Default)]
 pub(crate) struct Reassembly {
     partial: BTreeMap<u64, Partial>,
 }
 
 impl Reassembly {
-    /// Takes a fragment. The last one gives the whole: a record without payload, and its data.
+    /// Takes a fragment. The last one gives the message: a record without payload, and its data.
     pub fn add<'a>(
         &mut self,
         fragment: &Record<'a>,
     ) -> Result<Option<(Record<'a>, Vec<u8>)>, Contradiction> {
-        let label = whole_label(fragment).ok_or(Contradiction)?;
+        let label = message_label(fragment).ok_or(Contradiction)?;
         let (number, total, offset) = (fragment.word(0), fragment.size(1), fragment.size(2));
         let partial = self.partial.entry(number).or_insert_with(|| Partial {
             data: Vec::with_capacity(total),
@@ -148,11 +159,14 @@ impl Reassembly {
         if partial.missing > 0 {
             return Ok(None);
         }
-        let whole = Record {
+        let message = Record {
             label,
             words: &fragment.words[OWN_WORDS..],
             payload: &[],
         };
-        Ok(self.partial.remove(&number).map(|done| (whole, done.data)))
+        Ok(self
+            .partial
+            .remove(&number)
+            .map(|done| (message, done.data)))
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! Nothing here does I/O or reads a clock, so tests drive it on a simulated link.
 
-pub(crate) mod channel;
 pub(crate) mod fragments;
-pub(crate) mod silence;
+pub(crate) mod heartbeat;
+pub(crate) mod send_queue;
 pub(crate) mod wire;
 
 #[cfg(test)]

@@ -2,34 +2,42 @@
 
 use std::collections::VecDeque;
 
-use super::channel::{Channel, Pool, Terms};
-use super::fragments::{self, Parcel, Reassembly};
-use super::silence::{Silence, TICKS_PER_TIMEOUT, Verdict};
-use super::wire::{CREDITED, Draft, Gate, HEADER_SIZE, Header, Kind, Record, SHORT_OF_CREDIT};
+use super::fragments::{self, Payload, Reassembly};
+use super::heartbeat::{ProbeTimer, TICKS_PER_TIMEOUT, Verdict};
+use super::send_queue::{QueueConfig, SendQueue};
+use super::wire::{
+    CREDITED, HEADER_SIZE, Header, Kind, Outgoing, Record, SHORT_OF_CREDIT, Validator,
+};
+use crate::transport::Pool;
 
-const GATE: Gate = Gate {
+const VALIDATOR: Validator = Validator {
     key: 0x1234_5678_9abc_def0,
     ranks: 1000,
     lanes: 8,
 };
 const PACKET_SIZE: usize = 9000;
 
-fn channel(credits: usize, coalesce: bool) -> Channel {
+fn queue(credits: usize, coalesce: bool) -> SendQueue {
     let sender = Header {
-        key: GATE.key,
+        key: VALIDATOR.key,
         ..Header::default()
     };
-    Channel::new(Terms {
+    let mut queue = SendQueue::new(QueueConfig {
         sender,
         credits,
         packet_size: PACKET_SIZE,
         coalesce,
-    })
+    });
+    queue.consumed(&Header {
+        credits: credits as u16,
+        ..sender
+    });
+    queue
 }
 
-fn packets(channel: &mut Channel) -> Vec<Vec<u8>> {
+fn packets(queue: &mut SendQueue) -> Vec<Vec<u8>> {
     let mut sent = Vec::new();
-    channel.drain(true, &mut Pool::default(), |packet| {
+    queue.drain(true, &mut Pool::default(), |packet| {
         sent.push(packet.to_vec());
         true
     });
@@ -41,14 +49,14 @@ fn records(packet: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::successors(first, |(_, rest)| Record::split(rest)).map(|(record, _)| record)
 }
 
-fn lone_packet(header: Header, draft: &Draft<'_>) -> Vec<u8> {
+fn lone_packet(header: Header, record: &Outgoing<'_>) -> Vec<u8> {
     let mut packet = bytemuck::bytes_of(&header).to_vec();
-    draft.append_to(&mut packet);
+    record.append_to(&mut packet);
     packet
 }
 
 struct End {
-    channel: Channel,
+    queue: SendQueue,
     inbox: VecDeque<Vec<u8>>,
     sent: u64,
     replies: Vec<u64>,
@@ -59,7 +67,7 @@ fn flood(seed: u64, total: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let windows = [random.usize(1..5), random.usize(1..40)];
     let mut ends = windows.map(|credits| End {
-        channel: channel(credits, random.bool()),
+        queue: queue(credits, random.bool()),
         inbox: VecDeque::new(),
         sent: 0,
         replies: Vec::new(),
@@ -75,40 +83,41 @@ fn flood(seed: u64, total: u64) {
         match random.u8(0..3) {
             0 if me.sent < total => {
                 let (words, bytes) = ([me.sent], &payload[..random.usize(..payload.len())]);
-                let draft = Draft::new(Kind::Request, &words, bytes);
+                let record = Outgoing::new(Kind::Request, &words, bytes);
                 let send = |header| {
-                    peer.inbox.push_back(lone_packet(header, &draft));
+                    peer.inbox.push_back(lone_packet(header, &record));
                     true
                 };
-                if !(random.bool() && me.channel.bypass(true, send)) {
-                    me.channel.push(&draft, true, &mut pool);
+                if !(random.bool() && me.queue.bypass(true, send)) {
+                    me.queue.push(&record, &mut pool);
                 }
                 me.sent += 1;
             }
             1 if !me.inbox.is_empty() => {
                 let packet = me.inbox.remove(random.usize(..me.inbox.len())).unwrap();
-                let header = GATE.admit(&packet, |_| true).unwrap();
+                let header = VALIDATOR.check(&packet, |_| true).unwrap();
                 for record in records(&packet) {
                     assert!(record.payload.iter().all(|&byte| byte == 7));
                     let words = [record.word(0)];
                     match record.label.kind {
                         Kind::Reply => me.replies.push(words[0]),
                         _ => me
-                            .channel
-                            .push(&Draft::bare(Kind::Reply, &words), false, &mut pool),
+                            .queue
+                            .push(&Outgoing::bare(Kind::Reply, &words), &mut pool),
                     }
                 }
-                me.channel.consumed(&header);
+                me.queue.consumed(&header);
             }
             _ => {
-                me.channel.drain(random.bool(), &mut pool, |packet| {
+                me.queue.drain(random.bool(), &mut pool, |packet| {
                     assert!(packet.len() <= PACKET_SIZE);
                     let taken = random.u8(..4) > 0;
                     peer.inbox.extend(taken.then(|| packet.to_vec()));
                     taken
                 });
-                let credited =
-                    |packet: &&Vec<u8>| GATE.admit(packet, |_| true).unwrap().flags & CREDITED != 0;
+                let credited = |packet: &&Vec<u8>| {
+                    VALIDATOR.check(packet, |_| true).unwrap().flags & CREDITED != 0
+                };
                 assert!(peer.inbox.iter().filter(credited).count() <= windows[side]);
             }
         }
@@ -116,7 +125,7 @@ fn flood(seed: u64, total: u64) {
     for end in &mut ends {
         end.replies.sort_unstable();
         assert!(end.replies.iter().copied().eq(0..total));
-        assert_eq!(end.channel.request_bytes(), 0);
+        assert_eq!(end.queue.request_bytes(), 0);
     }
 }
 
@@ -128,96 +137,98 @@ fn floods_answer_each_request_once_within_the_credits() {
 
 #[test]
 fn credits_go_back_only_behind_queued_responses() {
-    let (mut channel, mut pool) = (channel(1, false), Pool::default());
+    let (mut queue, mut pool) = (queue(1, false), Pool::default());
     for number in 0..3 {
-        channel.push(&Draft::bare(Kind::Done, &[number]), false, &mut pool);
+        queue.push(&Outgoing::bare(Kind::Done, &[number]), &mut pool);
     }
-    channel.consumed(&Header {
+    queue.consumed(&Header {
         flags: CREDITED,
         ..Header::default()
     });
-    let returned = |packet: &Vec<u8>| GATE.admit(packet, |_| true).unwrap().credits;
+    let returned = |packet: &Vec<u8>| VALIDATOR.check(packet, |_| true).unwrap().credits;
     assert_eq!(
-        packets(&mut channel)
-            .iter()
-            .map(returned)
-            .collect::<Vec<_>>(),
+        packets(&mut queue).iter().map(returned).collect::<Vec<_>>(),
         [0, 0, 1]
     );
 }
 
 #[test]
 fn credits_wait_for_a_response_whose_data_has_not_left() {
-    let mut channel = channel(2, true);
-    let returned = |channel: &mut Channel| -> Vec<u16> {
-        let credits = |packet: &Vec<u8>| GATE.admit(packet, |_| true).unwrap().credits;
-        packets(channel).iter().map(credits).collect()
+    let mut queue = queue(2, true);
+    let returned = |queue: &mut SendQueue| -> Vec<u16> {
+        let credits = |packet: &Vec<u8>| VALIDATOR.check(packet, |_| true).unwrap().credits;
+        packets(queue).iter().map(credits).collect()
     };
-    channel.promise_response();
-    channel.consumed(&Header {
+    queue.reserve_response();
+    queue.consumed(&Header {
         flags: CREDITED | SHORT_OF_CREDIT,
         ..Header::default()
     });
-    assert_eq!(returned(&mut channel), [0]);
-    channel.keep_promise(&Draft::bare(Kind::LongReply, &[0; 3]), &mut Pool::default());
-    assert_eq!(returned(&mut channel), [1]);
+    assert_eq!(returned(&mut queue), [0]);
+    queue.push_reserved(
+        &Outgoing::bare(Kind::LongReply, &[0; 3]),
+        &mut Pool::default(),
+    );
+    assert_eq!(returned(&mut queue), [1]);
 }
 
 #[test]
-fn a_peer_cannot_give_back_more_credits_than_it_was_lent() {
-    let (mut channel, mut pool) = (channel(2, false), Pool::default());
-    channel.consumed(&Header {
+fn a_peer_cannot_give_back_more_credits_than_it_took() {
+    let (mut queue, mut pool) = (queue(2, false), Pool::default());
+    queue.consumed(&Header {
         credits: u16::MAX,
         ..Header::default()
     });
     for _ in 0..5 {
-        channel.push(&Draft::bare(Kind::Request, &[]), true, &mut pool);
+        queue.push(&Outgoing::bare(Kind::Request, &[]), &mut pool);
     }
-    assert_eq!(packets(&mut channel).len(), 2);
+    assert_eq!(packets(&mut queue).len(), 2);
 }
 
 #[test]
 fn lone_records_ask_for_their_credits_back_in_two_batches() {
-    let mut channel = channel(8, true);
-    assert!(!channel.bypass(true, |_| false));
+    let mut queue = queue(8, true);
+    assert!(!queue.bypass(true, |_| false));
     let mut asks = Vec::new();
-    while channel.bypass(true, |header| {
+    while queue.bypass(true, |header| {
         asks.push(header.flags & SHORT_OF_CREDIT != 0);
         true
     }) {}
     assert_eq!(asks, [false, false, false, true, false, false, false, true]);
-    assert!(channel.bypass(false, |header| header.flags == 0));
+    assert!(queue.bypass(false, |header| header.flags == 0));
 }
 
 #[test]
 fn a_lone_record_does_not_pass_a_queued_one() {
-    let mut channel = channel(8, true);
-    channel.push(&Draft::bare(Kind::Done, &[0]), false, &mut Pool::default());
-    assert!(!channel.bypass(true, |_| true));
-    assert!(!channel.bypass(false, |_| true));
+    let mut queue = queue(8, true);
+    queue.push(&Outgoing::bare(Kind::Done, &[0]), &mut Pool::default());
+    assert!(!queue.bypass(true, |_| true));
+    assert!(!queue.bypass(false, |_| true));
 }
 
 #[test]
-fn a_parcel_is_the_payload_of_its_packets_last_record() {
+fn a_kept_packet_gives_the_payload_of_its_last_record() {
     for len in 0..20 {
         let payload: Vec<u8> = (1..=len).collect();
-        let draft = Draft::new(Kind::Collective, &[9; 4], &payload[..]);
-        let parcel = Parcel::ending(lone_packet(Header::default(), &draft), payload.len());
-        assert_eq!(*parcel, payload);
-        assert_eq!(Vec::from(parcel), payload);
+        let record = Outgoing::new(Kind::Collective, &[9; 4], &payload[..]);
+        let kept = Payload::ending(lone_packet(Header::default(), &record), payload.len());
+        assert_eq!(*kept, payload);
+        assert_eq!(Vec::from(kept), payload);
     }
 }
 
 fn fragmented(data: &[u8]) -> Vec<Vec<u8>> {
-    let mut channel = channel(1000, true);
-    fragments::cut(9, (Kind::Call.into(), &[42], data), PACKET_SIZE, |part| {
-        channel.push(&part, true, &mut Pool::default());
+    let mut queue = queue(1000, true);
+    let message = Outgoing::new(Kind::Call, &[42], data);
+    let Ok(()) = fragments::cut(9, &message, PACKET_SIZE, |part| {
+        queue.push(&part, &mut Pool::default());
+        Ok::<(), std::convert::Infallible>(())
     });
-    packets(&mut channel)
+    packets(&mut queue)
 }
 
 #[test]
-fn fragments_make_their_whole_in_any_order() {
+fn fragments_make_their_message_in_any_order() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20 {
         let data: Vec<u8> = (0..random.usize(1..60_000))
@@ -226,25 +237,46 @@ fn fragments_make_their_whole_in_any_order() {
         let mut parts = fragmented(&data);
         random.shuffle(&mut parts);
         let mut reassembly = Reassembly::default();
-        let wholes: Vec<_> = (parts.iter().flat_map(|packet| records(packet)))
+        let messages: Vec<_> = (parts.iter().flat_map(|packet| records(packet)))
             .filter_map(|part| reassembly.add(&part).unwrap())
-            .map(|(whole, data)| (whole.label.kind, whole.word(0), data))
+            .map(|(message, data)| (message.label.kind, message.word(0), data))
             .collect();
-        assert_eq!(wholes, [(Kind::Call, 42, data)]);
+        assert_eq!(messages, [(Kind::Call, 42, data)]);
     }
 }
 
 #[test]
-fn the_gate_refuses_strangers() {
+fn foreign_and_truncated_packets_are_refused() {
     let packet = &fragmented(b"data")[0];
-    assert!(GATE.admit(packet, |_| true).is_some());
-    assert!(GATE.admit(packet, |_| false).is_none());
-    assert!(Gate { key: 1, ..GATE }.admit(packet, |_| true).is_none());
-    assert!(Gate { ranks: 0, ..GATE }.admit(packet, |_| true).is_none());
-    assert!(Gate { lanes: 0, ..GATE }.admit(packet, |_| true).is_none());
+    assert!(VALIDATOR.check(packet, |_| true).is_some());
+    assert!(VALIDATOR.check(packet, |_| false).is_none());
+    assert!(
+        Validator {
+            key: 1,
+            ..VALIDATOR
+        }
+        .check(packet, |_| true)
+        .is_none()
+    );
+    assert!(
+        Validator {
+            ranks: 0,
+            ..VALIDATOR
+        }
+        .check(packet, |_| true)
+        .is_none()
+    );
+    assert!(
+        Validator {
+            lanes: 0,
+            ..VALIDATOR
+        }
+        .check(packet, |_| true)
+        .is_none()
+    );
     for len in (0..packet.len()).filter(|&len| len != HEADER_SIZE) {
         assert!(
-            GATE.admit(&packet[..len], |_| true).is_none(),
+            VALIDATOR.check(&packet[..len], |_| true).is_none(),
             "cut to {len} bytes"
         );
     }
@@ -253,18 +285,18 @@ fn the_gate_refuses_strangers() {
 #[test]
 fn damaged_packets_are_refused_or_parse_to_their_end() {
     let mut random = fastrand::Rng::with_seed(2);
-    let mut channel = channel(1, true);
+    let mut queue = queue(1, true);
     for (kind, words) in [
         (Kind::Request, 2),
         (Kind::Put, 3),
         (Kind::Signal, 5),
-        (Kind::Tell, 0),
+        (Kind::OneWay, 0),
     ] {
-        let draft = Draft::new(kind, &[1, 2, 3, 4, 5][..words], &b"payload"[..]);
-        channel.push(&draft, true, &mut Pool::default());
+        let record = Outgoing::new(kind, &[1, 2, 3, 4, 5][..words], &b"payload"[..]);
+        queue.push(&record, &mut Pool::default());
     }
     let originals = [
-        packets(&mut channel).remove(0),
+        packets(&mut queue).remove(0),
         fragmented(b"some data").remove(0),
     ];
     let mut refused = 0;
@@ -278,7 +310,7 @@ fn damaged_packets_are_refused_or_parse_to_their_end() {
                 random.u8(..20)
             };
         }
-        if GATE.admit(&packet, |_| true).is_none() {
+        if VALIDATOR.check(&packet, |_| true).is_none() {
             refused += 1;
             continue;
         }
@@ -296,15 +328,17 @@ fn damaged_packets_are_refused_or_parse_to_their_end() {
 
 #[test]
 fn only_an_awaited_and_silent_peer_is_given_up_and_within_the_timeout() {
-    let mut silence = Silence::default();
+    let mut heartbeat = ProbeTimer::default();
     for _ in 0..100 {
-        assert_eq!(silence.tick(false), Verdict::Wait);
+        assert_eq!(heartbeat.tick(false, false), Verdict::Wait);
     }
     for _ in 0..100 {
-        while silence.tick(true) != Verdict::Probe {}
-        silence.heard();
+        while heartbeat.tick(false, true) != Verdict::Probe {}
+        assert_eq!(heartbeat.tick(true, true), Verdict::Wait);
     }
-    let verdicts: Vec<_> = (1..TICKS_PER_TIMEOUT).map(|_| silence.tick(true)).collect();
+    let verdicts: Vec<_> = (2..TICKS_PER_TIMEOUT)
+        .map(|_| heartbeat.tick(false, true))
+        .collect();
     assert_eq!(
         verdicts.iter().position(|v| *v == Verdict::GiveUp),
         Some(verdicts.len() - 1)

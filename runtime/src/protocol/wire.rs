@@ -2,7 +2,7 @@
 //!
 //! A change here needs a new wire version in `setup`.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Contiguous, Pod, Zeroable};
 
 use crate::memory::Source;
 
@@ -13,15 +13,15 @@ pub const MAX_MEDIUM: usize = 8192;
 /// The most bytes in the serialised argument or result of a typed call.
 pub const MAX_CALL: usize = 1 << 30;
 
-/// Words that say where a Long lands, ahead of its arguments: segment, offset and length.
+/// Words that say where a Long's data goes, ahead of its arguments: region, offset and length.
 pub(crate) const LONG_WORDS: usize = 3;
 pub(crate) const HEADER_SIZE: usize = size_of::<Header>();
 
 /// The packet took a credit, which its receiver owes back.
 pub(crate) const CREDITED: u8 = 1;
-/// The sender is running out of credits, so they should not wait for a ride.
+/// The sender is running out of credits, so they should not wait to be piggybacked.
 pub(crate) const SHORT_OF_CREDIT: u8 = 2;
-/// The sender wants any packet back, as a sign of life.
+/// The sender wants any packet back, as a heartbeat.
 pub(crate) const PROBE: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -36,89 +36,68 @@ pub(crate) struct Header {
 }
 
 /// What a record asks for. The comments list its words; offsets and lengths count bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
+#[repr(u8)]
 pub(crate) enum Kind {
     /// Arguments.
     Request,
     /// Arguments.
     Reply,
-    /// Segment, offset, length, arguments. The payload is the data, or empty if that went ahead.
+    /// Region, offset, length, arguments. The payload is the data, or empty if that went ahead.
     LongRequest,
     /// As `LongRequest`.
     LongReply,
-    /// Operation, segment, offset.
+    /// Token, region, offset.
     Put,
-    /// Operation, segment, offset, length, place in the asker's buffer.
+    /// Token, region, offset, length, place in the initiator's buffer.
     Get,
-    /// Operation, segment, offset, operand, expected value. The code says what to do.
+    /// Token, region, offset, operand, expected value. The code says what to do.
     Atomic,
-    /// Operation, segment, offset of the signal; then segment and offset for the payload.
+    /// Token, region, offset of the signal; then region and offset for the payload.
     Signal,
-    /// Operation. Its answer proves that an earlier write has landed.
+    /// Token. Its answer proves that an earlier write has landed.
     Sync,
-    /// Operation.
+    /// Token.
     Done,
-    /// Operation, place in the asker's buffer.
+    /// Token, place in the initiator's buffer.
     Data,
-    /// Operation. The segment is gone, or the access does not fit it.
+    /// Token. The region is gone, or the access does not fit it.
     Refused,
-    /// Operation.
+    /// Token.
     Call,
     /// A call that wants no answer.
-    Tell,
-    /// Operation.
+    OneWay,
+    /// Token.
     Answer,
-    /// Operation. The payload says why the handler failed.
+    /// Token. The payload says why the handler failed.
     Failure,
     /// Four words that only the collectives read. The code is 1 if `finish` must wait for it.
     Collective,
-    /// Whole's number, its length, this part's offset, its kind, then its words.
+    /// The payload is the sender's address. It opens a connection.
+    Hello,
+    /// Its message's number, length, this part's offset, the message's kind and words.
     Fragment,
 }
-
-const KINDS: [Kind; 18] = {
-    use Kind::*;
-    [
-        Request,
-        Reply,
-        LongRequest,
-        LongReply,
-        Put,
-        Get,
-        Atomic,
-        Signal,
-        Sync,
-        Done,
-        Data,
-        Refused,
-        Call,
-        Tell,
-        Answer,
-        Failure,
-        Collective,
-        Fragment,
-    ]
-};
 
 impl Kind {
     #[inline]
     pub fn from_number(number: u64) -> Option<Self> {
-        KINDS.get(usize::try_from(number).ok()?).copied()
+        Self::from_integer(number.try_into().ok()?)
     }
 
-    /// Whether records of this kind need a credit. The others answer one that had it.
+    /// Whether records of this kind need a credit. The others answer one that had it, or are sent once.
     #[inline]
     pub fn needs_credit(self) -> bool {
         use Kind::*;
         !matches!(
             self,
-            Reply | LongReply | Done | Data | Refused | Answer | Failure
+            Reply | LongReply | Done | Data | Refused | Answer | Failure | Hello
         )
     }
 
     pub fn may_be_fragmented(self) -> bool {
         use Kind::*;
-        matches!(self, Call | Tell | Answer | Failure | Collective)
+        matches!(self, Call | OneWay | Answer | Failure | Collective)
     }
 
     #[inline(always)]
@@ -133,7 +112,7 @@ impl Kind {
             Sync | Done | Refused => (1, 1, 0),
             Data => (2, 2, MAX_MEDIUM),
             Call | Answer | Failure => (1, 1, MAX_MEDIUM),
-            Tell => (0, 0, MAX_MEDIUM),
+            OneWay | Hello => (0, 0, MAX_MEDIUM),
             Collective => (4, 4, usize::MAX),
             Fragment => (4, 8, usize::MAX),
         };
@@ -152,6 +131,16 @@ pub(crate) struct Label {
 }
 
 impl Label {
+    /// For a record whose response wakes no thread.
+    #[inline]
+    pub fn new(kind: Kind, code: u16) -> Self {
+        Self {
+            kind,
+            code,
+            thread: 0,
+        }
+    }
+
     #[inline(always)]
     fn first_word(self, words: usize, payload: usize) -> u64 {
         self.kind as u64
@@ -164,79 +153,68 @@ impl Label {
 
 impl From<Kind> for Label {
     fn from(kind: Kind) -> Self {
-        Self {
-            kind,
-            code: 0,
-            thread: 0,
-        }
+        Self::new(kind, 0)
     }
 }
 
-/// A record to send.
+/// A record to send. Its payload is plain bytes, or a [`Source`] in memory that others may write.
 #[derive(Clone, Copy)]
-pub(crate) struct Draft<'a> {
+pub(crate) struct Outgoing<'a, P = &'a [u8]> {
     pub label: Label,
     pub words: &'a [u64],
-    pub payload: Source<'a>,
+    pub payload: P,
 }
 
-impl<'a> Draft<'a> {
-    #[inline]
-    pub fn new(label: impl Into<Label>, words: &'a [u64], payload: impl Into<Source<'a>>) -> Self {
-        Self {
-            label: label.into(),
-            words,
-            payload: payload.into(),
-        }
-    }
-
+impl<'a> Outgoing<'a> {
     #[inline]
     pub fn bare(label: impl Into<Label>, words: &'a [u64]) -> Self {
-        Self::new(label, words, &[][..])
+        Self::new(label, words, &[])
     }
 
+    /// Whether it is of a kind that may fill a packet, and fits one of `packet_size`.
     #[inline]
-    pub fn size(&self) -> usize {
-        record_size(self.words.len(), self.payload.len())
+    pub fn may_fill(&self, packet_size: usize) -> bool {
+        self.label.kind == Kind::Collective && HEADER_SIZE + self.size() <= packet_size
     }
 
-    #[inline(always)]
-    pub fn append_to(&self, packet: &mut Vec<u8>) {
-        let first = self.label.first_word(self.words.len(), self.payload.len());
-        packet.extend_from_slice(&first.to_le_bytes());
-        for word in self.words {
-            packet.extend_from_slice(&word.to_le_bytes());
-        }
-        if self.payload.len() > 0 {
-            self.payload.append_to(packet);
-            let padding = self.payload.len().wrapping_neg() % 8;
-            if padding > 0 {
-                packet.resize(packet.len() + padding, 0);
-            }
-        }
-    }
-}
-
-/// A record that has a packet to itself, so that a transport can copy it from where it is.
-#[derive(Clone, Copy)]
-pub(crate) struct Lone<'a> {
-    pub label: Label,
-    pub words: &'a [u64],
-    pub payload: &'a [u8],
-}
-
-impl<'a> Lone<'a> {
-    /// What its packet has ahead of the words.
+    /// What a packet of this record alone has ahead of the words.
     #[inline(always)]
     pub fn opening(&self, header: Header) -> [u64; 3] {
         let [first, second] = bytemuck::cast(header);
         let third = self.label.first_word(self.words.len(), self.payload.len());
         [first, second, third]
     }
+}
+
+impl<'a, P: Copy + Into<Source<'a>>> Outgoing<'a, P> {
+    #[inline]
+    pub fn new(label: impl Into<Label>, words: &'a [u64], payload: P) -> Self {
+        Self {
+            label: label.into(),
+            words,
+            payload,
+        }
+    }
+
+    /// A fragment goes by the kind of its message.
+    #[inline(always)]
+    pub fn needs_credit(&self) -> bool {
+        match self.label.kind {
+            Kind::Fragment => Kind::from_number(self.words[3]).is_some_and(Kind::needs_credit),
+            kind => kind.needs_credit(),
+        }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        record_size(self.words.len(), self.payload.into().len())
+    }
 
     #[inline(always)]
-    pub fn draft(&self) -> Draft<'a> {
-        Draft::new(self.label, self.words, self.payload)
+    pub fn append_to(&self, packet: &mut Vec<u8>) {
+        let payload = self.payload.into();
+        let first = self.label.first_word(self.words.len(), payload.len());
+        payload.append_behind(first, self.words, packet);
     }
 }
 
@@ -291,16 +269,16 @@ impl<'a> Record<'a> {
 
 /// What a packet must match to belong to this job.
 #[derive(Clone, Copy)]
-pub(crate) struct Gate {
+pub(crate) struct Validator {
     pub key: u64,
     pub ranks: usize,
     pub lanes: usize,
 }
 
-impl Gate {
+impl Validator {
     /// The header of `packet`, if every part of it is well formed and `known` accepts every label.
     #[inline]
-    pub fn admit(&self, packet: &[u8], known: impl Fn(Label) -> bool) -> Option<Header> {
+    pub fn check(&self, packet: &[u8], known: impl Fn(Label) -> bool) -> Option<Header> {
         let (header, mut records) = packet.split_at_checked(HEADER_SIZE)?;
         let header: Header = bytemuck::pod_read_unaligned(header);
         let ours = header.key == self.key
@@ -312,7 +290,7 @@ impl Gate {
         }
         while !records.is_empty() {
             let (record, rest) = Record::split(records)?;
-            let label = super::fragments::whole_label(&record)?;
+            let label = super::fragments::message_label(&record)?;
             if label.kind.needs_credit() != (header.flags & CREDITED != 0) || !known(label) {
                 return None;
             }

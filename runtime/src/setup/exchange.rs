@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 /// Raise it with any change to what ranks say to each other, at start or in packets. It comes first
 /// in every value, in a form that must never change.
-const WIRE_VERSION: u32 = 1;
+const WIRE_VERSION: u32 = 2;
 const SAME_BUILD: &str = "run the same build of the program on every host";
 
 /// The variants of [`Error`] that keep their kind between ranks. Others become the last.
@@ -39,15 +39,17 @@ impl From<SharedError> for Error {
 }
 
 /// One rank's part in a decision, or the name of its host and what went wrong there.
-type Contribution<T> = Result<T, (String, SharedError)>;
+type Submission<T> = Result<T, (String, SharedError)>;
 
 pub(super) struct Exchange {
     pub bootstrap: Bootstrap,
-    /// The host's name, for errors.
-    pub host: String,
 }
 
 impl Exchange {
+    pub(super) fn connect() -> Result<Self> {
+        Bootstrap::connect().map(|bootstrap| Self { bootstrap })
+    }
+
     pub(super) fn put(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
         self.bootstrap.put(key, &encode(value)?)
     }
@@ -57,17 +59,14 @@ impl Exchange {
     }
 
     /// Every rank gives its part, and gets what `decide` made of all the parts on rank 0.
-    pub(super) fn agree<Part, Decision>(
+    pub fn agree<Part: Serialize + DeserializeOwned, Agreed: Serialize + DeserializeOwned>(
         &mut self,
         step: &str,
         mine: Result<Part>,
-        decide: impl FnOnce(&mut Self, Vec<Part>) -> Result<Decision>,
-    ) -> Result<Decision>
-    where
-        Part: Serialize + DeserializeOwned,
-        Decision: Serialize + DeserializeOwned,
-    {
-        let mine: Contribution<Part> = mine.map_err(|error| (self.host.clone(), error.into()));
+        decide: impl FnOnce(&mut Self, Vec<Part>) -> Result<Agreed>,
+    ) -> Result<Agreed> {
+        let host = self.bootstrap.host();
+        let mine: Submission<Part> = mine.map_err(|error| (host.into(), error.into()));
         self.put(step, &mine)?;
         self.bootstrap.fence()?;
         let outcome_key = format!("{step}-outcome");
@@ -78,7 +77,7 @@ impl Exchange {
             self.put(&outcome_key, &outcome.map_err(SharedError::from))?;
         }
         self.bootstrap.fence()?;
-        Ok(self.get::<Result<Decision, SharedError>>(0, &outcome_key)??)
+        Ok(self.get::<Result<Agreed, SharedError>>(0, &outcome_key)??)
     }
 }
 
@@ -102,17 +101,17 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], reader: usize, writer: usize) -> Re
 }
 
 /// Says where an error happened, unless it happened everywhere.
-fn parts_or_first_error<T>(contributions: Vec<Contribution<T>>) -> Result<Vec<T>> {
+fn parts_or_first_error<T>(submissions: Vec<Submission<T>>) -> Result<Vec<T>> {
     let errors = || {
-        let ranked = contributions.iter().enumerate();
+        let ranked = submissions.iter().enumerate();
         ranked.filter_map(|(rank, part)| Some((rank, part.as_ref().err()?)))
     };
     let Some((rank, (host, first))) = errors().next() else {
-        return Ok(contributions.into_iter().flatten().collect());
+        return Ok(submissions.into_iter().flatten().collect());
     };
     let alike = errors().filter(|(_, (_, error))| error == first).count();
     let place = match alike {
-        _ if alike == contributions.len() => String::new(),
+        _ if alike == submissions.len() => String::new(),
         1 => format!("rank {rank} on {host} cannot start: "),
         _ => format!("{alike} ranks cannot start, the first being rank {rank} on {host}: "),
     };

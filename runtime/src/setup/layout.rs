@@ -49,7 +49,7 @@ pub(super) struct RankEntry {
     pub lanes: usize,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Layout {
     pub hosts: Vec<HostEntry>,
     /// By rank.
@@ -60,11 +60,11 @@ pub(super) struct Layout {
 /// Numbers the distinct keys in order of first appearance.
 fn classes<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
     let mut numbers = HashMap::new();
-    keys.map(|key| {
+    let number = |key| {
         let next = numbers.len();
         *numbers.entry(key).or_insert(next)
-    })
-    .collect()
+    };
+    keys.map(number).collect()
 }
 
 impl Layout {
@@ -83,10 +83,7 @@ impl Layout {
             }
         }
 
-        let mut layout = Self {
-            hosts: Vec::new(),
-            ranks: Vec::new(),
-        };
+        let mut layout = Self::default();
         let mut name_uses = HashMap::<&str, usize>::new();
         for (index, rank) in ranks.iter().enumerate() {
             let (machine, host) = (machines[index], host_ids[index]);

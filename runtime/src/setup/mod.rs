@@ -1,11 +1,11 @@
 //! From a launched process to a rank with open endpoints.
 //!
-//! The ranks meet, settle on a network if they need one, then open it and publish their cards.
+//! The ranks wire up, select a network if they need one, then open it and publish their addresses.
 //! Each step ends in one outcome for all, so a fault on any rank is an error on every rank.
 
 mod choice;
-mod directory;
 mod exchange;
+mod launcher;
 mod layout;
 pub mod network;
 mod runs;
@@ -15,96 +15,77 @@ mod settings;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod wireup;
 mod words;
 
 use std::io::Write;
-use std::sync::{Mutex, OnceLock};
 
 use farside_fabric::{Endpoint, Options, Provider, ProviderEntry};
 
-pub use directory::Info;
-pub(crate) use directory::{Card, Directory};
+pub(crate) use launcher::{Address, LauncherClient, LauncherRequest, OnAnswer};
 pub use layout::Place;
 pub use settings::WaitMode;
 pub(crate) use settings::{MAX_LANES, Overrides};
+pub use topology::Info;
+pub(crate) use topology::{Scope, Topology};
 
-use crate::bootstrap::Bootstrap;
 use crate::{Error, Result};
 use exchange::Exchange;
 use settings::Settings;
 use survey::Survey;
+use topology::LaneCounts;
 use wireup::{WireUp, wire_up};
 
-/// Joins the job. Returns an endpoint for each lane, or none if no rank needs libfabric.
+/// The key under which a rank publishes its lanes' addresses.
+const ADDRESSES: &str = "addresses";
+
+pub(crate) struct Joined {
+    pub topology: Topology,
+    pub launcher: LauncherClient,
+    /// By lane.
+    pub addresses: Vec<Address>,
+    /// By lane. Empty if this rank needs no libfabric.
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// Joins the job. `handlers` must be the same on every rank.
 ///
-/// `handlers` must be the same on every rank. `prepare` is given the number of lanes and the
-/// neighbours, and returns what they need in order to share memory with this rank.
+/// If other ranks share memory with this one, `open_local` makes the address of each lane for them.
+/// It is given the number of such ranks with this one, this one's place among them, and the lane.
 pub(crate) fn join(
     overrides: Overrides,
     handlers: &[String],
-    prepare: impl FnOnce(usize, &[usize]) -> Result<Vec<u8>>,
-) -> Result<(Directory, Vec<Endpoint>)> {
-    let mut exchange = connect()?;
-    let started = wire_up(
-        &mut exchange,
-        Settings::from_environment(overrides),
-        handlers,
-    )
-    .and_then(|wireup| Ok((open(&mut exchange, &wireup, prepare)?, wireup)));
-    let (opened, WireUp { layout, key, .. }) = started.inspect_err(|_| {
+    open_local: impl FnMut(usize, usize, usize) -> Result<Vec<u8>>,
+) -> Result<Joined> {
+    let (mut exchange, settings) = (Exchange::connect()?, Settings::from_environment(overrides));
+    let opened = wire_up(&mut exchange, settings, handlers)
+        .and_then(|wireup| open(&mut exchange, wireup, open_local));
+    let (topology, addresses, endpoints) = opened.inspect_err(|_| {
         // Every rank has the error, so this one's exit is not a death for others to hear of.
         let _ = exchange.bootstrap.finalize();
     })?;
-
-    let (rank, size) = (exchange.bootstrap.rank(), exchange.bootstrap.size());
-    let mut cards: Vec<_> = (0..size).map(|_| OnceLock::new()).collect();
-    cards[rank] = Box::new(opened.card).into();
-    tracing::info!(rank, size, info = ?opened.info, "joined the job");
-    let directory = Directory {
-        rank,
-        size,
-        key,
-        info: opened.info,
-        crowded: layout.host_of(rank).is_oversubscribed,
-        neighbours: opened.neighbours,
-        layout,
-        cards,
-        exchange: Mutex::new(exchange),
-    };
-    Ok((directory, opened.endpoints))
-}
-
-fn connect() -> Result<Exchange> {
-    let bootstrap = Bootstrap::connect()?;
-    let host = bootstrap
-        .host_name()
-        .unwrap_or_else(farside_common::host::name);
-    Ok(Exchange { bootstrap, host })
-}
-
-struct Opened {
-    info: Info,
-    neighbours: Vec<usize>,
-    card: Card,
-    endpoints: Vec<Endpoint>,
+    tracing::info!(topology.rank, topology.size, info = ?topology.info, "joined the job");
+    Ok(Joined {
+        topology,
+        launcher: LauncherClient(exchange),
+        addresses,
+        endpoints,
+    })
 }
 
 fn open(
     exchange: &mut Exchange,
-    wireup: &WireUp,
-    prepare: impl FnOnce(usize, &[usize]) -> Result<Vec<u8>>,
-) -> Result<Opened> {
-    let WireUp {
-        settings, layout, ..
-    } = wireup;
+    wireup: WireUp,
+    mut open_local: impl FnMut(usize, usize, usize) -> Result<Vec<u8>>,
+) -> Result<(Topology, Vec<Address>, Vec<Endpoint>)> {
+    let (settings, layout) = (&wireup.settings, &wireup.layout);
     let (rank, size) = (exchange.bootstrap.rank(), exchange.bootstrap.size());
-    let neighbours = layout.local_peers(rank);
+    let local_peers = layout.local_peers(rank);
     // A container's CPU quota may be smaller than its set of cores.
     let quota = std::thread::available_parallelism().map_or(MAX_LANES, usize::from);
-    let lanes = settings
-        .lanes
-        .unwrap_or(layout.ranks[rank].lanes.min(quota));
+    let share = layout.ranks[rank].lanes.min(quota);
+    let lanes = settings.lanes.unwrap_or(share);
     let mut info = Info {
         provider: None,
         libfabric: None,
@@ -117,83 +98,67 @@ fn open(
         peer_timeout: settings.peer_timeout,
         credits: settings.credits,
     };
-    let needs_network = neighbours.len() < size;
-    let offer = needs_network
-        .then(|| find_offer(exchange, wireup, &mut info))
+    let entry = (local_peers.len() < size)
+        .then(|| select_network(exchange, &wireup, &mut info))
         .transpose()?;
 
-    let opened = prepare(lanes, &neighbours).and_then(|shm| {
-        let options = Options {
-            peers: size,
-            strict: settings.strict,
+    let options = Options {
+        peers: size,
+        strict: settings.strict,
+    };
+    let (place, mut endpoints) = (local_peers.partition_point(|&it| it < rank), Vec::new());
+    let open_lane = |lane| {
+        let mut address = Address {
+            description: info.describe_address(),
+            ..Address::default()
         };
-        let per_lane = offer.iter().cycle().take(lanes);
-        let endpoints: Vec<_> = per_lane
-            .map(|offer| open_endpoint(offer, options))
-            .collect::<Result<_>>()?;
-        let card = Card {
-            addresses: endpoints
-                .iter()
-                .map(|endpoint| endpoint.address().to_vec())
-                .collect(),
-            lanes,
-            address_text: address_text(&info),
-            shm,
-        };
-        exchange.put("card", &card)?;
-        Ok(Opened {
-            info,
-            neighbours,
-            card,
-            endpoints,
-        })
-    });
-    let outcome = opened.as_ref().map(drop).map_err(Clone::clone);
-    exchange.agree("open", outcome, |_, _| Ok(()))?;
-    opened
+        if local_peers.len() > 1 {
+            address.local = open_local(local_peers.len(), place, lane)?;
+        }
+        if let Some(entry) = &entry {
+            let endpoint = open_endpoint(entry, options)?;
+            address.remote = endpoint.address().to_vec();
+            endpoints.push(endpoint);
+        }
+        Ok(address)
+    };
+    let addresses: Result<Vec<_>> = (0..lanes).map(open_lane).collect();
+    let published = (addresses.clone()).and_then(|all| exchange.put(ADDRESSES, &all));
+    let mine = published.map(|()| lanes as u8);
+    let counts = exchange.agree("open", mine, |_, counts| Ok(LaneCounts(counts)))?;
+    let topology = Topology::new(rank, wireup.key, info, wireup.layout, counts);
+    Ok((topology, addresses?, endpoints))
 }
 
-/// Settles on a network with the other ranks, and records this rank's part of it in `info`.
-fn find_offer(exchange: &mut Exchange, wireup: &WireUp, info: &mut Info) -> Result<ProviderEntry> {
+/// Selects a network with the other ranks, and records this rank's part of it in `info`.
+fn select_network(
+    exchange: &mut Exchange,
+    wireup: &WireUp,
+    info: &mut Info,
+) -> Result<ProviderEntry> {
     let rank = exchange.bootstrap.rank();
-    let (survey, offers) = Survey::take();
+    let (survey, entries) = Survey::take();
     let plan = selection::select(exchange, wireup, &survey, |_| {})?;
     for notice in plan.notices.iter().filter(|_| rank == 0) {
         // Few programs subscribe to `tracing`, and this explains a slowness that they will see.
         let _ = writeln!(std::io::stderr(), "farside: {notice}");
     }
     let interface = &survey.interfaces[plan.assignments[0].picks[rank]];
-    let is_chosen = |offer: &ProviderEntry| offer.provider == plan.provider && interface.is(offer);
-    let offer = offers
-        .into_iter()
-        .find(is_chosen)
-        .expect("the plan picks from this rank's survey");
+    let is_chosen = |entry: &ProviderEntry| entry.provider == plan.provider && interface.is(entry);
+    let entry = entries.into_iter().find(is_chosen);
+    let entry = entry.expect("the plan picks from this rank's survey");
     info.provider = Some(plan.provider);
     info.libfabric = survey.libfabric.clone();
     info.interface = Some(interface.name.clone());
-    info.address = Some(
-        offer
-            .address
-            .map_or(offer.domain.clone(), |address| address.to_string()),
-    );
-    Ok(offer)
+    let address = entry.address.map(|address| address.to_string());
+    info.address = Some(address.unwrap_or_else(|| entry.domain.clone()));
+    Ok(entry)
 }
 
-fn open_endpoint(offer: &ProviderEntry, options: Options) -> Result<Endpoint> {
-    Endpoint::open(offer, options).map_err(|cause| match Provider(&offer.provider).is_software() {
-        true => Error::Network(cause.to_string()),
-        false => Error::Network(format!(
-            "{cause}. FARSIDE_PROVIDER=tcp runs without this adapter"
-        )),
-    })
-}
-
-fn address_text(info: &Info) -> String {
-    match (&info.address, &info.interface) {
-        (Some(address), Some(interface)) if address != interface => {
-            format!("{address} ({interface})")
-        }
-        (Some(address), _) => address.clone(),
-        (None, _) => "shared memory".into(),
-    }
+fn open_endpoint(entry: &ProviderEntry, options: Options) -> Result<Endpoint> {
+    let advice = match Provider(&entry.provider).is_software() {
+        true => "",
+        false => ". FARSIDE_PROVIDER=tcp runs without this adapter",
+    };
+    Endpoint::open(entry, options).map_err(|cause| Error::Network(format!("{cause}{advice}")))
 }

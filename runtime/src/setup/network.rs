@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::choice::{self, JobExtent, NetworkPlan, RankOffer};
+use super::exchange::Exchange;
 use super::layout::Layout;
 use super::selection;
 use super::settings::{Overrides, Settings};
@@ -62,7 +63,7 @@ pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Rep
         iface: iface.map(Into::into),
         ..Overrides::default()
     });
-    let mut exchange = super::connect()?;
+    let mut exchange = Exchange::connect()?;
     let report = wire_up(&mut exchange, settings, &[]).and_then(|wireup| {
         let mut ranks = Vec::new();
         let observe = |seen: &[RankOffer]| ranks = seen.to_vec();
@@ -80,13 +81,11 @@ pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Rep
 impl Report {
     fn new(wireup: &WireUp, ranks: &[RankOffer], plan: Result<NetworkPlan>) -> Self {
         let wanted = wireup.settings.provider.as_deref();
-        let preview = || {
-            choice::plan(ranks, wanted, JobExtent::SeveralHosts)
-                .map(|plan| Choice::new(plan, ranks))
-        };
+        let describe = |plan: Result<_>| plan.map(|plan| Choice::new(plan, ranks));
+        let preview = || describe(choice::plan(ranks, wanted, JobExtent::SeveralHosts));
         Self {
             hosts: hosts(&wireup.layout, ranks),
-            choice: plan.map(|plan| Choice::new(plan, ranks)),
+            choice: describe(plan),
             across_hosts: (wireup.layout.hosts.len() == 1).then(preview),
         }
     }
@@ -111,13 +110,11 @@ fn hosts(layout: &Layout, ranks: &[RankOffer]) -> Vec<Host> {
 impl Choice {
     fn new(mut plan: NetworkPlan, ranks: &[RankOffer]) -> Self {
         let assignment = plan.assignments.swap_remove(0);
-        let picks = ranks.iter().zip(assignment.picks);
+        let picked = |(rank, pick): (&RankOffer, usize)| rank.survey.interfaces[pick].clone();
         Self {
             provider: plan.provider,
             provider_reason: plan.reason,
-            interfaces: picks
-                .map(|(rank, pick)| rank.survey.interfaces[pick].clone())
-                .collect(),
+            interfaces: ranks.iter().zip(assignment.picks).map(picked).collect(),
             interface_reason: assignment.reason,
             notices: plan.notices,
         }

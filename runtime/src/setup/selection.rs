@@ -72,29 +72,24 @@ fn probe(
     let next = leader(host + 1).filter(|_| leader(host) == Some(rank));
 
     // The kernel completes connections to these, so nobody has to accept them.
-    let mut listeners = Vec::new();
+    let listeners: Vec<_>;
     if next.is_some() {
         let open = |assignment: &Assignment| {
             TcpListener::bind((survey.interfaces[assignment.picks[rank]].address?, 0)).ok()
         };
         listeners = assignments.iter().map(open).collect();
-        let addresses = listeners
-            .iter()
-            .map(|listener| listener.as_ref()?.local_addr().ok());
-        exchange.put("beacons", &addresses.collect::<Vec<_>>())?;
+        let address = |listener: &Option<TcpListener>| listener.as_ref()?.local_addr().ok();
+        let addresses: Vec<_> = listeners.iter().map(address).collect();
+        exchange.put("beacons", &addresses)?;
     }
     exchange.bootstrap.fence()?;
 
-    let targets = next.map_or(Ok(Vec::new()), |next| {
-        exchange.get::<Vec<Option<SocketAddr>>>(next, "beacons")
-    });
+    let targets = next.map_or(Ok(Vec::new()), |next| exchange.get(next, "beacons"));
     let answers = |target: Option<SocketAddr>| {
         target.is_some_and(|at| TcpStream::connect_timeout(&at, PROBE_TIMEOUT).is_ok())
     };
     let reached = targets.map(|targets| targets.into_iter().position(answers));
-    let first = exchange.agree("probe", reached, |_, reached| {
-        Ok(reached.into_iter().flatten().min())
-    });
-    drop(listeners);
-    first
+    // The listeners stay open until every host has reported.
+    let earliest = |reached: Vec<Option<usize>>| reached.into_iter().flatten().min();
+    exchange.agree("probe", reached, |_, all| Ok(earliest(all)))
 }

@@ -59,23 +59,19 @@ impl Selector {
 
     fn parse(item: &str) -> Result<Self, String> {
         let Some((address, prefix)) = item.split_once('/') else {
-            return Ok(item
-                .parse()
-                .map_or_else(|_| Self::Name(item.into()), Self::Address));
+            let address = item.parse().map(Self::Address);
+            return Ok(address.unwrap_or_else(|_| Self::Name(item.into())));
         };
         let subnet = || Subnet::around(address.parse().ok()?, prefix.parse().ok()?);
-        subnet()
-            .map(Self::Subnet)
-            .ok_or_else(|| format!("{item} is not a subnet such as 10.1.0.0/16"))
+        let refusal = || format!("{item} is not a subnet such as 10.1.0.0/16");
+        subnet().map(Self::Subnet).ok_or_else(refusal)
     }
 
     pub(super) fn matches(&self, interface: &Interface) -> bool {
         match self {
             Self::Name(name) => interface.name == *name || interface.adapter.as_ref() == Some(name),
             Self::Address(address) => interface.address == Some(*address),
-            Self::Subnet(subnet) => interface
-                .address
-                .is_some_and(|address| subnet.contains(address)),
+            Self::Subnet(subnet) => interface.address.is_some_and(|it| subnet.contains(it)),
         }
     }
 }

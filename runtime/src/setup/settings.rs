@@ -32,11 +32,7 @@ pub enum WaitMode {
 
 impl fmt::Display for WaitMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Adaptive => "adaptive",
-            Self::Spin => "spin",
-            Self::Sleep => "sleep",
-        })
+        self.serialize(f)
     }
 }
 
@@ -133,9 +129,8 @@ impl Sources<'_> {
             ),
             _ => return Ok(None),
         };
-        outcome
-            .map(Some)
-            .map_err(|rule| Error::Setting(format!("{origin}: {rule}")))
+        let refusal = |rule| Error::Setting(format!("{origin}: {rule}"));
+        outcome.map(Some).map_err(refusal)
     }
 }
 

@@ -80,13 +80,11 @@ impl Survey {
             survey.file = library.path().map(|path| path.display().to_string());
             library.entries()
         });
-        let entries = entries.unwrap_or_else(|cause| {
-            survey.problem = Some(cause.to_string());
-            Vec::new()
-        });
-        if entries.is_empty() && survey.problem.is_none() {
-            survey.problem = Some(nothing_offered());
-        }
+        survey.problem = match &entries {
+            Ok(entries) => entries.is_empty().then(nothing_offered),
+            Err(cause) => Some(cause.to_string()),
+        };
+        let entries = entries.unwrap_or_default();
         let devices = if_addrs::get_if_addrs().unwrap_or_default();
         for entry in &entries {
             match survey.interfaces.iter_mut().find(|known| known.is(entry)) {
@@ -123,17 +121,14 @@ fn nothing_offered() -> String {
 impl Interface {
     fn new(entry: &ProviderEntry, devices: &[if_addrs::Interface]) -> Self {
         let holders = || devices.iter().filter(|it| Some(it.ip()) == entry.address);
-        let device = holders()
-            .find(|device| device.name == entry.domain)
-            .or_else(|| holders().next());
+        let named = holders().find(|device| device.name == entry.domain);
+        let device = named.or_else(|| holders().next());
         let name = device.map_or(&entry.domain, |it| &it.name).clone();
         let is_tunnel = device.is_some_and(|it| it.is_p2p() || devices::is_tun(&it.name));
         let is_named = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let kind = match entry.address {
             Some(address) if address.is_loopback() => InterfaceKind::Loopback,
-            Some(IpAddr::V6(address)) if address.is_unicast_link_local() => {
-                InterfaceKind::LinkLocal
-            }
+            Some(IpAddr::V6(v6)) if v6.is_unicast_link_local() => InterfaceKind::LinkLocal,
             _ if is_named(&CONTAINER_NAMES) => InterfaceKind::Container,
             _ if is_named(&TUNNEL_NAMES) || is_tunnel => InterfaceKind::Tunnel,
             _ => InterfaceKind::Network,
@@ -180,12 +175,6 @@ impl fmt::Display for Interface {
 
 impl fmt::Display for InterfaceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Network => "network",
-            Self::Tunnel => "tunnel",
-            Self::Container => "container",
-            Self::LinkLocal => "link-local",
-            Self::Loopback => "loopback",
-        })
+        self.serialize(f)
     }
 }

@@ -9,39 +9,37 @@ fn own_rank() -> usize {
     std::env::var("PMI_RANK").unwrap().parse().unwrap()
 }
 
-fn start(overrides: Overrides, handlers: &[&str]) -> Result<(Directory, Vec<Endpoint>)> {
+fn start(overrides: Overrides, handlers: &[&str]) -> Result<Joined> {
     let handlers: Vec<_> = handlers.iter().map(ToString::to_string).collect();
-    join(overrides, &handlers, |_, _| {
+    join(overrides, &handlers, |_, _, _| {
         Ok(vec![own_rank() as u8; 2000])
     })
-}
-
-fn over_the_network() -> Overrides {
-    Overrides {
-        shm: Some(false),
-        ..Overrides::default()
-    }
 }
 
 #[test]
 fn ranks_that_all_share_memory_never_load_libfabric() {
     Ranks::new(3).env("FARSIDE_SHM", "1").run(|| {
-        let (directory, endpoints) = start(Overrides::default(), &["ping"]).unwrap();
-        assert!(endpoints.is_empty() && directory.info.provider.is_none());
-        assert_eq!(directory.neighbours, [0, 1, 2]);
-        assert_eq!(directory.card(2).unwrap().shm, [2; 2000]);
-        assert!(directory.card(3).is_err());
+        let Joined {
+            topology,
+            mut launcher,
+            endpoints,
+            ..
+        } = start(Overrides::default(), &["ping"]).unwrap();
+        assert!(endpoints.is_empty() && topology.info.provider.is_none());
+        assert_eq!(topology.local_peers, [0, 1, 2]);
+        assert_eq!(launcher.addresses(2).unwrap()[0].local, [2; 2000]);
+        assert!(launcher.addresses(3).is_err());
         assert!(
             !std::fs::read_to_string("/proc/self/maps")
                 .unwrap()
                 .contains("libfabric.so")
         );
-        directory.finalize().unwrap();
+        launcher.finalize().unwrap();
     });
 }
 
 #[test]
-fn cards_lead_to_each_lane_and_all_ranks_have_one_key() {
+fn addresses_lead_to_each_lane_and_all_ranks_have_one_key() {
     Ranks::new(3).run(|| {
         let rank = own_rank();
         let overrides = Overrides {
@@ -49,15 +47,22 @@ fn cards_lead_to_each_lane_and_all_ranks_have_one_key() {
             lanes: Some(rank + 1),
             ..Overrides::default()
         };
-        let (directory, mut endpoints) = start(overrides, &[]).unwrap();
-        assert_eq!(directory.neighbours, [&[0, 2][..], &[1], &[0, 2]][rank]);
-        assert_eq!(directory.info.address.as_deref(), Some("127.0.0.1"));
+        let Joined {
+            topology,
+            mut launcher,
+            mut endpoints,
+            ..
+        } = start(overrides, &[]).unwrap();
+        assert_eq!(topology.local_peers, [&[0, 2][..], &[1], &[0, 2]][rank]);
+        assert_eq!(topology.info.address.as_deref(), Some("127.0.0.1"));
         assert_eq!(endpoints.len(), rank + 1);
 
-        let next = directory.card((rank + 1) % 3).unwrap();
+        let next = launcher.addresses((rank + 1) % 3).unwrap();
         let endpoint = endpoints.last_mut().unwrap();
-        let peer = endpoint.insert(&next.addresses[next.lanes - 1]).unwrap();
-        let key = directory.key.to_le_bytes();
+        let peer = endpoint
+            .insert(&next[topology.lanes_of((rank + 1) % 3) - 1].remote)
+            .unwrap();
+        let key = topology.key.to_le_bytes();
         let (mut sent, mut received) = (false, None);
         while !sent || received.is_none() {
             sent = sent || endpoint.send(peer, &key).unwrap();
@@ -70,8 +75,8 @@ fn cards_lead_to_each_lane_and_all_ranks_have_one_key() {
             std::thread::yield_now();
         }
         assert_eq!(received.unwrap(), key);
-        directory.fence().unwrap();
-        directory.finalize().unwrap();
+        launcher.fence().unwrap();
+        launcher.finalize().unwrap();
     });
 }
 
@@ -131,7 +136,11 @@ fn a_fault_on_one_rank_is_the_same_error_on_all() {
             } else {
                 Ok(Vec::new())
             };
-            join(over_the_network(), &[], |_, _| outcome).err()
+            let shared = Overrides {
+                shm: Some(true),
+                ..Overrides::default()
+            };
+            join(shared, &[], |_, _, _| outcome.clone()).err()
         },
         "no memory",
     );

@@ -46,7 +46,7 @@ pub(super) fn wire_up(
     handlers.hash(&mut digest);
     let hello = settings.clone().map(|settings| RankHello {
         locality: Locality {
-            host: exchange.host.clone(),
+            host: exchange.bootstrap.host().into(),
             boot_id: host::boot_id(),
             network_namespace: host::namespace("net"),
             pid_namespace: host::namespace("pid"),

@@ -1,234 +1,327 @@
-//! Moves one lane's packets: to itself, through shared memory, or through libfabric.
+//! Moves one lane's packets and bytes. A transport knows no handler, credit or record.
 //!
-//! A transport knows no handler, credit or barrier.
+//! A lane has up to three, one for each [`Scope`]. It goes by their [`Capabilities`], and never asks
+//! which they are.
 
-pub(crate) mod board;
-mod ring;
-mod shared;
+mod inbound;
+mod loopback;
+#[cfg(all(test, farside_loom))]
+pub(crate) mod modelled;
+mod ofi;
+mod shm;
+#[cfg(test)]
+pub(crate) mod simulated;
 
-use std::collections::VecDeque;
+use std::any::Any;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use bytemuck::cast_slice;
-use farside_fabric::{Completion, Endpoint, Peer, ProviderCapabilities};
+pub(crate) use inbound::{Inbound, Pool, TransportEvent};
+use loopback::Loopback;
+pub(crate) use ofi::Ofi;
+pub(crate) use shm::{Shm, Word};
 
-use crate::protocol::channel::Pool;
-use crate::protocol::wire::{Header, Lone, MAX_MEDIUM};
-use crate::setup::Directory;
-pub(crate) use shared::Inbox;
-use shared::{Address, Outlet};
+use crate::memory::Memory;
+use crate::os::event::Descriptor;
+use crate::setup::Scope;
 
-/// After shared-memory traffic, a spinning thread skips the slow network poll this many times.
-const NETWORK_REST: u32 = 64;
+/// From a header and the largest Long, to what a record's 16 bits of length allow.
+const PACKET_SIZES: RangeInclusive<usize> = 8368..=65_535;
+/// After cheap traffic, a spinning thread skips the costly poll this many times.
+const SKIPS_AFTER_CHEAP_TRAFFIC: u32 = 64;
 /// It never skips more than this many in a row.
-const LONGEST_NETWORK_REST: u32 = 256;
+const MOST_SKIPS: u32 = 256;
 
-/// The largest packet through an endpoint with these traits, or else within the host.
-pub(crate) fn packet_size(network: Option<ProviderCapabilities>) -> usize {
-    network.map_or(shared::PACKET_SIZE, |traits| {
-        traits.packet_size.min(u16::MAX.into())
-    })
+/// What a transport can do.
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    /// The longest packet, within [`PACKET_SIZES`].
+    pub packet_size: usize,
+    /// A send or a poll costs more than a change of thread does.
+    pub is_costly: bool,
+    /// From this many bytes of payload, [`Transport::send_gathered`] beats queueing a record.
+    pub gathers_from: usize,
+    /// A remote transport must have it. Local peers map each other's segments instead.
+    pub rma: Option<RmaCapabilities>,
 }
 
-/// The way to one lane of one rank.
-pub(crate) enum Route {
-    Own,
-    Shared(Box<Outlet>),
-    Network(Peer),
+/// How a transport writes and reads a peer's memory.
+#[derive(Clone, Copy)]
+pub(crate) struct RmaCapabilities {
+    /// The CPU moves the data, through the stream that carries the packets.
+    pub is_software: bool,
+    /// A packet arrives only once earlier writes to the same peer are in place.
+    pub sends_follow_writes: bool,
+    /// A write that asks for it completes only once its data is visible at the target.
+    pub reports_delivery: bool,
+    pub max_len: usize,
 }
 
-/// What a transport has to tell, apart from packets.
-pub(crate) enum Report {
-    Transferred { token: u64, failure: Option<String> },
-    SendFailed { peer: Peer, cause: String },
+/// What a peer needs to reach a region: a key, and the address of its first byte.
+pub(crate) type RegionKey = [u64; 2];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
+    Read,
+    /// Completes once the local memory may be used again.
+    Write,
+    /// Completes once the data has arrived, as far as the transport can tell.
+    WriteAndDeliver,
 }
 
-/// Whether a thread that has nothing to do may sleep on the lane's descriptors.
+/// One write or read.
+pub(crate) struct Rma<'a> {
+    pub direction: Direction,
+    /// The transport keeps it until it reports the end, or closes.
+    pub memory: &'a Arc<dyn Memory>,
+    /// The region that `memory` was added as, if any.
+    pub region: Option<u64>,
+    pub local_offset: usize,
+    pub key: RegionKey,
+    pub remote_offset: usize,
+    pub len: usize,
+    /// Comes back in [`TransportEvent::Transferred`].
+    pub context: u64,
+}
+
+/// Whether a thread with nothing to do may sleep on the descriptors.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rest {
-    /// Work is waiting.
-    No,
-    /// Something can happen that no descriptor would show.
-    Briefly,
-    Yes,
+pub(crate) enum Readiness {
+    /// No: there is something to poll.
+    Ready,
+    /// With a timeout, as something can happen that no descriptor would show.
+    Unknown,
+    Armed,
 }
 
+/// What a [`Control`] made, for its own transport to take.
+pub(crate) type Prepared = Box<dyn Any + Send>;
+
+/// A transport's slow calls. They are made with no lock held, from any thread.
+pub(crate) trait Control: Send + Sync {
+    fn open_peer(&self, address: &[u8]) -> Result<Prepared, String> {
+        Ok(Box::new(address.to_vec()))
+    }
+
+    fn register(&self, memory: Arc<dyn Memory>) -> Result<Prepared, String> {
+        Ok(Box::new(memory))
+    }
+}
+
+/// For a transport that has no slow calls.
+impl Control for () {}
+
+/// Reliable and unordered packets, and perhaps RMA. No call blocks: `Ok(false)` means poll and try
+/// again, and an `Err` says why the peer cannot be reached.
+pub(crate) trait Transport {
+    fn capabilities(&self) -> Capabilities;
+
+    fn control(&self) -> Arc<dyn Control> {
+        Arc::new(())
+    }
+
+    /// Takes what [`Control::open_peer`] made, and returns the peer's number.
+    fn add_peer(&mut self, peer: Prepared) -> Result<usize, String>;
+
+    /// Sends a copy of `packet`.
+    fn send(&mut self, peer: usize, packet: &[u8]) -> Result<bool, String>;
+
+    /// Sends the words of `head`, then `payload` padded to a whole word, as one packet. A caller
+    /// that is refused falls back on [`Self::send`].
+    fn send_gathered(&mut self, _peer: usize, _head: [&[u64]; 2], _payload: &[u8]) -> bool {
+        false
+    }
+
+    /// Takes what [`Control::register`] made, and opens that memory to peers.
+    fn add_region(&mut self, _id: u64, _region: Prepared) -> Result<RegionKey, String> {
+        Ok(RegionKey::default())
+    }
+
+    /// Only for a region that no peer can still be writing or reading. Drop the result unlocked.
+    fn remove_region(&mut self, _id: u64) -> Option<Prepared> {
+        None
+    }
+
+    fn post(&mut self, _peer: usize, _rma: Rma<'_>) -> Result<bool, String> {
+        Err("this transport has no RMA".into())
+    }
+
+    /// Says whether anything happened. If it `may_spin`, it can wait a few cycles for a packet.
+    fn poll(&mut self, may_spin: bool, inbound: &mut Inbound) -> Result<bool, String>;
+
+    /// Makes the descriptor readable at the next event.
+    fn arm(&mut self) -> Readiness;
+
+    /// A copy of the descriptor to sleep on.
+    fn descriptor(&self) -> io::Result<Option<Descriptor>> {
+        Ok(None)
+    }
+}
+
+/// Every transport. A call through it is a match, and can be inlined.
+pub(crate) enum AnyTransport {
+    Loopback(Loopback),
+    Shm(Shm),
+    Ofi(Box<Ofi>),
+    #[cfg(test)]
+    Simulated(simulated::Simulated),
+    #[cfg(all(test, farside_loom))]
+    Modelled(modelled::Inbox),
+}
+
+macro_rules! forward {
+    ($any:expr, $method:ident($($argument:expr),*)) => {
+        match $any {
+            AnyTransport::Loopback(transport) => transport.$method($($argument),*),
+            AnyTransport::Shm(transport) => transport.$method($($argument),*),
+            AnyTransport::Ofi(transport) => transport.$method($($argument),*),
+            #[cfg(test)]
+            AnyTransport::Simulated(transport) => transport.$method($($argument),*),
+            #[cfg(all(test, farside_loom))]
+            AnyTransport::Modelled(transport) => transport.$method($($argument),*),
+        }
+    };
+}
+
+/// One lane of one peer, as its transport knows it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Route {
+    pub scope: Scope,
+    pub peer: usize,
+}
+
+/// A lane's transports, by scope.
 #[derive(Default)]
-pub(crate) struct Transport {
-    pub endpoint: Option<Endpoint>,
-    inbox: Option<Inbox>,
-    /// Packets that came in, not yet checked.
-    pub packets: VecDeque<Vec<u8>>,
-    pub reports: VecDeque<Report>,
-    network_rest: u32,
-    network_skips: u32,
+pub(crate) struct Transports {
+    all: [Option<AnyTransport>; 3],
+    /// The lane has sent itself a packet, which no descriptor shows.
+    has_own_packets: bool,
+    skips_left: u32,
+    skips: u32,
 }
 
-impl Transport {
-    pub fn new(endpoint: Option<Endpoint>, inbox: Option<Inbox>) -> Self {
+impl Transports {
+    pub fn new(local: Option<AnyTransport>, remote: Option<AnyTransport>) -> Self {
+        let capabilities = |any: &AnyTransport| forward!(any, capabilities());
+        let mut all = local.iter().chain(&remote).map(capabilities);
+        assert!(all.all(|it| PACKET_SIZES.contains(&it.packet_size)));
+        assert!(remote.iter().all(|it| capabilities(it).rma.is_some()));
+        let own = AnyTransport::Loopback(Loopback::default());
         Self {
-            endpoint,
-            inbox,
+            all: [Some(own), local, remote],
             ..Self::default()
         }
     }
 
-    /// Finds the way from `own_lane` to a lane of `rank`, or says why there is none.
-    pub fn route(
-        &mut self,
-        directory: &Directory,
-        own_lane: usize,
-        (rank, lane): (usize, usize),
-    ) -> Result<Route, String> {
-        if rank == directory.rank {
-            return Ok(Route::Own);
-        }
-        let card = directory.card(rank).map_err(|error| error.to_string())?;
-        let no_such_lane = || format!("it has no lane {lane}");
-        let neighbours = &directory.neighbours;
-        if neighbours.binary_search(&rank).is_ok() {
-            let address = card.shm.chunks_exact(size_of::<Address>()).nth(lane);
-            let address = bytemuck::pod_read_unaligned(address.ok_or_else(no_such_lane)?);
-            let place = neighbours.partition_point(|&other| other < directory.rank);
-            return Outlet::open(address, neighbours.len(), place, own_lane)
-                .map(|outlet| Route::Shared(Box::new(outlet)))
-                .map_err(|cause| format!("its shared memory cannot be opened: {cause}"));
-        }
-        let address = card.addresses.get(lane).ok_or_else(no_such_lane)?;
-        let peer = self
-            .endpoint
-            .as_mut()
-            .ok_or("libfabric is closed")?
-            .insert(address);
-        peer.map(Route::Network).map_err(|cause| cause.to_string())
+    /// For the calls that need no speed.
+    pub fn get(&mut self, scope: Scope) -> Option<&mut dyn Transport> {
+        Some(match self.all[scope as usize].as_mut()? {
+            AnyTransport::Loopback(transport) => transport,
+            AnyTransport::Shm(transport) => transport,
+            AnyTransport::Ofi(transport) => &mut **transport,
+            #[cfg(test)]
+            AnyTransport::Simulated(transport) => transport,
+            #[cfg(all(test, farside_loom))]
+            AnyTransport::Modelled(transport) => transport,
+        })
     }
 
-    /// Sends a copy of `packet`. False means try again after polling.
-    #[inline]
-    pub fn send(&mut self, route: &mut Route, packet: &[u8]) -> Result<bool, String> {
-        match (route, &mut self.endpoint) {
-            (Route::Own, _) => {
-                self.packets.push_back(packet.to_vec());
-                Ok(true)
-            }
-            (Route::Shared(outlet), _) => {
-                self.network_rest = NETWORK_REST;
-                Ok(outlet.send([&[], &[]], packet))
-            }
-            (Route::Network(peer), Some(endpoint)) => {
-                self.network_rest = 0;
-                endpoint
-                    .send(*peer, packet)
-                    .map_err(|cause| cause.to_string())
-            }
-            (Route::Network(_), None) => Ok(false),
-        }
-    }
-
-    /// Sends a record straight from where it is, if this route gains by that and has room now.
-    /// Whatever goes wrong shows when the record is then queued.
     #[inline(always)]
-    pub fn send_lone(&mut self, route: &mut Route, header: Header, record: &Lone<'_>) -> bool {
-        let (opening, payload) = (record.opening(header), record.payload);
-        match (route, &mut self.endpoint) {
-            (Route::Shared(outlet), _) => {
-                self.network_rest = NETWORK_REST;
-                outlet.send([&opening, record.words], payload)
-            }
-            (Route::Network(peer), Some(endpoint)) if payload.len() > MAX_MEDIUM => {
-                self.network_rest = 0;
-                let padding = &[0; 8][..payload.len().wrapping_neg() % 8];
-                let parts = [
-                    cast_slice(&opening),
-                    cast_slice(record.words),
-                    payload,
-                    padding,
-                ];
-                endpoint.send_joined(*peer, &parts).unwrap_or(false)
-            }
-            _ => false,
+    fn sender(&mut self, scope: Scope) -> Option<&mut AnyTransport> {
+        match scope {
+            Scope::Own => self.has_own_packets = true,
+            Scope::Local => self.skips_left = SKIPS_AFTER_CHEAP_TRAFFIC,
+            Scope::Remote => self.skips_left = 0,
         }
+        self.all[scope as usize].as_mut()
     }
 
-    /// Collects packets and reports, and says whether anything happened.
-    /// A caller that is `spinning` comes back at once, so the network can wait for a later turn.
     #[inline]
-    pub fn poll(&mut self, spinning: bool, pool: &mut Pool) -> Result<bool, String> {
-        let packets = &mut self.packets;
-        let near = self.inbox.as_mut().is_some_and(|inbox| {
-            if spinning && self.endpoint.is_none() {
-                inbox.linger();
-            }
-            inbox.poll(pool, |packet| packets.push_back(packet))
-        });
-        let Some(endpoint) = &mut self.endpoint else {
-            return Ok(near);
+    pub fn send(&mut self, to: Route, packet: &[u8]) -> Result<bool, String> {
+        (self.sender(to.scope)).map_or(Ok(false), |any| forward!(any, send(to.peer, packet)))
+    }
+
+    #[inline(always)]
+    pub fn send_gathered(&mut self, to: Route, head: [&[u64]; 2], payload: &[u8]) -> bool {
+        match self.sender(to.scope) {
+            Some(any) => forward!(any, send_gathered(to.peer, head, payload)),
+            None => false,
+        }
+    }
+
+    #[inline]
+    pub fn post(&mut self, to: Route, rma: Rma<'_>) -> Result<bool, String> {
+        let any = self.all[to.scope as usize].as_mut();
+        any.map_or(Ok(false), |any| forward!(any, post(to.peer, rma)))
+    }
+
+    /// Says whether anything happened. A caller that `is_spinning` comes back at once, so the
+    /// remote transport can wait for a later poll while the local one is busy.
+    #[inline]
+    pub fn poll(&mut self, is_spinning: bool, inbound: &mut Inbound) -> bool {
+        let mut happened =
+            std::mem::take(&mut self.has_own_packets) && self.poll_one(Scope::Own, false, inbound);
+        let has_remote = self.all[Scope::Remote as usize].is_some();
+        if self.poll_one(
+            Scope::Local,
+            is_spinning && !has_remote && !happened,
+            inbound,
+        ) {
+            (happened, self.skips_left) = (true, SKIPS_AFTER_CHEAP_TRAFFIC);
+        }
+        if !has_remote {
+            return happened;
+        }
+        if is_spinning && self.skips_left > 0 && self.skips < MOST_SKIPS {
+            self.skips_left -= 1;
+            self.skips += 1;
+            return happened;
+        }
+        let is_busy = self.poll_one(Scope::Remote, false, inbound);
+        // A busy network is polled again next time, however busy the local peers are.
+        self.skips = if is_busy { MOST_SKIPS } else { 0 };
+        happened || is_busy
+    }
+
+    #[inline(always)]
+    fn poll_one(&mut self, scope: Scope, may_spin: bool, inbound: &mut Inbound) -> bool {
+        let Some(any) = &mut self.all[scope as usize] else {
+            return false;
         };
-        if near {
-            self.network_rest = NETWORK_REST;
-        }
-        if spinning && self.network_rest > 0 && self.network_skips < LONGEST_NETWORK_REST {
-            self.network_rest -= 1;
-            self.network_skips += 1;
-            return Ok(near);
-        }
-        if let Some(sockets) = endpoint.take_new_sockets() {
-            sockets.close_on_exec();
-        }
-        let events = endpoint.poll(|event| match event {
-            Completion::Packet(bytes) => {
-                let mut packet = pool.take();
-                packet.extend_from_slice(bytes);
-                packets.push_back(packet);
-            }
-            Completion::Done { token } => self.reports.push_back(Report::Transferred {
-                token,
-                failure: None,
-            }),
-            Completion::Failed { token, cause } => {
-                self.reports.push_back(Report::Transferred {
-                    token,
-                    failure: Some(cause.to_string()),
-                });
-            }
-            Completion::SendFailed { peer, cause } => {
-                self.reports.push_back(Report::SendFailed {
-                    peer,
-                    cause: cause.to_string(),
-                });
-            }
-        });
-        let far = events.map_err(|cause| cause.to_string())? > 0;
-        // A busy network is polled again next time, however busy the neighbours are.
-        self.network_skips = if far { LONGEST_NETWORK_REST } else { 0 };
-        Ok(near || far)
+        forward!(any, poll(may_spin, inbound)).unwrap_or_else(|cause| {
+            let peer = None;
+            inbound.report(TransportEvent::Broken { scope, peer, cause });
+            false
+        })
     }
 
-    /// Makes the descriptors readable at the next event.
-    pub fn arm(&mut self) -> Rest {
-        if !self.packets.is_empty() || self.inbox.as_mut().is_some_and(|inbox| !inbox.arm()) {
-            return Rest::No;
-        }
-        match &mut self.endpoint {
-            None => Rest::Yes,
-            Some(endpoint) if endpoint.wait_fd().is_none() => Rest::Briefly,
-            Some(endpoint) => match endpoint.arm() {
-                Ok(true) => Rest::Yes,
-                Ok(false) => Rest::No,
-                Err(_) => Rest::Briefly,
-            },
-        }
+    #[inline]
+    pub fn has_own_packets(&self) -> bool {
+        self.has_own_packets
     }
 
-    /// Copies of the descriptors to sleep on, usable without the lane's lock.
-    pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        let network = self.endpoint.as_ref().and_then(Endpoint::wait_fd);
-        let bell = self.inbox.as_ref().map(Inbox::bell);
-        network
-            .into_iter()
-            .chain(bell)
-            .map(|descriptor| descriptor.try_clone_to_owned())
+    pub fn arm(&mut self) -> Readiness {
+        let mut least = Readiness::Armed;
+        for any in self.all.iter_mut().flatten() {
+            least = least.min(forward!(any, arm()));
+            if least == Readiness::Ready {
+                break;
+            }
+        }
+        least
+    }
+
+    pub fn descriptors(&self) -> io::Result<Vec<Descriptor>> {
+        let each = self.all.iter().flatten();
+        each.filter_map(|any| forward!(any, descriptor()).transpose())
             .collect()
     }
+}
+
+/// Takes back what a transport's own [`Control`] made.
+fn unpack<T: 'static>(prepared: Prepared) -> T {
+    *prepared
+        .downcast()
+        .expect("a transport is given what its own control made")
 }

@@ -1,15 +1,17 @@
-//! Moves a large buffer that is cut into a block for each member, in a logarithmic number of steps.
+//! Moves a large buffer that is cut into a block for each member, in a logarithmic number of steps:
+//! k-nomial scatter and gather, and Bruck's all-gather. Scatter followed by all-gather is van de
+//! Geijn's broadcast.
 
 use std::ops::Range;
 
 use super::BULK;
 use super::tree::Tree;
 use crate::Result;
-use crate::collective::link::{Link, Network};
+use crate::collective::instance::{Collective, Network};
 
 /// A buffer's blocks. Members are counted from the root, and the nth of them owns block n.
 pub(super) struct Blocks<'a, N> {
-    link: &'a Link<N>,
+    collective: &'a Collective<N>,
     root: usize,
     /// Bytes in a block. The last blocks are short or empty if `total` ends before them.
     block: usize,
@@ -17,25 +19,25 @@ pub(super) struct Blocks<'a, N> {
 }
 
 impl<'a, N: Network> Blocks<'a, N> {
-    pub fn new(link: &'a Link<N>, root: usize, total: usize) -> Self {
+    pub fn new(collective: &'a Collective<N>, root: usize, total: usize) -> Self {
         Self {
-            link,
+            collective,
             root,
-            block: total.div_ceil(link.size()),
+            block: total.div_ceil(collective.size()),
             total,
         }
     }
 
     fn place(&self) -> usize {
-        (self.link.rank() + self.link.size() - self.root) % self.link.size()
+        (self.collective.rank() + self.collective.size() - self.root) % self.collective.size()
     }
 
     fn rank_at(&self, place: usize) -> usize {
-        (place + self.root) % self.link.size()
+        (place + self.root) % self.collective.size()
     }
 
     fn tree_at(&self, place: usize) -> Tree {
-        Tree::new(place, self.link.size())
+        Tree::new(place, self.collective.size())
     }
 
     fn bytes(&self, blocks: Range<usize>) -> Range<usize> {
@@ -43,9 +45,9 @@ impl<'a, N: Network> Blocks<'a, N> {
     }
 
     /// How many blocks pass through this member in a scatter or gather; its own is the first.
-    pub fn held_blocks(link: &Link<N>, root: usize) -> usize {
-        let place = (link.rank() + link.size() - root) % link.size();
-        Tree::new(place, link.size()).span().len()
+    pub fn held_blocks(collective: &Collective<N>, root: usize) -> usize {
+        let blocks = Blocks::new(collective, root, 0);
+        blocks.tree_at(blocks.place()).span().len()
     }
 
     /// Where those blocks are in the whole buffer.
@@ -59,15 +61,16 @@ impl<'a, N: Network> Blocks<'a, N> {
         theirs.start - start..theirs.end - start
     }
 
-    /// Deals the root's blocks down a tree.
+    /// Sends the root's blocks down a tree.
     pub async fn scatter(&self, held: &mut [u8]) -> Result<()> {
         let tree = self.tree_at(self.place());
         if let Some(parent) = tree.parent() {
-            self.link.fill(self.rank_at(parent), BULK, held).await?;
+            let from = self.rank_at(parent);
+            self.collective.fill(from, BULK, held).await?;
         }
         tree.children_from_last().try_for_each(|child| {
             let theirs = &held[self.held_by(child)];
-            self.link.stream(self.rank_at(child), BULK, theirs, 1)
+            self.collective.stream(self.rank_at(child), BULK, theirs, 1)
         })
     }
 
@@ -75,11 +78,11 @@ impl<'a, N: Network> Blocks<'a, N> {
     pub async fn gather(&self, held: &mut [u8]) -> Result<()> {
         let tree = self.tree_at(self.place());
         for child in tree.children() {
-            let theirs = &mut held[self.held_by(child)];
-            self.link.fill(self.rank_at(child), BULK, theirs).await?;
+            let (from, theirs) = (self.rank_at(child), &mut held[self.held_by(child)]);
+            self.collective.fill(from, BULK, theirs).await?;
         }
         match tree.parent() {
-            Some(parent) => self.link.stream(self.rank_at(parent), BULK, held, 1),
+            Some(parent) => self.collective.stream(self.rank_at(parent), BULK, held, 1),
             None => Ok(()),
         }
     }
@@ -87,7 +90,7 @@ impl<'a, N: Network> Blocks<'a, N> {
     /// Gives everyone every block. Each round doubles the run of blocks that a member has, from
     /// its own onwards and around the end (Bruck's all-gather), so each block arrives just once.
     pub async fn circulate(&self, whole: &mut [u8], root_has_all: bool) -> Result<()> {
-        let (place, size) = (self.place(), self.link.size());
+        let (place, size) = (self.place(), self.collective.size());
         let needs = |place| place != 0 || !root_has_all;
         for round in 0..size.next_power_of_two().ilog2() {
             let distance = 1 << round;
@@ -103,13 +106,14 @@ impl<'a, N: Network> Blocks<'a, N> {
             let (to, from) = ((place + size - distance) % size, (place + distance) % size);
             if needs(to) {
                 for (step, bytes) in run_from(place) {
-                    self.link.stream(self.rank_at(to), step, &whole[bytes], 1)?;
+                    self.collective
+                        .stream(self.rank_at(to), step, &whole[bytes], 1)?;
                 }
             }
             if needs(place) {
                 for (step, bytes) in run_from(from) {
                     let run = &mut whole[bytes];
-                    self.link.fill(self.rank_at(from), step, run).await?;
+                    self.collective.fill(self.rank_at(from), step, run).await?;
                 }
             }
         }

@@ -4,7 +4,8 @@ use std::iter::successors;
 use std::ops::Range;
 
 use crate::Result;
-use crate::collective::link::{Link, Network};
+use crate::collective::instance::{Collective, Network};
+use crate::collective::wire::Tag;
 
 /// A hop costs more than a few sends in a row do, so each level joins this many subtrees.
 const RADIX: usize = 4;
@@ -12,7 +13,7 @@ const RADIX: usize = 4;
 /// A place in the tree under rank 0: two 4-nomial halves, the upper one hanging from rank 0.
 /// Every subtree is a run of consecutive ranks.
 #[derive(Clone, Copy)]
-pub(in crate::collective) struct Tree {
+pub(crate) struct Tree {
     rank: usize,
     size: usize,
 }
@@ -61,13 +62,11 @@ impl Tree {
     /// Largest subtree first, as it has the longest way to go.
     pub fn children_from_last(self) -> impl Iterator<Item = usize> {
         let above = move |rank: &usize| Self::new(*rank, self.size).parent();
-        let child_before = move |end: usize| {
+        let child_before = move |&end: &usize| {
             let below = successors(Some(end - 1), above).take_while(|&rank| rank != self.rank);
             below.last()
         };
-        successors(child_before(self.span().end), move |&child| {
-            child_before(child)
-        })
+        successors(child_before(&self.span().end), child_before)
     }
 
     pub fn neighbours(self) -> impl Iterator<Item = usize> {
@@ -87,47 +86,46 @@ pub(super) enum Top {
 /// Merges all members' bytes in rank order and gives everyone the result.
 ///
 /// It takes one message each way on each edge. The way down uses only edges that have just worked
-/// on the way up, so a link that is already broken stops every member, not just some.
+/// on the way up, so a connection that is already broken stops every member, not just some.
 pub(super) async fn wave<N: Network>(
-    link: &Link<N>,
+    collective: &Collective<N>,
     step: u32,
     top: Top,
     mut value: Vec<u8>,
     merge: impl Fn(Vec<u8>, Vec<u8>) -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    let tree = link.tree();
+    let (tree, tag) = (collective.tree(), Tag::whole(step));
     let twin = (top == Top::Both).then(|| tree.twin());
     for child in tree.children() {
         if Some(child) == twin {
-            link.send(child, step, &value)?;
+            collective.post(child, tag, &value)?;
         }
-        value = merge(value, link.receive(child, step).await?)?;
+        value = merge(value, collective.fetch(child, tag).await?.into())?;
     }
     if let Some(parent) = tree.parent() {
-        link.send(parent, step, &value)?;
-        let from_above = link.receive(parent, step).await?;
-        value = if Some(link.rank()) == twin {
-            merge(from_above, value)?
-        } else {
-            from_above
+        collective.post(parent, tag, &value)?;
+        let from_above = collective.fetch(parent, tag).await?.into();
+        value = match Some(collective.rank()) == twin {
+            true => merge(from_above, value)?,
+            false => from_above,
         };
     }
-    for child in tree
-        .children_from_last()
-        .filter(|&child| Some(child) != twin)
-    {
-        link.send(child, step, &value)?;
+    for child in tree.children_from_last().filter(|&it| Some(it) != twin) {
+        collective.post(child, tag, &value)?;
     }
     Ok(value)
 }
 
 /// Everyone's bytes, end to end in rank order, by the opening wave.
-pub(super) async fn concatenate<N: Network>(link: &Link<N>, mine: Vec<u8>) -> Result<Vec<u8>> {
+pub(super) async fn concatenate<N: Network>(
+    collective: &Collective<N>,
+    mine: Vec<u8>,
+) -> Result<Vec<u8>> {
     let append = |mut left: Vec<u8>, mut right| {
         left.append(&mut right);
         Ok(left)
     };
-    wave(link, super::OPENING, Top::Both, mine, append).await
+    wave(collective, super::OPENING, Top::Both, mine, append).await
 }
 
 #[cfg(test)]

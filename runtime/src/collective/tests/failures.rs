@@ -93,7 +93,7 @@ fn barriers_fail_exactly_when_two_names_differ() {
             simulation.enter(
                 &simulation.worlds[rank],
                 Signature::new("barrier"),
-                move |link| async move { schedule::barrier(&link, name).await },
+                move |collective| async move { schedule::barrier(&collective, name).await },
             )
         });
         simulation.settle();
@@ -114,12 +114,12 @@ fn a_panic_on_one_rank_is_an_error_on_all() {
                 a + b
             });
             simulation.enter(
-                    &simulation.worlds[rank],
-                    Signature::new("sum"),
-                    move |link| async move {
-                        schedule::all_reduce(&link, vec![1; len], &reduction).await
-                    },
-                )
+                &simulation.worlds[rank],
+                Signature::new("sum"),
+                move |collective| async move {
+                    schedule::all_reduce(&collective, vec![1; len], &reduction).await
+                },
+            )
         });
         simulation.settle();
         let text = format!("handler `reduction` failed on rank {culprit}: no sum today");
@@ -225,8 +225,8 @@ fn damaged_messages_never_cause_a_panic_and_closing_ends_every_wait() {
         while simulation.step(|packet| match random.u8(..24) {
             0 => packet.data.resize(random.usize(..40), 0xff),
             1 => random.fill(&mut packet.data),
-            2 => packet.header[random.usize(..4)] ^= 1 << random.u32(..64),
-            3 => packet.header[3] = u64::from(u32::MAX - random.u32(..2)) << 32,
+            2 => packet.envelope[random.usize(..4)] ^= 1 << random.u32(..64),
+            3 => packet.envelope[3] = u64::from(u32::MAX - random.u32(..2)) << 32,
             _ => {}
         }) {}
         for (rank, outcome) in outcomes.iter().enumerate() {

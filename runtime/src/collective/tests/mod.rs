@@ -6,8 +6,8 @@ mod simulation;
 
 use std::sync::Arc;
 
+use super::communicator::Communicator;
 use super::reduction::Reduction;
-use super::roster::Roster;
 use super::schedule;
 use super::signature::Signature;
 use simulation::{Outcome, Simulation};
@@ -60,7 +60,7 @@ fn compose(first: u64, second: u64) -> u64 {
 }
 
 impl Call {
-    fn enter(self, simulation: &Simulation, roster: &Arc<Roster>) -> Outcome<Vec<u64>> {
+    fn enter(self, simulation: &Simulation, communicator: &Arc<Communicator>) -> Outcome<Vec<u64>> {
         let Self { kind, root, len } = self;
         let names = [
             "barrier",
@@ -74,25 +74,29 @@ impl Call {
         ];
         let signature = Signature::new(names[kind as usize]).of::<u64>();
         simulation.enter(
-            roster,
+            communicator,
             signature.count(len).root(root),
-            move |link| async move {
-                let (link, rank, size) = (&link, link.rank(), link.size());
+            move |collective| async move {
+                let (collective, rank, size) = (&collective, collective.rank(), collective.size());
                 let mine = |len| values(rank, 0..len);
                 let roots = |len| mine(if rank == root { len } else { 0 });
                 match kind {
-                    Kind::Barrier => schedule::barrier(link, None).await.map(|()| Vec::new()),
-                    Kind::Broadcast => schedule::broadcast(link, root, roots(len)).await,
-                    Kind::Sum => schedule::all_reduce(link, mine(len), &Reduction::sum()).await,
-                    Kind::Compose => {
-                        schedule::all_reduce(link, mine(len), &Reduction::with(compose)).await
+                    Kind::Barrier => schedule::barrier(collective, None)
+                        .await
+                        .map(|()| Vec::new()),
+                    Kind::Broadcast => schedule::broadcast(collective, root, roots(len)).await,
+                    Kind::Sum => {
+                        schedule::all_reduce(collective, mine(len), &Reduction::sum()).await
                     }
-                    Kind::Gather => Ok(schedule::gather(link, root, &mine(len))
+                    Kind::Compose => {
+                        schedule::all_reduce(collective, mine(len), &Reduction::with(compose)).await
+                    }
+                    Kind::Gather => Ok(schedule::gather(collective, root, &mine(len))
                         .await?
                         .unwrap_or_default()),
-                    Kind::AllGather => schedule::all_gather(link, &mine(len)).await,
-                    Kind::Scatter => schedule::scatter(link, root, roots(len * size)).await,
-                    Kind::AllToAll => schedule::all_to_all(link, mine(len * size)).await,
+                    Kind::AllGather => schedule::all_gather(collective, &mine(len)).await,
+                    Kind::Scatter => schedule::scatter(collective, root, roots(len * size)).await,
+                    Kind::AllToAll => schedule::all_to_all(collective, mine(len * size)).await,
                 }
             },
         )

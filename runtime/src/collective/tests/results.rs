@@ -127,8 +127,8 @@ fn floats_sum_to_the_same_bits_everywhere_in_any_order_of_delivery() {
                 simulation.enter(
                     &simulation.worlds[rank],
                     Signature::new("sum"),
-                    |link| async move {
-                        schedule::all_reduce(&link, data, &Reduction::<f64>::sum()).await
+                    |collective| async move {
+                        schedule::all_reduce(&collective, data, &Reduction::<f64>::sum()).await
                     },
                 )
             });
@@ -148,7 +148,11 @@ fn split_orders_by_key_and_the_new_teams_work_side_by_side() {
         simulation.enter(
             &simulation.worlds[rank],
             Signature::new("split"),
-            move |link| async move { schedule::split(&link, colour, key).await.map(Arc::new) },
+            move |collective| async move {
+                schedule::split(&collective, colour, key)
+                    .await
+                    .map(Arc::new)
+            },
         )
     });
     simulation.settle();

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::collective::link::{Link, Network};
+use crate::collective::communicator::Communicator;
+use crate::collective::instance::{Collective, Network};
 use crate::collective::mailbox::Mailbox;
-use crate::collective::roster::Roster;
 use crate::collective::signature::Signature;
 use crate::{Error, Result};
 use farside_common::error;
@@ -12,7 +12,7 @@ use farside_common::error;
 pub struct Packet {
     pub from: usize,
     pub to: usize,
-    pub header: [u64; 4],
+    pub envelope: [u64; 4],
     pub data: Vec<u8>,
 }
 
@@ -62,7 +62,7 @@ impl Network for Node {
         &self.shared.mailboxes[self.rank]
     }
 
-    fn send(&self, to: usize, header: [u64; 4], data: &[u8]) -> Result<()> {
+    fn send(&self, to: usize, envelope: [u64; 4], data: &[u8]) -> Result<()> {
         assert_ne!(to, self.rank);
         self.first_failure(&[to]).map_or(Ok(()), Err)?;
         let mut wires = self.shared.wires.lock().unwrap();
@@ -72,7 +72,7 @@ impl Network for Node {
         let packet = Packet {
             from: self.rank,
             to,
-            header,
+            envelope,
             data: data.to_vec(),
         };
         wires.in_flight.push(packet);
@@ -107,7 +107,7 @@ impl<T> Outcome<T> {
 
 pub struct Simulation {
     shared: Arc<Shared>,
-    pub worlds: Vec<Arc<Roster>>,
+    pub worlds: Vec<Arc<Communicator>>,
     pub random: fastrand::Rng,
     /// Pairs between which nothing passes.
     pub cuts: Vec<(usize, usize)>,
@@ -127,7 +127,7 @@ impl Simulation {
                 wires: Mutex::new(wires),
             }),
             worlds: (0..size)
-                .map(|rank| Arc::new(Roster::world(rank, size)))
+                .map(|rank| Arc::new(Communicator::world(rank, size)))
                 .collect(),
             random: fastrand::Rng::with_seed(seed),
             cuts: Vec::new(),
@@ -142,20 +142,20 @@ impl Simulation {
         self.shared.wires.lock().unwrap().tallies.clone()
     }
 
-    /// The member that owns `roster` enters a collective.
+    /// The member that owns `communicator` enters a collective.
     pub fn enter<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         &self,
-        roster: &Arc<Roster>,
+        communicator: &Arc<Communicator>,
         signature: Signature,
-        schedule: impl FnOnce(Link<Node>) -> F + Send + 'static,
+        schedule: impl FnOnce(Collective<Node>) -> F + Send + 'static,
     ) -> Outcome<T> {
         let node = Node {
-            rank: roster.members[roster.rank],
+            rank: communicator.members[communicator.rank],
             shared: self.shared.clone(),
         };
         let result = Arc::new(Mutex::new(None));
         let outcome = Outcome(result.clone());
-        Link::new(node, roster, signature).run(schedule, move |done| {
+        Collective::new(node, communicator, signature).run(schedule, move |done| {
             *result.lock().unwrap() = Some(done);
         });
         outcome
@@ -187,7 +187,7 @@ impl Simulation {
             drop(wires);
             tamper(&mut packet);
             self.mailbox(to)
-                .deliver(from, packet.header, packet.data.into());
+                .deliver(from, packet.envelope, packet.data.into());
         }
         true
     }
@@ -199,7 +199,7 @@ impl Simulation {
         let deliver = |packets: Vec<Packet>| {
             for packet in packets {
                 self.mailbox(packet.to)
-                    .deliver(packet.from, packet.header, packet.data.into());
+                    .deliver(packet.from, packet.envelope, packet.data.into());
             }
         };
         generations.map(deliver).count()

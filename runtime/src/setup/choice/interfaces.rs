@@ -42,10 +42,8 @@ pub(super) fn assign(
     extent: JobExtent,
 ) -> Result<Vec<Assignment>> {
     let repeated = addresses_on_several_hosts(ranks);
-    let candidates = ranks
-        .iter()
-        .map(|rank| candidates(rank, provider, extent, &repeated));
-    let candidates: Vec<_> = candidates.collect::<Result<_>>()?;
+    let of_rank = |rank| candidates(rank, provider, extent, &repeated);
+    let candidates: Vec<_> = ranks.iter().map(of_rank).collect::<Result<_>>()?;
 
     let mut found = Vec::new();
     let mut consider = |routed, reason: String, fits: &dyn Fn(&Interface) -> bool| {
@@ -67,9 +65,8 @@ pub(super) fn assign(
     }
     for family in [IpAddr::is_ipv4, IpAddr::is_ipv6] {
         let reason = "each host's best interface, counting on routes between their subnets";
-        consider(true, reason.into(), &|other| {
-            other.address.as_ref().is_some_and(family)
-        });
+        let fits = |other: &Interface| other.address.as_ref().is_some_and(family);
+        consider(true, reason.into(), &fits);
     }
     found.sort_by(|(a, _), (b, _)| a.cmp(b));
 
@@ -82,9 +79,9 @@ pub(super) fn assign(
         assignments.push(adapters.ok_or_else(|| no_common_family(ranks, &candidates))?);
     }
     if ranks.iter().all(|rank| rank.interface.is_some()) {
-        assignments
-            .iter_mut()
-            .for_each(|assignment| assignment.reason = "it was asked for".into());
+        for assignment in &mut assignments {
+            assignment.reason = "it was asked for".into();
+        }
     }
     Ok(assignments)
 }
@@ -124,8 +121,7 @@ fn candidates<'a>(
     let mut offered: Candidates<'_> = rank.survey.interfaces.iter().enumerate().collect();
     offered.retain(|(_, interface)| interface.offers(provider));
 
-    let is_loopback =
-        |(_, interface): &(usize, &Interface)| interface.kind == InterfaceKind::Loopback;
+    let is_loopback = |(_, it): &(usize, &Interface)| it.kind == InterfaceKind::Loopback;
     if let Some(selector) = &rank.interface {
         let all = few(offered.iter().map(|(_, interface)| interface));
         offered.retain(|(_, interface)| selector.matches(interface));
@@ -172,9 +168,7 @@ fn spread_over_adapters(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> O
     let mut taken = HashMap::<&str, usize>::new();
     let picks = ranks.iter().zip(candidates).map(|(rank, candidates)| {
         let turn = taken.entry(&rank.host).and_modify(|n| *n += 1).or_default();
-        let adapters = candidates
-            .iter()
-            .filter(|(_, interface)| interface.address.is_none());
+        let adapters = candidates.iter().filter(|(_, it)| it.address.is_none());
         adapters.cycle().nth(*turn).map(|&(index, _)| index)
     });
     Some(Assignment {
@@ -188,8 +182,6 @@ fn no_common_family(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Error
         let usable = few(usable.iter().map(|(_, interface)| interface));
         format!("{} has {usable}", rank.host)
     });
-    Error::Network(format!(
-        "the hosts have neither IPv4 nor IPv6 in common: {}",
-        few(offers)
-    ))
+    let why = "the hosts have neither IPv4 nor IPv6 in common";
+    Error::Network(format!("{why}: {}", few(offers)))
 }

@@ -64,26 +64,23 @@ pub(super) fn plan(
         eligible.retain(|name| has_loopback(ranks, name));
     }
 
-    let mut notices = Vec::new();
+    let mut gaps = Vec::new();
     let mut refusal = None;
     for &provider in &eligible {
         if ranks.iter().any(|rank| !has(rank, provider)) {
             let hosts = hosts_where(ranks, |rank| !has(rank, provider));
-            notices.push(format!("provider {provider} is missing on {hosts}"));
+            gaps.push(format!("provider {provider} is missing on {hosts}"));
             continue;
         }
         match interfaces::assign(ranks, provider, extent) {
             Ok(assignments) => {
-                let mut notices: Vec<_> = notices
-                    .iter()
-                    .map(|gap| format!("{gap}, so the job uses {provider}"))
-                    .collect();
+                let notice = |gap| format!("{gap}, so the job uses {provider}");
+                let mut notices: Vec<_> = gaps.iter().map(notice).collect();
                 notices.extend(slow_tcp_notice(provider, wanted, &present));
                 notices.extend(mixed_releases_notice(ranks));
-                let reason = reason(provider, wanted, stays_on_loopback, extent);
                 return Ok(NetworkPlan {
                     provider: provider.into(),
-                    reason,
+                    reason: reason(provider, wanted, stays_on_loopback, extent),
                     assignments,
                     notices,
                 });
@@ -92,7 +89,7 @@ pub(super) fn plan(
             Err(error) => refusal = Some(error),
         }
     }
-    Err(refusal.unwrap_or_else(|| no_provider(wanted, &present, &notices)))
+    Err(refusal.unwrap_or_else(|| no_provider(wanted, &present, &gaps)))
 }
 
 fn has(rank: &RankOffer, provider: &str) -> bool {
@@ -134,9 +131,8 @@ fn slow_tcp_notice(provider: &str, wanted: Option<&str>, present: &[&str]) -> Op
 
 fn mixed_releases_notice(ranks: &[RankOffer]) -> Option<String> {
     let first = ranks.first()?;
-    let other = ranks
-        .iter()
-        .find(|rank| rank.survey.libfabric != first.survey.libfabric)?;
+    let differs = |rank: &&RankOffer| rank.survey.libfabric != first.survey.libfabric;
+    let other = ranks.iter().find(differs)?;
     let release = |rank: &RankOffer| {
         let hosts = hosts_where(ranks, |peer| peer.survey.libfabric == rank.survey.libfabric);
         Some(format!("{} on {hosts}", rank.survey.libfabric.as_ref()?))

@@ -1,0 +1,240 @@
+//! A job's handlers and settings, before it starts.
+
+use std::fmt;
+use std::pin::Pin;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::rpc::{self, Spawner, Task};
+use super::segment::keep_first;
+use crate::runtime::{Handler, Handlers, Name, Runtime};
+use crate::setup::Overrides;
+use crate::{Context, Error, Job, Message, Reply, ReplyId, RequestId, Result, Rpc, WaitMode};
+
+/// Sets a [`Job`] up. From [`Job::builder`].
+///
+/// # Handlers
+///
+/// Every rank registers the same set, in any order. They run on whichever thread is polling, the
+/// runtime's own included, and several may run at once. One that runs long does not stop the others.
+///
+/// A plain handler may reply, and act on its own rank's memory. If it starts any other operation or
+/// waits, that gives [`Error::InHandler`]; an [async handler](Self::on_async) may do both. It must
+/// not take a lock that a thread holds while polling or waiting.
+///
+/// A panic in a handler is caught. A caller gets [`Error::Handler`]; where no one is waiting for an
+/// answer, [`Job::finish`] gives it on the rank that panicked.
+///
+/// # Settings
+///
+/// Each overrides the variable named with it.
+#[derive(Default)]
+#[must_use = "nothing happens until `start` is called"]
+pub struct Builder {
+    overrides: Overrides,
+    handlers: Vec<(Name, Handler)>,
+    spawn: Option<Box<dyn Fn(Task) + Send + Sync>>,
+    /// Shared with the async handlers, once there are any.
+    spawner: Option<Spawner>,
+    segment: Option<usize>,
+}
+
+impl Builder {
+    /// Handles calls and one-way messages.
+    pub fn on<A, R>(
+        mut self,
+        rpc: Rpc<A, R>,
+        handler: impl Fn(&Context, A) -> R + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + 'static,
+        R: Serialize + 'static,
+    {
+        self.handlers.push((rpc.name, rpc::plain_handler(handler)));
+        self
+    }
+
+    /// Handles them in a task, which may start operations and await them, calls back included.
+    ///
+    /// The task runs on the tokio runtime in which [`start`](Self::start) is called, or else on the
+    /// [`spawner`](Self::spawner). That executor must keep running until the job has finished.
+    ///
+    /// ```
+    /// use farside::{Job, Rpc};
+    ///
+    /// const COUNT_DOWN: Rpc<u32, u32> = Rpc::new("count_down");
+    ///
+    /// # #[tokio::main] async fn main() -> farside::Result<()> {
+    /// let job = Job::builder()
+    ///     .on_async(COUNT_DOWN, |context, n| async move {
+    ///         let Some(less) = n.checked_sub(1) else { return 0 };
+    ///         1 + context.job().call(context.sender(), COUNT_DOWN, &less).await.unwrap()
+    ///     })
+    ///     .start()?;
+    /// assert_eq!(job.call(0, COUNT_DOWN, &5).await?, 5);
+    /// # job.finish().await }
+    /// ```
+    pub fn on_async<A, R, F>(
+        mut self,
+        rpc: Rpc<A, R>,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + Send + 'static,
+        R: Serialize + 'static,
+        F: Future<Output = R> + Send + 'static,
+    {
+        let spawner = self.spawner.get_or_insert_default().clone();
+        self.handlers
+            .push((rpc.name, rpc::async_handler(handler, spawner)));
+        self
+    }
+
+    /// Handles Short, Medium and Long requests.
+    pub fn on_request(
+        mut self,
+        id: RequestId,
+        handler: impl Fn(&Context, &Message<'_>, Reply<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Handler::Request(Box::new(move |runtime, origin, record| {
+            let reply = Reply::new(runtime, origin);
+            handler(&Context::new(runtime, origin), &Message::new(record), reply);
+        }));
+        self.handlers.push((id.0, handler));
+        self
+    }
+
+    /// Handles Short, Medium and Long replies.
+    pub fn on_reply(
+        mut self,
+        id: ReplyId,
+        handler: impl Fn(&Context, &Message<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Handler::Reply(Box::new(move |runtime, origin, record| {
+            handler(&Context::new(runtime, origin), &Message::new(record));
+        }));
+        self.handlers.push((id.0, handler));
+        self
+    }
+
+    /// Hands async handlers' tasks to an executor. `spawn` must not run them itself.
+    pub fn spawner(
+        mut self,
+        spawn: impl Fn(Pin<Box<dyn Future<Output = ()> + Send>>) + Send + Sync + 'static,
+    ) -> Self {
+        self.spawn = Some(Box::new(spawn));
+        self
+    }
+
+    /// Gives every rank this many zeroed bytes from the start, as [`Job::segment`]. Every rank asks
+    /// for the same number.
+    ///
+    /// Unlike [`Job::alloc`] it is set up through the launcher, so it is there even if some links are
+    /// down, and before the first handler runs.
+    ///
+    /// ```
+    /// let job = farside::Job::builder().segment(4096).start()?;
+    /// let bytes = job.segment().unwrap();
+    /// bytes.at(0).put(7, b"far").wait()?;
+    /// assert_eq!(bytes.at(0).get(6, 3).wait()?, b"\0fa");
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn segment(mut self, bytes: usize) -> Self {
+        self.segment = Some(bytes);
+        self
+    }
+
+    /// The libfabric provider. By default the best that every rank has. `FARSIDE_PROVIDER`.
+    pub fn provider(mut self, name: impl Into<String>) -> Self {
+        self.overrides.provider = Some(name.into());
+        self
+    }
+
+    /// An interface or a subnet, or a list of them for a host's ranks to take in turn. `FARSIDE_IFACE`.
+    pub fn iface(mut self, names: impl Into<String>) -> Self {
+        self.overrides.iface = Some(names.into());
+        self
+    }
+
+    /// Whether ranks on one host use shared memory, as they do by default. `FARSIDE_SHM`.
+    pub fn shm(mut self, shm: bool) -> Self {
+        self.overrides.shm = Some(shm);
+        self
+    }
+
+    /// What waiting threads do. `FARSIDE_WAIT`.
+    pub fn wait(mut self, mode: WaitMode) -> Self {
+        self.overrides.wait = Some(mode);
+        self
+    }
+
+    /// How many threads can communicate at once without sharing a lock, from 1 to 8. By default one
+    /// for each core that the rank has. `FARSIDE_LANES`.
+    pub fn lanes(mut self, lanes: usize) -> Self {
+        self.overrides.lanes = Some(lanes);
+        self
+    }
+
+    /// Whether small operations in a burst may share a packet, as by default. `FARSIDE_COALESCE`.
+    pub fn coalesce(mut self, coalesce: bool) -> Self {
+        self.overrides.coalesce = Some(coalesce);
+        self
+    }
+
+    /// How long a silent peer has before it counts as unreachable; 30 s by default. A rank that only
+    /// computes is never silent. `FARSIDE_PEER_TIMEOUT`.
+    pub fn peer_timeout(mut self, timeout: Duration) -> Self {
+        self.overrides.peer_timeout = Some(timeout);
+        self
+    }
+
+    /// How many packets a lane may have in flight to one peer, from 1 to 1024; 32 by default.
+    /// `FARSIDE_CREDITS`.
+    pub fn credits(mut self, credits: usize) -> Self {
+        self.overrides.credits = Some(credits);
+        self
+    }
+
+    /// Joins the job, and blocks until all ranks have. It works inside or outside an async runtime.
+    ///
+    /// A process that no launcher started is a job of one rank. With `FARSIDE_RANKS=n` it runs itself
+    /// `n` times instead and exits with their status, so call this before doing other work.
+    pub fn start(self) -> Result<Job> {
+        if let Some(spawner) = self.spawner {
+            let why = "async handlers need a tokio runtime around `start`, or a `spawner`";
+            let spawn = self.spawn.or_else(current_runtime);
+            let spawn = spawn.ok_or_else(|| Error::Invalid(why.into()))?;
+            spawner.get_or_init(|| spawn);
+        }
+        let segment = self.segment.map(|bytes| (bytes, keep_first));
+        Runtime::start(self.overrides, Handlers::new(self.handlers)?, segment).map(Job::new)
+    }
+
+    /// For a simulated rank.
+    #[cfg(test)]
+    pub(crate) fn into_handlers(self) -> Handlers {
+        self.spawner
+            .zip(self.spawn)
+            .map(|(spawner, spawn)| spawner.set(spawn));
+        Handlers::new(self.handlers).unwrap()
+    }
+}
+
+fn current_runtime() -> Option<Box<dyn Fn(Task) + Send + Sync>> {
+    #[cfg(feature = "tokio")]
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        return Some(Box::new(move |task| drop(runtime.spawn(task))));
+    }
+    None
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("handlers", &self.handlers.len())
+            .finish_non_exhaustive()
+    }
+}

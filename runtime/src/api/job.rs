@@ -1,0 +1,208 @@
+//! A rank's handle on its job: who is there, making progress, and ending.
+
+use std::fmt;
+
+use crate::collective::Signature;
+use crate::collective::termination::Extent;
+use crate::lane::{Counts, Lanes, Request, Started};
+use crate::progress::Progress;
+use crate::runtime::Runtime;
+use crate::{Builder, Counters, Error, Info, Op, Place, Result};
+
+/// This rank's handle on the job. Clones are cheap, and any thread may use any of its methods.
+///
+/// A rank that leaves without [`finish`](Self::finish) counts as failed.
+#[derive(Clone)]
+pub struct Job {
+    runtime: &'static Runtime,
+}
+
+impl Job {
+    pub(crate) fn new(runtime: &'static Runtime) -> Self {
+        Self { runtime }
+    }
+
+    pub(crate) fn runtime(&self) -> &'static Runtime {
+        self.runtime
+    }
+
+    /// The first step of every program.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.runtime.topology().rank
+    }
+
+    /// How many ranks there are.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.runtime.topology().size
+    }
+
+    /// The network and the settings that this rank runs with.
+    pub fn info(&self) -> &Info {
+        &self.runtime.topology().info
+    }
+
+    /// Where `rank` runs.
+    pub fn place(&self, rank: usize) -> Result<Place> {
+        let topology = self.runtime.topology();
+        topology.check_rank(rank).map(|()| topology.place(rank))
+    }
+
+    /// The error that operations on `rank` give, if this rank knows it to be lost or unreachable.
+    /// Operations on other ranks go on working.
+    pub fn failure(&self, rank: usize) -> Option<Error> {
+        self.runtime.failures().get(rank)
+    }
+
+    /// What this rank has done so far.
+    pub fn counters(&self) -> Counters {
+        Counts::total(self.runtime.progress()).to_counters()
+    }
+
+    /// Keeps a value for handlers to find with [`state`](Self::state), once for each type. It is for
+    /// what can only be made after the start, such as a segment; a barrier then tells the other
+    /// ranks that it is there. The value is never dropped.
+    ///
+    /// ```
+    /// use farside::{Job, Rpc, Segment};
+    ///
+    /// const PEEK: Rpc<usize, u8> = Rpc::new("peek");
+    ///
+    /// let job = Job::builder()
+    ///     .on(PEEK, |context, index| {
+    ///         let mut byte = [0];
+    ///         context.job().state::<Segment<u8>>().unwrap().read(index, &mut byte).unwrap();
+    ///         byte[0]
+    ///     })
+    ///     .start()?;
+    /// let letters = job.alloc::<u8>(3).wait()?;
+    /// letters.write(0, b"abc")?;
+    /// job.set_state(letters)?;
+    /// job.barrier().wait()?;
+    /// assert_eq!(job.call(0, PEEK, &1).wait()?, b'b');
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn set_state<T: Send + Sync + 'static>(&self, value: T) -> Result<()> {
+        self.runtime.states().set(value)
+    }
+
+    /// The value of this type that was given to [`set_state`](Self::set_state).
+    #[inline]
+    pub fn state<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.runtime.states().get()
+    }
+
+    /// Sends what is queued and handles what has come. It fails once any rank has.
+    ///
+    /// No program has to poll: waiting does, and so does a progress thread within about 2 ms of the
+    /// last poll. Polling only makes answers quicker.
+    ///
+    /// A thread that calls this in a tight loop, with under 0.4 µs between calls, sleeps while another
+    /// thread is polling: at first for 0.5 ms per such thread, then longer, and never over 16 ms.
+    /// The reply to its own request ends this back-off. It never sleeps on a thread of a tokio runtime, or
+    /// with [`WaitMode::Spin`](crate::WaitMode).
+    #[inline]
+    pub fn poll(&self) -> Result<()> {
+        self.polling(Progress::poll)
+    }
+
+    /// As [`poll`](Self::poll), but it never sleeps.
+    pub fn try_poll(&self) -> Result<()> {
+        self.polling(Progress::try_poll)
+    }
+
+    #[inline(always)]
+    fn polling(&self, poll: impl FnOnce(&Progress)) -> Result<()> {
+        self.runtime.check_caller()?;
+        poll(self.runtime.progress());
+        self.runtime.failures().note_poll();
+        self.runtime.failures().check(None)
+    }
+
+    /// Sends the operations that are waiting to share a packet.
+    ///
+    /// A lone operation leaves at once. The rest of a burst leaves when its packet is full, at the
+    /// next poll, at a wait that has to wait, here, or else within about 2 ms. The first operations
+    /// on a rank leave once its address is known; their handles wait for that.
+    pub fn flush(&self) {
+        self.runtime.progress().flush();
+    }
+
+    /// Polls or sleeps until `condition` is true. It fails if any rank does first.
+    ///
+    /// It ends promptly if a handler made the condition true, and within 128 ms if something else
+    /// did. Other threads that poll evaluate the condition too, so it must be quick, change nothing,
+    /// and keep to the rules for [plain handlers](Builder#handlers).
+    #[inline]
+    pub fn wait_until(&self, condition: impl Fn() -> bool + Sync) -> Result<()> {
+        self.runtime.check_caller()?;
+        self.runtime.progress().wait_until(None, &condition)
+    }
+
+    /// As [`wait_until`](Self::wait_until), for a condition that depends on `rank` alone: it fails
+    /// only if that rank does.
+    #[inline]
+    pub fn wait_on(&self, rank: usize, condition: impl Fn() -> bool + Sync) -> Result<()> {
+        self.runtime.check_target(rank)?;
+        self.runtime.progress().wait_until(Some(rank), &condition)
+    }
+
+    /// Ends when there is room for more operations on `rank`.
+    ///
+    /// Starting an operation never blocks. What cannot leave yet is queued, up to 64 MiB for each
+    /// lane and peer, and past that the operation fails with [`Error::Full`]. Other threads may take
+    /// the room first, so try in a loop.
+    pub fn ready(&self, rank: usize) -> Op<()> {
+        let start = || -> Started {
+            self.runtime.check_target(rank)?;
+            let (lanes, lane) = (self.runtime.progress(), self.runtime.progress().current());
+            let token = lanes.with(lane, |lane| lane.await_room(rank))?;
+            Ok(token.map(|token| Request { lane, token }))
+        };
+        Op::unit(self.runtime, start())
+    }
+
+    /// Ends once every rank has called it, and every message, transfer and atomic operation has ended
+    /// everywhere, with the replies and calls that they led to. It is collective.
+    ///
+    /// It waits for a moment with nothing in flight, so other threads must let up too.
+    pub fn quiesce(&self) -> Op<()> {
+        self.collectively(|runtime, done| {
+            let purpose = Signature::new("quiesce");
+            runtime.detect_termination(purpose, Extent::Operations, |it| done(it.map(drop)));
+        })
+    }
+
+    /// [Quiesces](Self::quiesce), then leaves the job and closes the network. It is collective.
+    ///
+    /// It fails if a rank has, or with the first error that no handle collected. It has left the job
+    /// all the same, unless the error is [`Error::Mismatch`]. Later operations give [`Error::Finished`].
+    pub fn finish(&self) -> Op<()> {
+        self.collectively(Runtime::finish)
+    }
+
+    /// Starts something that takes a place in the world team's order.
+    pub(crate) fn collectively<T: Send + 'static>(
+        &self,
+        start: impl FnOnce(&'static Runtime, Box<dyn FnOnce(Result<T>) + Send>),
+    ) -> Op<T> {
+        let runtime = self.runtime;
+        Op::entered(runtime, runtime.promised(|done| start(runtime, done)))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish()
+    }
+}

@@ -1,0 +1,220 @@
+//! Typed calls and one-way messages.
+
+use std::any::TypeId;
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::lane::{Counter, LaneGuard, Lanes, Output, Purpose};
+use crate::progress::catch_panic;
+use crate::protocol::wire::{Kind, Label, Outgoing};
+use crate::runtime::{Caller, Handler, Name};
+use crate::{Context, Error, Job, MAX_CALL, Op, Result, error};
+
+pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+/// Set when the job starts.
+pub(crate) type Spawner = Arc<OnceLock<Box<dyn Fn(Task) + Send + Sync>>>;
+
+/// Names a function from `A` to `R` that ranks run for each other. Both travel through serde, and
+/// may take up to [`MAX_CALL`] bytes.
+///
+/// The encoding does not describe itself, so serde's untagged enums and flattened fields do not work.
+pub struct Rpc<A, R> {
+    pub(crate) name: Name,
+    types: PhantomData<fn(A) -> R>,
+}
+
+impl<A, R> Rpc<A, R> {
+    /// `name` must be the same on every rank, and differ from other calls'.
+    pub const fn new(name: &'static str) -> Self {
+        Self {
+            name: Name::new("call", name),
+            types: PhantomData,
+        }
+    }
+}
+
+impl<A, R> Clone for Rpc<A, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A, R> Copy for Rpc<A, R> {}
+
+impl<A, R> fmt::Debug for Rpc<A, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.name, f)
+    }
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    let bytes = postcard::to_stdvec(value);
+    let bytes =
+        bytes.map_err(|cause| Error::Encoding(format!("cannot serialise a value: {cause}")))?;
+    error::check_size("bytes in a call or its result", bytes.len(), MAX_CALL).map(|()| bytes)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let name = std::any::type_name::<T>();
+    let why = match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => return Ok(value),
+        Ok(_) => format!("the message is longer than a `{name}`"),
+        Err(cause) => format!("cannot deserialise the message as a `{name}`: {cause}"),
+    };
+    Err(Error::Encoding(why))
+}
+
+/// Runs user code. A panic or an error comes back as the text that the caller is given.
+fn attempt<T>(code: impl FnOnce() -> Result<T>) -> Result<T, String> {
+    catch_panic(code)?.map_err(|error| error.to_string())
+}
+
+fn context_of(caller: &Caller) -> Context {
+    let (runtime, origin) = caller.origin();
+    Context::new(runtime, origin)
+}
+
+fn conclude(caller: Caller, result: Result<impl Serialize, String>) {
+    let wanted = caller.wants_answer();
+    caller.answer(result.and_then(|value| match wanted {
+        true => attempt(|| encode(&value)),
+        false => Ok(Vec::new()),
+    }));
+}
+
+pub(crate) fn plain_handler<A: DeserializeOwned + 'static, R: Serialize + 'static>(
+    handler: impl Fn(&Context, A) -> R + Send + Sync + 'static,
+) -> Handler {
+    let run = move |caller: Caller, bytes: &[u8]| {
+        let context = context_of(&caller);
+        conclude(caller, attempt(|| Ok(handler(&context, decode(bytes)?))));
+    };
+    Handler::Typed(Box::new(run), TypeId::of::<Rpc<A, R>>())
+}
+
+pub(crate) fn async_handler<A, F>(
+    handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+    spawner: Spawner,
+) -> Handler
+where
+    A: DeserializeOwned + Send + 'static,
+    F: Future<Output: Serialize + 'static> + Send + 'static,
+{
+    let handler = Arc::new(handler);
+    let run = move |mut caller: Caller, bytes: &[u8]| {
+        let context = context_of(&caller);
+        let (argument, handler) = (attempt(|| decode(bytes)), handler.clone());
+        caller.mark_as_async();
+        let task = async move {
+            let started = argument.and_then(|it| catch_panic(|| handler(context, it)));
+            let mut future = pin!(match started {
+                Ok(future) => future,
+                Err(cause) => return caller.answer(Err(cause)),
+            });
+            let result = poll_fn(|task| match catch_panic(|| future.as_mut().poll(task)) {
+                Ok(progress) => progress.map(Ok),
+                Err(cause) => Poll::Ready(Err(cause)),
+            });
+            conclude(caller, result.await);
+        };
+        spawner.get().expect("a job does not start without one")(Box::pin(task));
+    };
+    Handler::Typed(Box::new(run), TypeId::of::<Rpc<A, F::Output>>())
+}
+
+/// Typed messages. Their handlers are given to [`Builder::on`](crate::Builder::on) or
+/// [`Builder::on_async`](crate::Builder::on_async).
+impl Job {
+    /// Runs `rpc` on `rank`, which may be this one, and gives its result.
+    ///
+    /// If the handler panics the result is [`Error::Handler`], and both ranks go on.
+    pub fn call<A, R>(&self, rank: usize, rpc: Rpc<A, R>, argument: &A) -> Op<R>
+    where
+        A: Serialize + 'static,
+        R: DeserializeOwned + 'static,
+    {
+        let start = || {
+            let (code, argument) = self.prepare(rank, rpc, argument)?;
+            let lanes = self.runtime().progress();
+            lanes.issue(rank, Purpose::Records, |lane, to| {
+                let label = Label::new(Kind::Call, code);
+                let token = lane.start(to, Output::Nothing);
+                lane.counts().add(Counter::MessagesSent, 1);
+                // If the connection fails meanwhile, the request has its error.
+                let _ = lane.send_message(to, &Outgoing::new(label, &[token.0], &argument));
+                Ok(Some(token))
+            })
+        };
+        let convert = |output| match output {
+            Output::Bytes(bytes) => decode(&bytes),
+            _ => Err(Error::Encoding("a call ended without a result".into())),
+        };
+        Op::new(self.runtime(), start(), convert, || {
+            unreachable!("a call waits for its answer")
+        })
+    }
+
+    /// Runs `rpc` on `rank` and asks for no answer.
+    ///
+    /// The handle ends when the message has its credit, so a loop that waits for each is paced by
+    /// the receiver. [`quiesce`](Self::quiesce) tells when all have been handled. If the handler
+    /// panics, [`finish`](Self::finish) fails on the rank where it did.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    /// use farside::{Job, Rpc};
+    ///
+    /// const ADD: Rpc<u64, ()> = Rpc::new("add");
+    /// static TOTAL: AtomicU64 = AtomicU64::new(0);
+    ///
+    /// let job = Job::builder().on(ADD, |_, n| _ = TOTAL.fetch_add(n, Relaxed)).start()?;
+    /// for n in 1..=100 {
+    ///     job.send(job.rank(), ADD, &n).wait()?;
+    /// }
+    /// job.quiesce().wait()?;
+    /// assert_eq!(TOTAL.load(Relaxed), 5050);
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn send<A: Serialize + 'static>(
+        &self,
+        rank: usize,
+        rpc: Rpc<A, ()>,
+        argument: &A,
+    ) -> Op<()> {
+        let start = || {
+            let (code, argument) = self.prepare(rank, rpc, argument)?;
+            let lanes = self.runtime().progress();
+            lanes.issue(rank, Purpose::Records, |lane, to| {
+                lane.counts().add(Counter::MessagesSent, 1);
+                let label = Label::new(Kind::OneWay, code);
+                lane.send_message(to, &Outgoing::new(label, &[], &argument))?;
+                Ok(lane.await_credit(to))
+            })
+        };
+        Op::unit(self.runtime(), start())
+    }
+
+    /// Checks a message, and gives its handler's number and its serialised argument.
+    fn prepare<A, R>(&self, rank: usize, rpc: Rpc<A, R>, argument: &A) -> Result<(u16, Vec<u8>)>
+    where
+        A: Serialize + 'static,
+        R: 'static,
+    {
+        let handlers = self.runtime().handlers();
+        let (code, types) = (handlers.code(&rpc.name)?, TypeId::of::<Rpc<A, R>>());
+        if !matches!(handlers.get(code), Some(Handler::Typed(_, known)) if *known == types) {
+            let why = format!("{} is registered with other types", rpc.name);
+            return Err(Error::Invalid(why));
+        }
+        let argument = encode(argument)?;
+        self.runtime().check_target(rank).map(|()| (code, argument))
+    }
+}

@@ -1,0 +1,89 @@
+//! A team's state, as MPI's communicator has it: the members, an identifier and a count of collectives.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use farside_common::locked;
+
+use super::wire::{Key, digest};
+use crate::{Error, Result, error};
+
+pub(crate) struct Communicator {
+    /// The same on all members, who each derive it from how the team was made.
+    id: u64,
+    /// The job's rank for each of the team's.
+    pub members: Arc<[usize]>,
+    /// This member's rank in the team.
+    pub rank: usize,
+    entered: AtomicU64,
+    /// How often each list of members has been given to [`Self::subteam`], by its digest.
+    subteams: Mutex<BTreeMap<u64, u64>>,
+}
+
+/// Keeps apart the identifiers that different ways of making a team derive.
+enum Derivation {
+    Collective,
+    List,
+}
+
+impl Communicator {
+    pub fn world(rank: usize, size: usize) -> Self {
+        Self::new(0, (0..size).collect(), rank)
+    }
+
+    fn new(id: u64, members: Arc<[usize]>, rank: usize) -> Self {
+        Self {
+            id,
+            members,
+            rank,
+            entered: AtomicU64::new(0),
+            subteams: Mutex::default(),
+        }
+    }
+
+    /// One of the teams that the collective `made_by` yields; they differ in `colour`.
+    pub fn made_by(made_by: Key, colour: u64, members: Arc<[usize]>, rank: usize) -> Self {
+        let origin = Derivation::Collective as u64;
+        let id = digest([made_by.team, origin, made_by.sequence, colour]);
+        Self::new(id, members, rank)
+    }
+
+    /// The team of `ranks`. Counting each list by itself lets members that once disagreed on who
+    /// is alive match as soon as they give the same list.
+    pub fn subteam(&self, ranks: &[usize]) -> Result<Self> {
+        let mut listed = vec![false; self.members.len()];
+        for &rank in ranks {
+            self.check(rank)?;
+            if std::mem::replace(&mut listed[rank], true) {
+                return Err(Error::Invalid(format!("rank {rank} is listed twice")));
+            }
+        }
+        let rank = ranks.iter().position(|&rank| rank == self.rank);
+        let rank = rank.ok_or_else(|| {
+            Error::Invalid(format!("rank {} is not in the subteam it makes", self.rank))
+        })?;
+        let list = digest(ranks.iter().map(|&rank| rank as u64));
+        let mut subteams = locked(&self.subteams);
+        let uses = subteams.entry(list).or_default();
+        *uses += 1;
+        let id = digest([self.id, Derivation::List as u64, list, *uses]);
+        let members = ranks.iter().map(|&rank| self.members[rank]).collect();
+        Ok(Self::new(id, members, rank))
+    }
+
+    /// Takes the next place in the team's order.
+    pub fn next_key(&self) -> Key {
+        Key {
+            team: self.id,
+            sequence: self.entered.fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    pub fn check(&self, rank: usize) -> Result<()> {
+        match self.members.len() {
+            size if rank < size => Ok(()),
+            size => Err(error::no_such_rank(rank, size)),
+        }
+    }
+}

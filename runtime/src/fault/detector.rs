@@ -1,0 +1,100 @@
+//! The failure detector: it probes the quiet peers that something depends on, and gives up on those
+//! that stay silent or whose transport has failed.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Failures;
+use crate::lane::Lanes;
+use crate::os::event::nanoseconds;
+use crate::protocol::heartbeat::{ProbeTimer, TICKS_PER_TIMEOUT, Verdict};
+use crate::setup::Topology;
+
+/// How many nanoseconds a broken connection waits for the launcher to say that its peer has died.
+const GRACE: u64 = 100_000_000;
+/// A wait that names no rank watches every rank that this one has talked to, and this many of the
+/// next, so that each rank is watched by some other without all talking to all.
+const NEXT_RANKS: usize = 8;
+/// The most polls of a lane in one tick. It bounds the wait of the other lanes.
+const LONGEST_BACKLOG: usize = 4096;
+
+pub(crate) struct Detector {
+    topology: &'static Topology,
+    failures: &'static Failures,
+    /// By lane and connection.
+    timers: BTreeMap<(usize, usize), ProbeTimer>,
+    next_tick: u64,
+    faults_due: Option<u64>,
+}
+
+impl Detector {
+    pub fn new(topology: &'static Topology, failures: &'static Failures, now: u64) -> Self {
+        Self {
+            topology,
+            failures,
+            timers: BTreeMap::new(),
+            next_tick: now + tick(topology),
+            faults_due: None,
+        }
+    }
+
+    /// When [`Self::step`] is next due, unless a lane reports a fault sooner.
+    pub fn deadline(&self) -> u64 {
+        self.next_tick.min(self.faults_due.unwrap_or(u64::MAX))
+    }
+
+    /// Returns the ranks to give up, and why. `awaited` are needed by a wait that holds no watch.
+    pub fn step(
+        &mut self,
+        lanes: &impl Lanes,
+        awaited: &[usize],
+        now: u64,
+    ) -> Vec<(usize, String)> {
+        let mut suspects = Vec::new();
+        for lane in 0..lanes.count() {
+            lanes.with(lane, |lane| suspects.extend(lane.faults()));
+        }
+        let due = self.faults_due.take().unwrap_or(now + GRACE);
+        if now < due && !suspects.is_empty() {
+            suspects.clear();
+            self.faults_due = Some(due);
+        }
+        if now >= self.next_tick {
+            self.next_tick = now + tick(self.topology);
+            self.tick(lanes, awaited, &mut suspects);
+        }
+        suspects
+    }
+
+    fn tick(&mut self, lanes: &impl Lanes, awaited: &[usize], suspects: &mut Vec<(usize, String)>) {
+        let (own, size, failures) = (self.topology.rank, self.topology.size, self.failures);
+        let watches_any =
+            failures.was_polled.swap(false, Relaxed) | (failures.watchers_of_any.load(Relaxed) > 0);
+        let is_watched =
+            |rank: usize| failures.watchers[rank].load(Relaxed) > 0 || awaited.contains(&rank);
+        let is_next = |rank: usize| watches_any && (rank + size - own) % size <= NEXT_RANKS;
+        for rank in (0..size).filter(|&rank| rank != own && (is_watched(rank) || is_next(rank))) {
+            lanes.with(0, |lane| lane.contact(rank));
+        }
+        let timeout = humantime::format_duration(self.topology.info.peer_timeout);
+        for index in 0..lanes.count() {
+            // A probe may be behind a whole window of packets that no other thread is free to take.
+            (0..LONGEST_BACKLOG).all(|_| lanes.with(index, |lane| lane.receive(false)));
+            lanes.with(index, |lane| {
+                lane.review_connections(|peer| {
+                    let is_needed = peer.is_needed || watches_any || is_watched(peer.rank);
+                    let timer = self.timers.entry((index, peer.connection)).or_default();
+                    let verdict = timer.tick(peer.was_heard, is_needed);
+                    if verdict == Verdict::GiveUp {
+                        suspects.push((peer.rank, format!("no answer within {timeout}")));
+                    }
+                    verdict == Verdict::Probe
+                });
+            });
+        }
+    }
+}
+
+fn tick(topology: &Topology) -> u64 {
+    nanoseconds(topology.info.peer_timeout / TICKS_PER_TIMEOUT)
+}

@@ -1,0 +1,291 @@
+//! A lane's connections, one to each lane of a peer that it has had contact with.
+//!
+//! The side that makes first contact looks the peer's address up, and sends its own in a `Hello`
+//! record. So a rank can answer without asking the launcher.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Lane, Target};
+use crate::protocol::wire::{Kind, Outgoing};
+use crate::setup::{Address, MAX_LANES, Scope};
+use crate::transport::{Prepared, Route};
+use crate::{Error, Result};
+
+enum Stage {
+    /// The launcher is being asked for the peer's address.
+    Resolving,
+    /// The peer made first contact, and its address is on the way.
+    Accepting,
+    Open(Route),
+    /// The transport failed. Requests wait a moment, as the launcher may know the real cause.
+    Faulted(String),
+    Failed(Box<Error>),
+}
+
+struct Connection {
+    rank: usize,
+    lane: usize,
+    stage: Stage,
+    /// Since the failure detector last looked.
+    was_heard: bool,
+}
+
+/// What the failure detector sees of a connection.
+pub(crate) struct Liveness {
+    pub connection: usize,
+    pub rank: usize,
+    pub was_heard: bool,
+    /// A request or a queued packet depends on the peer.
+    pub is_needed: bool,
+}
+
+/// The two indexes count from 1, so that their pages stay untouched until used.
+pub(super) struct Connections {
+    all: Vec<Connection>,
+    by_peer_lane: Vec<u32>,
+    /// By rank: the connection that this lane's own operations take.
+    outward: Vec<u32>,
+    hello: Vec<u8>,
+    failed_ranks: BTreeMap<usize, Error>,
+    is_closed: bool,
+}
+
+impl Connections {
+    pub fn new(ranks: usize, own: &Address) -> Self {
+        Self {
+            all: Vec::new(),
+            by_peer_lane: vec![0; ranks * MAX_LANES],
+            outward: vec![0; ranks],
+            hello: own.encode(),
+            failed_ranks: BTreeMap::new(),
+            is_closed: false,
+        }
+    }
+
+    /// The peer's rank and lane.
+    #[inline]
+    pub fn peer(&self, connection: usize) -> (usize, usize) {
+        (self.all[connection].rank, self.all[connection].lane)
+    }
+
+    #[inline(always)]
+    pub fn route(&self, connection: usize) -> Option<Route> {
+        match self.all[connection].stage {
+            Stage::Open(route) => Some(route),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn check(&self, connection: usize) -> Result<()> {
+        match &self.all[connection].stage {
+            Stage::Failed(error) => Err(Error::clone(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The peer has shown that it lives. Returns false if it has been given up all the same.
+    #[inline]
+    pub fn heard(&mut self, connection: usize) -> bool {
+        self.all[connection].was_heard = true;
+        !matches!(self.all[connection].stage, Stage::Failed(_))
+    }
+
+    fn failure(&self, rank: usize) -> Option<Error> {
+        let closed = self.is_closed.then_some(Error::Finished);
+        closed.or_else(|| self.failed_ranks.get(&rank).cloned())
+    }
+}
+
+impl Lane {
+    /// The connection for operations on `rank`, which must be in the job, unless it has failed.
+    #[inline(always)]
+    pub(super) fn connection_to(&mut self, rank: usize) -> Result<usize> {
+        let connection = match self.connections.outward[rank] {
+            0 => self.connect(rank)?,
+            known => known as usize - 1,
+        };
+        self.connections.check(connection).map(|()| connection)
+    }
+
+    #[cold]
+    fn connect(&mut self, rank: usize) -> Result<usize> {
+        self.connections.failure(rank).map_or(Ok(()), Err)?;
+        let lane = self.index % self.topology.lanes_of(rank);
+        let is_new = self.connections.by_peer_lane[rank * MAX_LANES + lane] == 0;
+        let connection = self.connection_from(rank, lane);
+        self.connections.outward[rank] = connection as u32 + 1;
+        if is_new && self.is_opening(connection) {
+            self.connections.all[connection].stage = Stage::Resolving;
+            let hello = self.connections.hello.clone();
+            self.queue_on(connection, &Outgoing::new(Kind::Hello, &[], &hello[..]));
+        }
+        if let Stage::Resolving = self.connections.all[connection].stage {
+            self.request_connect(connection, None);
+        }
+        Ok(connection)
+    }
+
+    /// The launcher gave no address. The next use asks again; returns false if one is waiting.
+    pub(super) fn give_up_lookup(&mut self, connection: usize) -> bool {
+        let Connection { rank, stage, .. } = &self.connections.all[connection];
+        self.connections.outward[*rank] = 0;
+        let is_needed =
+            self.requests.is_waiting_on(connection) || self.sender.has_requests(connection);
+        !(is_needed && matches!(stage, Stage::Resolving))
+    }
+
+    /// The connection that a packet from that lane belongs to.
+    #[inline]
+    pub(super) fn connection_from(&mut self, rank: usize, lane: usize) -> usize {
+        match self.connections.by_peer_lane[rank * MAX_LANES + lane] {
+            0 => self.add_connection(rank, lane),
+            known => known as usize - 1,
+        }
+    }
+
+    #[cold]
+    fn add_connection(&mut self, rank: usize, lane: usize) -> usize {
+        tracing::debug!(from_lane = self.index, rank, lane, "first contact");
+        let scope = self.topology.scope(rank);
+        let stage = match self.connections.failure(rank) {
+            Some(error) => Stage::Failed(Box::new(error)),
+            None if scope == Scope::Own => Stage::Open(Route { scope, peer: 0 }),
+            None => Stage::Accepting,
+        };
+        self.add_send_queue(scope);
+        self.requests.add_connection();
+        let connections = &mut self.connections;
+        connections.all.push(Connection {
+            rank,
+            lane,
+            stage,
+            was_heard: false,
+        });
+        connections.by_peer_lane[rank * MAX_LANES + lane] = connections.all.len() as u32;
+        let connection = connections.all.len() - 1;
+        if scope == Scope::Own {
+            self.grant_first_credits(connection);
+        }
+        connection
+    }
+
+    #[cfg(test)]
+    pub fn address(&self) -> Address {
+        Address::decode(&self.connections.hello).unwrap()
+    }
+
+    /// Whether it still lacks its route.
+    pub(super) fn is_opening(&self, connection: usize) -> bool {
+        let stage = &self.connections.all[connection].stage;
+        matches!(stage, Stage::Resolving | Stage::Accepting)
+    }
+
+    pub(super) fn request_connect(&mut self, connection: usize, hello: Option<Address>) {
+        let peer = self.connections.peer(connection);
+        self.actions.push(Action::Connect {
+            connection,
+            peer,
+            hello,
+        });
+    }
+
+    /// Ends an [`Action::Connect`] with what the transport's control made of the address.
+    pub(super) fn open(&mut self, connection: usize, peer: Result<Prepared, String>) {
+        let scope = self.topology.scope(self.connections.peer(connection).0);
+        if self.is_opening(connection)
+            && let Some(transport) = self.transports.get(scope)
+        {
+            match peer.and_then(|peer| transport.add_peer(peer)) {
+                Ok(peer) => {
+                    self.connections.all[connection].stage = Stage::Open(Route { scope, peer });
+                    self.grant_first_credits(connection);
+                    self.transfers.mark(connection);
+                    self.flush();
+                }
+                Err(cause) => self.fault(connection, cause),
+            }
+        }
+    }
+
+    /// Whether a send that let go of the lock may go on.
+    #[inline]
+    pub fn check(&self, to: Target) -> Result<()> {
+        self.connections.check(to.connection())
+    }
+
+    /// Stops using a connection, until the failure detector says why.
+    #[cold]
+    pub(super) fn fault(&mut self, connection: usize, cause: String) {
+        let Connection { rank, stage, .. } = &mut self.connections.all[connection];
+        if !matches!(stage, Stage::Faulted(_) | Stage::Failed(_)) {
+            tracing::debug!(rank, cause, "the transport failed");
+            *stage = Stage::Faulted(cause);
+            self.actions.push(Action::ReportFault);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fault_routes(&mut self, is_broken: impl Fn(Route) -> bool, cause: &str) {
+        for connection in 0..self.connections.all.len() {
+            if self.connections.route(connection).is_some_and(&is_broken) {
+                self.fault(connection, cause.to_owned());
+            }
+        }
+    }
+
+    /// The ranks whose transport has failed, and how.
+    pub fn faults(&self) -> impl Iterator<Item = (usize, String)> {
+        (self.connections.all.iter()).filter_map(|connection| match &connection.stage {
+            Stage::Faulted(cause) => Some((connection.rank, cause.clone())),
+            _ => None,
+        })
+    }
+
+    /// Makes sure that there is a connection on which to probe `rank`.
+    pub fn contact(&mut self, rank: usize) {
+        // It fails only if the rank already has, or if the lane is closed.
+        let _ = self.connection_to(rank);
+    }
+
+    /// Shows `must_probe` each connection whose peer could be expected to answer. A peer whose
+    /// address the launcher has yet to give has not been asked anything.
+    pub fn review_connections(&mut self, mut must_probe: impl FnMut(Liveness) -> bool) {
+        for (index, connection) in self.connections.all.iter_mut().enumerate() {
+            let is_exempt = matches!(connection.stage, Stage::Resolving | Stage::Failed(_));
+            let liveness = Liveness {
+                connection: index,
+                rank: connection.rank,
+                was_heard: std::mem::take(&mut connection.was_heard),
+                is_needed: self.requests.is_waiting_on(index) || !self.sender.is_empty(index),
+            };
+            if !is_exempt && connection.rank != self.topology.rank && must_probe(liveness) {
+                self.sender.probe(index);
+            }
+        }
+        self.flush();
+    }
+
+    /// Fails everything that depends on `rank`, now and later.
+    pub fn fail_rank(&mut self, rank: usize, error: &Error) {
+        self.connections.failed_ranks.insert(rank, error.clone());
+        for lane in 0..MAX_LANES {
+            if let known @ 1.. = self.connections.by_peer_lane[rank * MAX_LANES + lane] {
+                self.fail(known as usize - 1, error);
+            }
+        }
+    }
+
+    pub(super) fn fail_all(&mut self) {
+        self.connections.is_closed = true;
+        (0..self.connections.all.len()).for_each(|each| self.fail(each, &Error::Finished));
+    }
+
+    fn fail(&mut self, connection: usize, error: &Error) {
+        self.connections.all[connection].stage = Stage::Failed(Box::new(error.clone()));
+        self.sender.abandon(connection);
+        self.receiver.abandon(connection);
+        self.transfers.abandon(connection);
+        self.requests.fail_connection(connection, error);
+    }
+}

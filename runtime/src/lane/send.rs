@@ -1,0 +1,421 @@
+//! Queueing records on a connection, and deciding when its packets leave.
+//!
+//! An operation is [`Lane::begin`], any number of records and transfers, and [`Lane::end`].
+
+use std::collections::VecDeque;
+
+use super::{Counter, Lane, Origin, Output, Token};
+use crate::memory::Source;
+use crate::protocol::send_queue::{QueueConfig, SendQueue};
+use crate::protocol::wire::{Header, Kind, Label, Outgoing};
+use crate::setup::Scope;
+use crate::{Result, error};
+
+/// Bytes that may be queued on one connection before new operations are refused.
+const QUEUE_BUDGET: usize = 64 << 20;
+/// Sends further apart than this many nanoseconds are no burst.
+const BURST_GAP: u64 = 20_000;
+
+/// What an operation sends, as far as that decides when it leaves.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Records,
+    /// RMA, perhaps with a record behind it.
+    Transfer,
+    Response,
+    /// All collectives use the first lane, so that they need no connections on the others.
+    Collective,
+}
+
+/// What a lane cannot see for itself. Each is asked only if it matters.
+pub(crate) trait SendContext {
+    fn now(&self) -> u64;
+    /// Whether other threads are about to send on this lane.
+    fn has_other_senders(&self) -> bool;
+}
+
+/// Where an operation's records go.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    connection: usize,
+    /// The thread that the response to a request wakes.
+    thread: u16,
+    sends_now: bool,
+    /// Its records open a packet that later ones could join.
+    opens_packet: bool,
+}
+
+impl Target {
+    #[inline]
+    pub(super) fn connection(self) -> usize {
+        self.connection
+    }
+
+    #[inline]
+    pub fn label(self, kind: Kind, code: u16) -> Label {
+        let thread = self.thread;
+        Label { kind, code, thread }
+    }
+
+    #[inline]
+    pub fn opens_packet(self) -> bool {
+        self.opens_packet
+    }
+}
+
+/// The sending half of a connection.
+struct Outbound {
+    queue: SendQueue,
+    gathers_from: usize,
+    /// `None` for the lane itself, which says nothing of where other sends go.
+    is_costly: Option<bool>,
+    is_marked: bool,
+    /// The burst in which a packet was last opened here.
+    opened_in: Option<u64>,
+    packets_sent: u64,
+    /// Memory that unfinished transfers take.
+    transfer_bytes: usize,
+    /// Requests, each with the number of the packet whose credit it waits for.
+    awaiting_credit: VecDeque<(u64, Token)>,
+    awaiting_room: Vec<Token>,
+}
+
+impl Outbound {
+    #[inline]
+    fn queued_bytes(&self) -> usize {
+        self.queue.request_bytes() + self.transfer_bytes
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sender {
+    /// By connection.
+    all: Vec<Outbound>,
+    /// Connections with something that could leave now.
+    marked: Vec<usize>,
+    /// Counts polls, since each ends a burst.
+    burst: u64,
+    opened_at: u64,
+}
+
+impl Sender {
+    #[inline(always)]
+    pub fn end_burst(&mut self) {
+        self.burst += 1;
+    }
+
+    #[inline(always)]
+    pub fn has_output(&self) -> bool {
+        !self.marked.is_empty()
+    }
+
+    pub fn is_empty(&self, connection: usize) -> bool {
+        self.all[connection].queue.is_empty()
+    }
+
+    pub fn has_requests(&self, connection: usize) -> bool {
+        self.all[connection].queue.request_bytes() > 0
+    }
+
+    pub fn packets_sent(&self, connection: usize) -> u64 {
+        self.all[connection].packets_sent
+    }
+
+    /// Has the next flush look at `connection`, whose queue it returns.
+    #[inline(always)]
+    pub fn mark(&mut self, connection: usize) -> &mut SendQueue {
+        let outbound = &mut self.all[connection];
+        if !std::mem::replace(&mut outbound.is_marked, true) {
+            self.marked.push(connection);
+        }
+        &mut outbound.queue
+    }
+
+    pub fn probe(&mut self, connection: usize) {
+        self.mark(connection).probe();
+    }
+
+    /// Counts memory that a transfer takes, or has given up, against the budget.
+    pub fn charge(&mut self, connection: usize, bytes: isize) {
+        let held = &mut self.all[connection].transfer_bytes;
+        *held = held.wrapping_add_signed(bytes);
+    }
+
+    pub fn abandon(&mut self, connection: usize) {
+        let outbound = &mut self.all[connection];
+        outbound.queue.abandon();
+        (outbound.awaiting_credit, outbound.awaiting_room) = Default::default();
+    }
+}
+
+impl Lane {
+    pub(super) fn add_send_queue(&mut self, scope: Scope) {
+        let (topology, capabilities) = (self.topology, self.capabilities(scope));
+        let config = QueueConfig {
+            sender: Header {
+                key: topology.key,
+                rank: topology.rank as u32,
+                lane: self.index as u8,
+                ..Header::default()
+            },
+            credits: topology.info.credits,
+            packet_size: capabilities.map_or(0, |it| it.packet_size),
+            coalesce: topology.info.coalesce,
+        };
+        self.sender.all.push(Outbound {
+            queue: SendQueue::new(config),
+            gathers_from: capabilities.map_or(usize::MAX, |it| it.gathers_from),
+            is_costly: (capabilities.filter(|_| scope != Scope::Own)).map(|it| it.is_costly),
+            is_marked: false,
+            opened_in: None,
+            packets_sent: 0,
+            transfer_bytes: 0,
+            awaiting_credit: VecDeque::new(),
+            awaiting_room: Vec::new(),
+        });
+    }
+
+    /// Begins an operation of `thread` on `rank`. If this fails, nothing has been sent.
+    #[inline(always)]
+    pub fn begin(
+        &mut self,
+        (rank, thread): (usize, u16),
+        purpose: Purpose,
+        context: &impl SendContext,
+    ) -> Result<Target> {
+        let connection = self.connection_to(rank)?;
+        if purpose != Purpose::Collective
+            && self.sender.all[connection].queued_bytes() >= QUEUE_BUDGET
+        {
+            return Err(error::full(rank));
+        }
+        Ok(self.target(connection, thread, purpose, context))
+    }
+
+    #[inline(always)]
+    pub fn begin_response(&self, to: &Origin, context: &impl SendContext) -> Result<Target> {
+        self.connections.check(to.connection)?;
+        Ok(self.target(to.connection, to.thread, Purpose::Response, context))
+    }
+
+    /// The one place that decides whether records leave now. Those that do not stay until their
+    /// packet is full or the lane is polled.
+    #[inline(always)]
+    fn target(
+        &self,
+        connection: usize,
+        thread: u16,
+        purpose: Purpose,
+        context: &impl SendContext,
+    ) -> Target {
+        let (sender, outbound) = (&self.sender, &self.sender.all[connection]);
+        let coalesces = self.topology.info.coalesce;
+        let opens_packet = coalesces && purpose == Purpose::Records && outbound.queue.is_empty();
+        let is_in_burst = || {
+            outbound.opened_in == Some(sender.burst) && context.now() - sender.opened_at < BURST_GAP
+        };
+        let sends_now = match purpose {
+            _ if !coalesces => true,
+            Purpose::Records => opens_packet && !context.has_other_senders() && !is_in_burst(),
+            // The transfer itself starts at once in any case.
+            Purpose::Transfer => outbound.transfer_bytes == 0,
+            // More responses are about to join it while there are records to take.
+            Purpose::Response => !self.receiver.has_records(),
+            Purpose::Collective => true,
+        };
+        Target {
+            connection,
+            thread,
+            sends_now,
+            opens_packet,
+        }
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self, to: Target, context: &impl SendContext) {
+        let outbound = &self.sender.all[to.connection];
+        if outbound.is_marked && (to.sends_now || outbound.queue.has_full_packet()) {
+            self.send_on(to.connection, to.sends_now);
+        }
+        if to.opens_packet {
+            self.sender.all[to.connection].opened_in = Some(self.sender.burst);
+            self.sender.opened_at = context.now();
+        }
+    }
+
+    /// Sends an operation's only record. If it leaves now, it skips the queue where that is quicker.
+    #[inline(always)]
+    pub fn send(&mut self, to: Target, record: &Outgoing<'_>) {
+        if !(to.sends_now && self.send_past_queue(to.connection, record)) {
+            self.queue(to, record);
+        }
+    }
+
+    #[inline(always)]
+    fn send_past_queue(&mut self, connection: usize, record: &Outgoing<'_>) -> bool {
+        let outbound = &mut self.sender.all[connection];
+        let gains = record.payload.len() >= outbound.gathers_from;
+        let Some(route) = self.connections.route(connection).filter(|_| gains) else {
+            return false;
+        };
+        let is_sent = outbound.queue.bypass(
+            record.needs_credit(),
+            // Inlined, the record never has to be stored.
+            #[inline(always)]
+            |header| {
+                let head = [&record.opening(header)[..], record.words];
+                self.transports.send_gathered(route, head, record.payload)
+            },
+        );
+        outbound.packets_sent += u64::from(is_sent);
+        self.counts.add(Counter::PacketsSent, is_sent.into());
+        is_sent
+    }
+
+    #[inline(always)]
+    pub fn queue<'a>(&mut self, to: Target, record: &Outgoing<'a, impl Copy + Into<Source<'a>>>) {
+        self.queue_on(to.connection, record);
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_on<'a>(
+        &mut self,
+        on: usize,
+        record: &Outgoing<'a, impl Copy + Into<Source<'a>>>,
+    ) {
+        self.sender.mark(on).push(record, self.inbound.pool());
+    }
+
+    pub(super) fn next_message(&mut self, to: Target) -> u64 {
+        self.sender.all[to.connection].queue.next_message()
+    }
+
+    #[inline]
+    pub(super) fn packet_size(&self, to: Target) -> usize {
+        self.sender.all[to.connection].queue.packet_size()
+    }
+
+    #[inline]
+    pub fn is_costly(&self, to: Target) -> Option<bool> {
+        self.sender.all[to.connection].is_costly
+    }
+
+    /// Starts a request of one step.
+    #[inline(always)]
+    pub fn start(&mut self, to: Target, output: Output) -> Token {
+        self.requests.start(to.connection, output)
+    }
+
+    /// Ends the step that [`Self::start`] gave a request whose other steps have all been added.
+    #[inline]
+    pub fn seal(&mut self, to: Target, token: Token) {
+        self.requests.advance(token, to.connection);
+    }
+
+    /// If the latest record lacks its credit, starts a request that ends when it has it.
+    #[inline(always)]
+    pub fn await_credit(&mut self, to: Target) -> Option<Token> {
+        self.add_credit_step(to.connection, None)
+    }
+
+    /// The same, but it may be a step of the request `token`.
+    #[inline(always)]
+    pub(super) fn add_credit_step(&mut self, on: usize, token: Option<Token>) -> Option<Token> {
+        let packet = self.sender.all[on].queue.awaited_credit()?;
+        self.counts.add(Counter::CreditWaits, 1);
+        let token = token.inspect(|&token| self.requests.add_step(token));
+        let token = token.unwrap_or_else(|| self.requests.start(on, Output::Nothing));
+        self.sender.all[on]
+            .awaiting_credit
+            .push_back((packet, token));
+        Some(token)
+    }
+
+    /// Unless half of the budget for `rank` is free, starts a request that ends when it is.
+    pub fn await_room(&mut self, rank: usize) -> Result<Option<Token>> {
+        let connection = self.connection_to(rank)?;
+        let outbound = &mut self.sender.all[connection];
+        let is_full = outbound.queued_bytes() > QUEUE_BUDGET / 2;
+        let token = is_full.then(|| self.requests.start(connection, Output::Nothing));
+        outbound.awaiting_room.extend(token);
+        Ok(token)
+    }
+
+    /// Queues an empty packet for `rank`, which wakes it if it sleeps.
+    pub fn wake(&mut self, rank: usize) {
+        if let Ok(connection) = self.connection_to(rank) {
+            self.sender.mark(connection).force_packet();
+        }
+    }
+
+    /// A connection has no credits until it is open, so a message's handle waits for that too.
+    pub(super) fn grant_first_credits(&mut self, connection: usize) {
+        let credits = self.topology.info.credits as u16;
+        self.exchange_credits(
+            connection,
+            &Header {
+                credits,
+                ..Header::default()
+            },
+        );
+    }
+
+    /// Every record of a packet with this header has been taken.
+    #[inline]
+    pub(super) fn exchange_credits(&mut self, connection: usize, header: &Header) {
+        let outbound = &mut self.sender.all[connection];
+        outbound.queue.consumed(header);
+        while let Some(&(packet, token)) = outbound.awaiting_credit.front()
+            && outbound.queue.has_credit(packet)
+        {
+            outbound.awaiting_credit.pop_front();
+            self.requests.advance(token, connection);
+        }
+        if outbound.queue.has_output() {
+            self.sender.mark(connection);
+        }
+    }
+
+    pub(super) fn send_all(&mut self) {
+        for place in (0..self.sender.marked.len()).rev() {
+            let connection = self.sender.marked[place];
+            if self.drain(connection, true) {
+                self.sender.all[connection].is_marked = false;
+                self.sender.marked.swap_remove(place);
+            }
+        }
+    }
+
+    /// Sends what can leave on one connection: `all` of it, or only full packets.
+    pub(super) fn send_on(&mut self, connection: usize, all: bool) {
+        if self.drain(connection, all) && all && self.sender.marked.last() == Some(&connection) {
+            self.sender.all[connection].is_marked = false;
+            self.sender.marked.pop();
+        }
+    }
+
+    /// Returns false if the transport refused a packet, which must be tried again.
+    #[inline]
+    fn drain(&mut self, connection: usize, all: bool) -> bool {
+        let Some(route) = self.connections.route(connection) else {
+            return true;
+        };
+        let (outbound, mut fault) = (&mut self.sender.all[connection], None);
+        let is_drained = outbound.queue.drain(all, self.inbound.pool(), |packet| {
+            let outcome = self.transports.send(route, packet);
+            let is_sent = outcome.map_err(|cause| fault = Some(cause)) == Ok(true);
+            outbound.packets_sent += u64::from(is_sent);
+            self.counts.add(Counter::PacketsSent, is_sent.into());
+            is_sent
+        });
+        if !outbound.awaiting_room.is_empty() && outbound.queued_bytes() <= QUEUE_BUDGET / 2 {
+            for token in outbound.awaiting_room.drain(..) {
+                self.requests.advance(token, connection);
+            }
+        }
+        if let Some(cause) = fault {
+            self.fault(connection, cause);
+        }
+        is_drained
+    }
+}

@@ -1,0 +1,121 @@
+//! The progress thread, which polls the lanes when the program does not.
+
+use std::time::Duration;
+
+use super::Progress;
+use super::policy::TICK;
+use super::poller::PollContext;
+use super::shared_lane::SharedLane;
+use crate::os::event::{Descriptor, now, until_readable};
+use crate::sync::yield_now;
+
+/// The work of one of the runtime's threads, cut at each sleep so that a simulation can step it.
+pub(crate) trait Service {
+    /// Does what is due. WaitHistory how long to sleep at most, or `None` once it has ended.
+    fn step(&mut self) -> Option<Duration>;
+
+    /// What else ends that sleep.
+    fn descriptors(&self) -> impl Iterator<Item = &Descriptor>;
+
+    fn run(&mut self) {
+        while let Some(longest) = self.step() {
+            if !longest.is_zero() {
+                until_readable(self.descriptors(), longest);
+            }
+        }
+    }
+}
+
+pub(crate) struct ProgressThread<'a> {
+    progress: &'a Progress,
+    /// By lane: it is armed, and the program sleeps on it and should be the one to wake.
+    is_left_to_program: Vec<bool>,
+    /// The lanes that it sleeps on; `None` if it did not sleep.
+    watched: Option<Vec<&'a SharedLane>>,
+    deferred_due: Option<u64>,
+}
+
+impl<'a> ProgressThread<'a> {
+    pub fn new(progress: &'a Progress) -> Self {
+        Self {
+            progress,
+            is_left_to_program: vec![false; progress.lanes.len()],
+            watched: None,
+            deferred_due: None,
+        }
+    }
+
+    fn after_sleep(&mut self, watched: Vec<&SharedLane>) {
+        self.progress.handover.stop_watching();
+        // A reactor gets a moment to act on the news, but its thread may be busy computing.
+        let had_reactor = |lane: &&SharedLane| {
+            self.is_left_to_program[lane.index()] && lane.set_has_reactor(false)
+        };
+        if watched.into_iter().filter(had_reactor).count() > 0 {
+            self.progress.handover.stand_back();
+        }
+    }
+
+    /// WaitHistory how long the lane can be left.
+    fn poll(&self, home: &SharedLane) -> Duration {
+        let (progress, election) = (self.progress, home.election());
+        if !home.has_sleeper() && election.parked() > 0 && !election.is_attended(now()) {
+            election.evict();
+        }
+        if home.has_queue() {
+            // Under a flood this thread would hold the lock whenever it lost the core.
+            yield_now();
+        }
+        PollContext::with(progress, Some(home.index()), |poller| {
+            poller.poll(poller.home, false, || Some(poller.home.lock(progress)))
+        });
+        progress.arm(home)
+    }
+}
+
+impl Service for ProgressThread<'_> {
+    fn step(&mut self) -> Option<Duration> {
+        let (progress, handover) = (self.progress, &self.progress.handover);
+        if let Some(watched) = self.watched.take() {
+            self.after_sleep(watched);
+        }
+        if progress.failures.is_finished() {
+            // What was deferred can only fail now, but its handle must still hear that.
+            handover.run_deferred();
+            return None;
+        }
+        if self.deferred_due.take_if(|due| *due <= now()).is_some() {
+            handover.run_deferred();
+        }
+        if handover.take_over() {
+            self.is_left_to_program.fill(false);
+        }
+        let (mut longest, mut watched) = (Duration::MAX, Vec::new());
+        let has_lanes = handover.has_lanes();
+        for lane in progress.lanes.iter().filter(|_| has_lanes) {
+            let is_watched = || lane.has_sleeper() || lane.has_reactor();
+            if !(self.is_left_to_program[lane.index()] && is_watched()) {
+                let sleep = self.poll(lane);
+                self.is_left_to_program[lane.index()] = sleep == Duration::MAX && is_watched();
+                longest = longest.min(sleep);
+            }
+            watched.extend((!lane.has_sleeper()).then_some(lane));
+        }
+        if handover.has_deferred() {
+            let due = *self.deferred_due.get_or_insert(now() + TICK);
+            longest = longest.min(Duration::from_nanos(due.saturating_sub(now())));
+        }
+        if !longest.is_zero() {
+            if !watched.is_empty() && !handover.start_watching() {
+                watched.clear();
+            }
+            self.watched = Some(watched);
+        }
+        Some(longest)
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = &Descriptor> {
+        let lanes = self.watched.iter().flatten();
+        (lanes.flat_map(|lane| lane.descriptors())).chain(self.progress.handover.descriptors())
+    }
+}

@@ -1,0 +1,149 @@
+//! The driver of a blocking wait: it polls, sleeps on the descriptors, or parks while another polls.
+
+use std::time::Duration;
+
+use super::policy::{Idle, LONGEST_SLEEP, Step, Wait};
+use super::poller::PollContext;
+use super::shared_lane::SharedLane;
+use crate::WaitMode;
+use crate::os::event::{nanoseconds, now};
+use crate::sync::yield_now;
+
+/// What a thread waits for.
+pub(super) trait Predicate {
+    fn holds(&mut self, poller: &PollContext<'_>) -> bool;
+
+    /// The wait is a long one. Arranges to be woken, and returns how long to sleep at most; zero
+    /// asks for another look first.
+    fn prepare_to_block(&mut self, _poller: &PollContext<'_>) -> Duration {
+        LONGEST_SLEEP
+    }
+}
+
+/// Ends a thread's wait at its lane, even if the user's condition panics.
+struct WaitGuard<'a>(PollContext<'a>);
+
+impl Drop for WaitGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let (thread, election) = (self.0.thread, self.0.home.election());
+        election.exit(thread.parker());
+        let keeps_role = election.parked() > 0 && thread.wait_history().should_keep_role(now());
+        if !keeps_role {
+            election.resign(thread.parker());
+        }
+        self.0.progress.expect_work();
+    }
+}
+
+/// WaitHistory when `predicate` holds or `timeout` has passed.
+#[inline]
+pub(super) fn wait(
+    poller: PollContext<'_>,
+    timeout: Option<Duration>,
+    predicate: &mut impl Predicate,
+) {
+    if predicate.holds(&poller) {
+        return;
+    }
+    let PollContext { thread, home, .. } = poller;
+    let (election, parker, mode) = (
+        home.election(),
+        thread.parker(),
+        poller.progress.topology.info.wait,
+    );
+    let (mut time, has_sent) = (thread.read_clock(), thread.take_send());
+    let deadline = timeout.map_or(u64::MAX, |it| time.saturating_add(nanoseconds(it)));
+    thread.wait_history().enter(time);
+    let _guard = WaitGuard(poller);
+    if has_sent && !election.is_holding_packet() || election.is_vacant() {
+        election.take_over(parker, time);
+    }
+    let mut wait = Wait::new(mode, has_sent, time);
+    loop {
+        election.enter(parker);
+        let mut longest_sleep = || {
+            let remaining = Duration::from_nanos(deadline.saturating_sub(time));
+            predicate.prepare_to_block(&poller).min(remaining)
+        };
+        match wait.next(home.role(parker, time), election.parked(), time) {
+            Step::Poll => {
+                poller.hold_for_senders();
+                if poller.spin(time) {
+                    wait.note_activity(time);
+                } else {
+                    match wait.when_idle(home.spin_budget(), election.parked(), time) {
+                        Idle::Sleep => sleep(&poller, &mut wait, time, longest_sleep()),
+                        idle => {
+                            // The failure detector must hear of a wait that never sleeps, too.
+                            wait.has_outlasted_spin(time).then(longest_sleep);
+                            poller.give_way(idle);
+                        }
+                    }
+                }
+            }
+            Step::Yield => poller.give_way(Idle::Yield),
+            Step::Park => park(&poller, longest_sleep()),
+            Step::PollOnceThenPark => {
+                poller.progress.expect_work();
+                if !poller.try_poll(home, false) {
+                    park(&poller, longest_sleep());
+                }
+                thread.forget_time();
+            }
+            Step::TakeOver { yields } => {
+                election.take_over(parker, time);
+                poller.give_way(if yields { Idle::Yield } else { Idle::Spin });
+            }
+        }
+        if predicate.holds(&poller) || time >= deadline {
+            return;
+        }
+        let is_fresh;
+        (time, is_fresh) = thread.recent_time();
+        if is_fresh && election.is_poller(parker) {
+            election.seen(time);
+        }
+    }
+}
+
+fn park(poller: &PollContext<'_>, longest: Duration) {
+    match longest {
+        Duration::ZERO => {}
+        _ if poller.progress.topology.info.wait == WaitMode::Spin => yield_now(),
+        _ => _ = (poller.home.election()).park(poller.thread.parker(), longest, false),
+    }
+    poller.thread.forget_time();
+}
+
+fn sleep(poller: &PollContext<'_>, wait: &mut Wait, now: u64, longest: Duration) {
+    let has_news = !longest.is_zero() && sleep_on_lanes(poller, now, longest);
+    let woke_at = poller.thread.read_clock();
+    poller
+        .home
+        .spin_budget()
+        .note_sleep(woke_at - now, has_news);
+    if has_news {
+        wait.note_activity(woke_at);
+    }
+    poller.thread.forget_time();
+}
+
+/// Sleeps on its own lane and on those that no one else covers. Says whether news ended it.
+fn sleep_on_lanes(poller: &PollContext<'_>, now: u64, mut longest: Duration) -> bool {
+    let is_mine = |lane: &&SharedLane| lane.index() == poller.home.index() || !lane.has_sleeper();
+    let lanes: Vec<_> = poller.covered(now).filter(is_mine).collect();
+    for &lane in &lanes {
+        longest = longest.min(poller.progress.arm(lane));
+        if longest.is_zero() {
+            poller.try_poll(lane, false);
+            return true;
+        }
+    }
+    lanes.iter().for_each(|lane| lane.add_sleeper());
+    let descriptors = lanes.iter().flat_map(|lane| lane.descriptors());
+    let is_woken = poller.thread.parker().park_on(descriptors, longest);
+    lanes.iter().for_each(|lane| lane.remove_sleeper());
+    poller.progress.expect_work();
+    (lanes.iter()).fold(is_woken, |news, lane| poller.try_poll(lane, false) || news)
+}

@@ -1,0 +1,271 @@
+//! Who polls a lane and who sleeps. It owns the lanes' locks, and reads the clock for them.
+//!
+//! [`policy`] decides. Four drivers act on that: [`blocking`] waits, [`polling`] for `Job::poll`,
+//! [`future`] for tasks, and the progress thread in [`background`] when the program does none.
+
+mod background;
+mod blocking;
+mod conditions;
+mod election;
+mod future;
+mod handover;
+#[cfg(all(test, farside_loom))]
+mod models;
+mod parker;
+mod policy;
+mod poller;
+mod polling;
+mod reactor;
+mod requests;
+mod shared_lane;
+mod thread;
+mod waiters;
+
+use std::io;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+pub(crate) use background::{ProgressThread, Service};
+pub(crate) use requests::Collected;
+pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
+
+use crate::Result;
+use crate::collective::SharedBarrier;
+use crate::fault::Failures;
+use crate::lane::{
+    Action, Connector, Counts, Event, Lane, Lanes, Origin, Promise, Purpose, Request, Scratch,
+    Started, Target, Token,
+};
+use crate::os::event::{Descriptor, Doorbell, now};
+use crate::setup::Topology;
+use crate::transport::Readiness;
+use conditions::Conditions;
+use handover::Handover;
+use shared_lane::{Guard, SharedLane};
+
+/// Takes the lanes' events, with no lock held.
+pub(crate) trait Dispatcher: Sync {
+    /// Says whether that was a message whose handler has now ended.
+    fn dispatch(&'static self, event: &Event, scratch: &mut Scratch) -> bool;
+}
+
+pub(crate) struct Progress {
+    topology: &'static Topology,
+    failures: &'static Failures,
+    lanes: Box<[SharedLane]>,
+    /// It is polled with the first lane.
+    barrier: SharedBarrier,
+    connector: Connector,
+    conditions: Conditions,
+    handover: Handover,
+    watchdog: Doorbell,
+    dispatcher: OnceLock<&'static dyn Dispatcher>,
+}
+
+impl Progress {
+    /// Each lane comes with the descriptors of its transports.
+    pub fn new(
+        (topology, failures): (&'static Topology, &'static Failures),
+        lanes: Vec<(Lane, Vec<Descriptor>)>,
+        barrier: SharedBarrier,
+        connector: Connector,
+    ) -> io::Result<Self> {
+        let share = |(lane, descriptors)| SharedLane::new(lane, descriptors, topology);
+        Ok(Self {
+            topology,
+            failures,
+            lanes: lanes.into_iter().map(share).collect(),
+            barrier,
+            connector,
+            conditions: Conditions::default(),
+            handover: Handover::new()?,
+            watchdog: Doorbell::private()?,
+            dispatcher: OnceLock::new(),
+        })
+    }
+
+    /// Call it before anything polls.
+    pub fn set_dispatcher(&self, dispatcher: &'static dyn Dispatcher) {
+        self.dispatcher.get_or_init(|| dispatcher);
+    }
+
+    #[inline]
+    pub fn barrier(&self) -> &SharedBarrier {
+        &self.barrier
+    }
+
+    pub fn connector(&self) -> &Connector {
+        &self.connector
+    }
+
+    /// Rings when a transport has failed.
+    pub fn watchdog(&self) -> &Doorbell {
+        &self.watchdog
+    }
+
+    #[inline(always)]
+    fn home(&self, thread: &ThreadState) -> &SharedLane {
+        match self.lanes.len() {
+            1 => &self.lanes[0],
+            count => &self.lanes[thread.place() % count],
+        }
+    }
+
+    /// For a collective. Its waiter polls the lane that its messages use.
+    #[inline]
+    pub fn promise<T: Send + 'static>(&self) -> Promise<T> {
+        ThreadState::with(ThreadState::note_send);
+        Promise::new(self, 0, false)
+    }
+
+    /// Sends whatever is waiting to share a packet.
+    pub fn flush(&self) {
+        (0..self.lanes.len()).for_each(|lane| self.with(lane, Lane::flush));
+    }
+
+    /// Something is in flight that no descriptor will announce until it has been armed.
+    #[inline]
+    pub fn expect_work(&self) {
+        self.handover.expect_work();
+    }
+
+    /// Has the progress thread run `work` within a tick or so.
+    pub fn defer(&self, work: Box<dyn FnOnce() + Send>) {
+        self.handover.defer(work);
+    }
+
+    /// Call it after anything but a plain handler may have made a waited-for condition true.
+    pub fn review_conditions(&self) {
+        self.conditions.review(&self.lanes);
+    }
+
+    /// After a failure, or the finish: has every thread look again.
+    pub fn wake_all(&self) {
+        self.conditions.wake_all(&self.lanes);
+        self.handover.wake();
+    }
+
+    /// After polls by a thread that runs no handlers. They may have taken news that a sleeping
+    /// thread's descriptors no longer show.
+    pub fn rearm(&self) {
+        if self
+            .lanes
+            .iter()
+            .filter(|lane| self.arm(lane) != Duration::MAX)
+            .count()
+            > 0
+        {
+            self.handover.expect_work();
+        }
+    }
+
+    /// Arms a lane's descriptors and says how long it is safe to sleep on them, which may be zero.
+    fn arm(&self, lane: &SharedLane) -> Duration {
+        let mut guard = lane.lock(self);
+        let longest = match guard.arm() {
+            Readiness::Ready => Duration::ZERO,
+            Readiness::Unknown => guard.retry_after(now()),
+            Readiness::Armed => Duration::MAX,
+        };
+        drop(guard);
+        // In this order, the packet that a peer wakes the barrier with finds the lane armed.
+        match lane.index() > 0 || self.barrier.arm() {
+            true => longest,
+            false => Duration::ZERO,
+        }
+    }
+
+    /// No lock is held.
+    #[cold]
+    fn carry_out(&self, lane: usize, action: Action) {
+        match action {
+            Action::Connect {
+                connection,
+                peer,
+                hello,
+            } => (self.connector).connect(self, (lane, connection), peer, hello),
+            Action::ReportFault => self.watchdog.ring(),
+            Action::Run(work) => work(),
+        }
+    }
+
+    pub fn close(&self) {
+        for lane in &self.lanes {
+            lane.reactor().close();
+            let remains = lane.lock(self).close();
+            drop(remains);
+        }
+    }
+}
+
+impl Lanes for Progress {
+    type Guard<'a> = Guard<'a>;
+
+    fn count(&self) -> usize {
+        self.lanes.len()
+    }
+
+    #[inline(always)]
+    fn with<R>(&self, lane: usize, work: impl FnOnce(&mut Lane) -> R) -> R {
+        let mut guard = self.lanes[lane].lock(self);
+        let result = work(&mut guard);
+        guard.release();
+        result
+    }
+
+    #[inline(always)]
+    fn issue<'a>(
+        &'a self,
+        rank: usize,
+        purpose: Purpose,
+        write: impl FnOnce(&mut Guard<'a>, Target) -> Started<Token>,
+    ) -> Started {
+        let (shared, thread) = match purpose {
+            Purpose::Collective => (&self.lanes[0], 0),
+            _ => ThreadState::with(|thread| {
+                thread.note_send();
+                (self.home(thread), thread.name())
+            }),
+        };
+        let mut guard = shared.lock(self);
+        let to = guard.begin((rank, thread), purpose, shared)?;
+        let token = write(&mut guard, to);
+        guard.end(to, shared);
+        if to.opens_packet()
+            && let Some(is_costly) = guard.is_costly(to)
+        {
+            shared.election().set_send_costly(is_costly);
+        }
+        guard.release();
+        let lane = shared.index();
+        Ok(token?.map(|token| Request { lane, token }))
+    }
+
+    #[inline(always)]
+    fn respond<'a>(
+        &'a self,
+        origin: &Origin,
+        write: impl FnOnce(&mut Guard<'a>, Target) -> Result<()>,
+    ) -> Result<()> {
+        let shared = &self.lanes[origin.local_lane];
+        let mut guard = shared.lock(self);
+        let to = guard.begin_response(origin, shared)?;
+        let written = write(&mut guard, to);
+        guard.end(to, shared);
+        guard.release();
+        written
+    }
+
+    #[inline(always)]
+    fn current(&self) -> usize {
+        match self.lanes.len() {
+            1 => 0,
+            count => ThreadState::with(ThreadState::place) % count,
+        }
+    }
+
+    #[inline(always)]
+    fn counts(&self, lane: usize) -> &Counts {
+        self.lanes[lane].counts()
+    }
+}

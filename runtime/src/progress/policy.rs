@@ -1,0 +1,430 @@
+//! Every constant of progress, and what a thread does next. Nothing here acts, or reads a clock.
+//!
+//! Times are in nanoseconds. The constants were tuned on two cores.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::WaitMode;
+
+/// The progress thread takes over one to two ticks after the last poll.
+pub(super) const TICK: u64 = 1_000_000;
+/// Without a sign from the poller for this long, another thread may take its role.
+pub(super) const ABSENT_AFTER: u64 = 300_000;
+/// A lane without a poller for this long is anyone's to poll.
+pub(super) const UNATTENDED_AFTER: u64 = 50_000;
+/// The longest that a packet is held back for threads that are about to send.
+pub(super) const LONGEST_HOLD: u64 = 200_000;
+/// The longest that one call to a future's `poll` spends polling the lane.
+pub(super) const FUTURE_SPIN: u64 = 3_000;
+/// The most handlers in one poll, so that a flood cannot keep a thread from its own work.
+pub(super) const EVENTS_PER_POLL: usize = 4096;
+/// Reading the clock costs more than polling shared memory, so a reading serves this many polls.
+pub(super) const POLLS_PER_READING: u32 = 8;
+/// How often a long send yields to the threads that wait for its lane's lock.
+pub(super) const YIELDS_FOR_LOCK: usize = 64;
+/// No sleep is longer. It only matters to conditions that nothing announces.
+pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(128);
+
+/// How long a poller spins before it sleeps, and how long if news ended its last sleep early.
+const SHORT_SPIN: u64 = 200_000;
+const LONG_SPIN: u64 = 2_000_000;
+/// A poller that finds nothing for this long may be keeping a sender off its core.
+const YIELD_AFTER: u64 = 30_000;
+/// A thread whose response is due within a round trip only yields, which costs far less than
+/// sleeping and being woken: this many times, or for this long.
+const YIELDS: u32 = 2;
+const YIELDING: u64 = 50_000;
+/// A thread that waits again this soon need not have woken another to poll.
+const QUICK_RETURN: u64 = 20_000;
+/// The first sleep of a thread whose condition may come true without any message.
+const FIRST_SLEEP: Duration = Duration::from_millis(1);
+/// A `poll` this soon after the last had no real work before it, and so many make a tight loop.
+const TIGHT_GAP: u64 = 400;
+const TIGHT_LOOP: u32 = 12;
+/// Every wake-up costs the poller a timer interrupt, so a back-off grows with the number of
+/// threads that are backing off.
+const BACK_OFF_PER_THREAD: Duration = Duration::from_micros(500);
+const LONGEST_BACK_OFF: Duration = Duration::from_millis(16);
+/// A poller looks at another lane once in this many polls, and if it finds work, for so many more.
+const VISIT_EVERY: u32 = 8;
+const VISITS_AFTER_WORK: u32 = 256;
+/// The shortest and the longest sleep between tries at something that no descriptor announces.
+const RETRY: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(20));
+
+/// Who polls a lane, as one thread sees it.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum Role {
+    /// This thread.
+    Poller,
+    /// Another, which was seen lately.
+    Attended,
+    /// Another, which sleeps on the descriptors.
+    Asleep,
+    Vacant,
+}
+
+/// What a blocking wait does next.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum Step {
+    Poll,
+    Yield,
+    Park,
+    /// Nothing would tell a sleeping poller of what this thread has queued.
+    PollOnceThenPark,
+    /// It `yields` if the thread that passed the role on may have lost its core by doing so.
+    TakeOver {
+        yields: bool,
+    },
+}
+
+/// What a poller does when it has found nothing.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum Idle {
+    Spin,
+    Yield,
+    Sleep,
+}
+
+/// One blocking wait.
+pub(super) struct Wait {
+    mode: WaitMode,
+    /// The thread has started an operation since it last polled or waited.
+    has_sent: bool,
+    began: u64,
+    active_at: u64,
+    yields: u32,
+}
+
+impl Wait {
+    #[inline]
+    pub fn new(mode: WaitMode, has_sent: bool, now: u64) -> Self {
+        Self {
+            mode,
+            has_sent,
+            began: now,
+            active_at: now,
+            yields: 0,
+        }
+    }
+
+    /// `parked` threads sleep at the lane.
+    #[inline(always)]
+    pub fn next(&mut self, role: Role, parked: u32, now: u64) -> Step {
+        let expects_response = self.has_sent && self.mode != WaitMode::Sleep;
+        match role {
+            Role::Poller => Step::Poll,
+            Role::Attended
+                if expects_response && (self.yields < YIELDS || now - self.began < YIELDING) =>
+            {
+                self.yields += 1;
+                Step::Yield
+            }
+            Role::Attended => Step::Park,
+            Role::Asleep => Step::PollOnceThenPark,
+            Role::Vacant => {
+                self.active_at = now;
+                let yields = !self.has_sent && parked > 0;
+                Step::TakeOver { yields }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_activity(&mut self, now: u64) {
+        self.active_at = now;
+    }
+
+    #[inline(always)]
+    pub fn when_idle(&self, budget: &SpinBudget, parked: u32, now: u64) -> Idle {
+        let keeps_core_for = match parked {
+            0 if self.mode == WaitMode::Spin => u64::MAX,
+            0 => SHORT_SPIN,
+            _ => YIELD_AFTER,
+        };
+        budget.when_idle(now - self.active_at, keeps_core_for)
+    }
+
+    /// Whether it has lasted so long that it would have slept, were it allowed to.
+    #[inline(always)]
+    pub fn has_outlasted_spin(&self, now: u64) -> bool {
+        self.mode == WaitMode::Spin && now - self.began > SHORT_SPIN
+    }
+}
+
+/// How long a lane's poller spins before it sleeps.
+///
+/// Waking an idle core can take longer than the short spin. Two ranks would then each fall asleep
+/// waiting for the other to wake, for ever. So a sleep that news ends early lengthens the spin.
+pub(super) struct SpinBudget {
+    spin: AtomicU64,
+    adapts: bool,
+}
+
+impl SpinBudget {
+    /// A rank that `is_oversubscribed` would spin on a core that another needs.
+    pub fn new(mode: WaitMode, is_oversubscribed: bool) -> Self {
+        Self {
+            spin: AtomicU64::new(match mode {
+                WaitMode::Adaptive => SHORT_SPIN,
+                WaitMode::Spin => u64::MAX,
+                WaitMode::Sleep => 0,
+            }),
+            adapts: mode == WaitMode::Adaptive && !is_oversubscribed,
+        }
+    }
+
+    #[inline(always)]
+    fn when_idle(&self, idle_for: u64, keeps_core_for: u64) -> Idle {
+        match idle_for {
+            _ if idle_for >= self.spin.load(Relaxed) => Idle::Sleep,
+            _ if idle_for > keeps_core_for => Idle::Yield,
+            _ => Idle::Spin,
+        }
+    }
+
+    /// For the task that polls a lane.
+    #[inline]
+    pub fn when_task_is_idle(&self, idle_for: u64) -> Idle {
+        self.when_idle(idle_for, SHORT_SPIN)
+    }
+
+    pub fn note_sleep(&self, slept: u64, has_news: bool) {
+        if self.adapts {
+            let was_hasty = has_news && slept < LONG_SPIN;
+            (self.spin).store(if was_hasty { LONG_SPIN } else { SHORT_SPIN }, Relaxed);
+        }
+    }
+}
+
+/// The `nth` sleep of a wait for a condition. The more threads sleep, the less often each looks.
+pub(super) fn condition_sleep(nth: u32, parked: u32) -> Duration {
+    (FIRST_SLEEP * (parked.clamp(1, 16) << nth.min(7))).min(LONGEST_SLEEP)
+}
+
+/// Whether a thread that ends a wait keeps the poller's role while others sleep. It does if it came
+/// straight back the last time. If it does not come back now, the progress thread passes it on.
+#[derive(Default)]
+pub(super) struct WaitHistory {
+    left_at: Cell<Option<u64>>,
+    was_quick: Cell<bool>,
+}
+
+impl WaitHistory {
+    #[inline]
+    pub fn enter(&self, now: u64) {
+        if let Some(left_at) = self.left_at.take() {
+            self.was_quick.set(now - left_at < QUICK_RETURN);
+        }
+    }
+
+    pub fn should_keep_role(&self, now: u64) -> bool {
+        self.left_at.set(Some(now));
+        self.was_quick.get()
+    }
+}
+
+/// What `Job::poll` does in a thread that is not the poller.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum PollStep {
+    TakeOver,
+    PollAll,
+    Yield,
+    BackOff(Duration),
+    Return,
+}
+
+/// A thread's calls of `Job::poll`.
+#[derive(Default)]
+pub(super) struct PollLoop {
+    returned_at: Cell<u64>,
+    /// When one of them last found something.
+    active_at: Cell<u64>,
+    tight_calls: Cell<u32>,
+    back_offs: Cell<u32>,
+    yields_left: Cell<u32>,
+}
+
+impl PollLoop {
+    /// `is_holding_packet`: the poller is holding a packet back for threads like this one.
+    pub fn next(
+        &self,
+        role: Role,
+        has_sent: bool,
+        is_holding_packet: bool,
+        parked: u32,
+        now: u64,
+    ) -> PollStep {
+        let is_tight = now - self.returned_at.get() < TIGHT_GAP;
+        (self.tight_calls).update(|calls| if is_tight { calls.saturating_add(1) } else { 0 });
+        if has_sent {
+            self.back_offs.set(0);
+            self.yields_left.set(YIELDS);
+        }
+        let (is_attended, yields_left) = (role == Role::Attended, self.yields_left.get());
+        if has_sent && !is_holding_packet || is_tight && !is_attended {
+            self.back_offs.set(0);
+            self.active_at.set(now);
+            PollStep::TakeOver
+        } else if !is_attended {
+            PollStep::PollAll
+        } else if is_tight && yields_left > 0 {
+            self.yields_left.set(yields_left - 1);
+            PollStep::Yield
+        } else if self.tight_calls.get() >= TIGHT_LOOP {
+            let length = BACK_OFF_PER_THREAD * ((parked + 1) << self.back_offs.get().min(5));
+            PollStep::BackOff(length.min(LONGEST_BACK_OFF))
+        } else {
+            PollStep::Return
+        }
+    }
+
+    pub fn note_back_off(&self, was_woken: bool) {
+        (self.back_offs).update(|count| {
+            if was_woken {
+                0
+            } else {
+                count.saturating_add(1)
+            }
+        });
+    }
+
+    #[inline]
+    pub fn note_return(&self, now: u64) {
+        self.returned_at.set(now);
+    }
+
+    /// After a poll as the poller. It never sleeps, as the caller has more to do.
+    #[inline]
+    pub fn after_poll(&self, was_active: bool, now: u64) -> Option<Idle> {
+        if was_active {
+            self.active_at.set(now);
+            return None;
+        }
+        let is_long = now.saturating_sub(self.active_at.get()) > YIELD_AFTER;
+        Some(if is_long { Idle::Yield } else { Idle::Spin })
+    }
+}
+
+/// Which other lanes a spinning poller also polls.
+#[derive(Default)]
+pub(super) struct Visits {
+    polled_all_at: Cell<u64>,
+    polls: Cell<u32>,
+    /// The lane where it last found work, and how many more times it goes there.
+    busy: Cell<(usize, u32)>,
+}
+
+impl Visits {
+    /// Spinning polls skip the network and the other lanes, and there may be few of them.
+    #[inline(always)]
+    pub fn must_poll_all(&self, now: u64) -> bool {
+        now > self.polled_all_at.get() + UNATTENDED_AFTER
+    }
+
+    pub fn note_poll_all(&self, now: u64) {
+        self.polled_all_at.set(now);
+    }
+
+    /// `count` is at least 2.
+    pub fn next(&self, home: usize, count: usize) -> Option<usize> {
+        let (poll, (busy, left)) = (self.polls.get().wrapping_add(1), self.busy.get());
+        self.polls.set(poll);
+        if poll.is_multiple_of(VISIT_EVERY) {
+            return Some((home + 1 + (poll / VISIT_EVERY) as usize % (count - 1)) % count);
+        }
+        self.busy.set((busy, left.checked_sub(1)?));
+        Some(busy % count)
+    }
+
+    pub fn note_work(&self, lane: usize) {
+        self.busy.set((lane, VISITS_AFTER_WORK));
+    }
+}
+
+/// How long to sleep before trying again what no descriptor announces. It grows while no packet moves.
+#[derive(Default)]
+pub(super) struct Retry {
+    packets: Option<u64>,
+    stalled_at: u64,
+}
+
+impl Retry {
+    /// `packets` have come and gone so far.
+    pub fn after(&mut self, packets: u64, now: u64) -> Duration {
+        if self.packets.replace(packets) != Some(packets) {
+            self.stalled_at = now;
+        }
+        Duration::from_nanos((now - self.stalled_at) / 8).clamp(RETRY.0, RETRY.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_early_news_on_a_core_of_its_own_lengthens_the_spin() {
+        let after = |mode, is_oversubscribed, sleeps: &[(u64, bool)]| {
+            let budget = SpinBudget::new(mode, is_oversubscribed);
+            (sleeps.iter()).for_each(|&(slept, news)| budget.note_sleep(slept, news));
+            budget.spin.load(Relaxed)
+        };
+        let (early, late, empty) = ((1000, true), (LONG_SPIN, true), (1000, false));
+        assert_eq!(after(WaitMode::Adaptive, false, &[early]), LONG_SPIN);
+        assert_eq!(after(WaitMode::Adaptive, false, &[early, late]), SHORT_SPIN);
+        assert_eq!(
+            after(WaitMode::Adaptive, false, &[early, empty]),
+            SHORT_SPIN
+        );
+        assert_eq!(after(WaitMode::Adaptive, true, &[early]), SHORT_SPIN);
+        assert_eq!(after(WaitMode::Sleep, false, &[early]), 0);
+        assert_eq!(after(WaitMode::Spin, false, &[late]), u64::MAX);
+    }
+
+    #[test]
+    fn a_sender_yields_for_a_round_trip_and_then_parks_while_a_bystander_parks_at_once() {
+        let mut sender = Wait::new(WaitMode::Adaptive, true, 0);
+        let steps = [0, YIELDING, YIELDING].map(|now| sender.next(Role::Attended, 0, now));
+        assert_eq!(steps, [Step::Yield, Step::Yield, Step::Park]);
+        let mut bystander = Wait::new(WaitMode::Adaptive, false, 0);
+        assert_eq!(bystander.next(Role::Attended, 0, 0), Step::Park);
+        assert_eq!(
+            bystander.next(Role::Vacant, 1, 0),
+            Step::TakeOver { yields: true }
+        );
+    }
+
+    #[test]
+    fn an_idle_poller_yields_early_only_in_company_and_never_sleeps_in_spin_mode() {
+        let idle = |mode, parked, now| {
+            Wait::new(mode, true, 0).when_idle(&SpinBudget::new(mode, false), parked, now)
+        };
+        assert_eq!(idle(WaitMode::Adaptive, 0, SHORT_SPIN - 1), Idle::Spin);
+        assert_eq!(idle(WaitMode::Adaptive, 1, SHORT_SPIN - 1), Idle::Yield);
+        assert_eq!(idle(WaitMode::Adaptive, 0, SHORT_SPIN), Idle::Sleep);
+        assert_eq!(idle(WaitMode::Spin, 0, u64::MAX / 2), Idle::Spin);
+        assert_eq!(idle(WaitMode::Sleep, 0, 0), Idle::Sleep);
+    }
+
+    #[test]
+    fn only_a_tight_loop_beside_a_poller_backs_off_and_never_for_long() {
+        let longest_back_off = |gap: u64| {
+            let (calls, mut longest) = (PollLoop::default(), Duration::ZERO);
+            for call in 1..100 {
+                let now = TICK + call * gap;
+                if let PollStep::BackOff(length) = calls.next(Role::Attended, false, false, 3, now)
+                {
+                    longest = longest.max(length);
+                    calls.note_back_off(false);
+                }
+                calls.note_return(now);
+            }
+            longest
+        };
+        assert_eq!(longest_back_off(TIGHT_GAP - 1), LONGEST_BACK_OFF);
+        assert_eq!(longest_back_off(TIGHT_GAP), Duration::ZERO);
+    }
+}

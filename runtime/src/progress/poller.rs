@@ -1,0 +1,168 @@
+//! One poll of a lane, and how a thread that keeps polling covers the other lanes.
+
+use super::Progress;
+use super::policy::{EVENTS_PER_POLL, Idle, LONGEST_HOLD};
+use super::shared_lane::{Guard, SharedLane};
+use super::thread::ThreadState;
+use crate::lane::{Counter, Scratch};
+use crate::os::event::now;
+use crate::protocol::wire::Kind;
+use crate::sync::yield_now;
+
+/// A thread at work on a rank's lanes. What it waits for is on `home`.
+#[derive(Clone, Copy)]
+pub(super) struct PollContext<'a> {
+    pub progress: &'a Progress,
+    pub thread: &'a ThreadState,
+    pub home: &'a SharedLane,
+}
+
+impl<'a> PollContext<'a> {
+    /// Runs `work` as the calling thread, on the lane `home` or else on its own.
+    #[inline(always)]
+    pub fn with<R>(
+        progress: &Progress,
+        home: Option<usize>,
+        mut work: impl FnMut(PollContext<'_>) -> R,
+    ) -> R {
+        ThreadState::with(|thread| {
+            let home = home.map_or_else(|| progress.home(thread), |lane| &progress.lanes[lane]);
+            work(PollContext {
+                progress,
+                thread,
+                home,
+            })
+        })
+    }
+
+    /// Sends what is queued, takes what has come and runs its handlers. Says whether anything
+    /// happened, unless `lock` fails.
+    #[inline(always)]
+    pub fn poll(
+        &self,
+        lane: &'a SharedLane,
+        is_spinning: bool,
+        lock: impl FnOnce() -> Option<Guard<'a>>,
+    ) -> Option<bool> {
+        let is_in_barrier = lane.index() == 0 && self.progress.barrier.is_waiting();
+        if is_in_barrier && self.progress.barrier.poll(self.progress) {
+            return Some(true);
+        }
+        let mut guard = lock()?;
+        if !guard.poll(is_spinning && !is_in_barrier) {
+            return Some(false);
+        }
+        (self.thread).with_scratch(|scratch| self.dispatch_events(lane, guard, scratch));
+        Some(true)
+    }
+
+    #[inline(never)]
+    fn dispatch_events(&self, lane: &'a SharedLane, mut guard: Guard<'a>, scratch: &mut Scratch) {
+        let progress = self.progress;
+        let dispatcher = *progress.dispatcher.get().expect("it is set at the start");
+        for count in 0.. {
+            let next = (count < EVENTS_PER_POLL).then(|| guard.next_event(scratch));
+            let Some(event) = next.flatten() else {
+                guard.flush();
+                guard.release();
+                break;
+            };
+            let has_more = guard.has_work();
+            drop(guard);
+            let handled = usize::from(dispatcher.dispatch(&event, scratch));
+            if matches!(event.kind, Kind::Reply | Kind::LongReply)
+                && let Some(requester) = self.thread.other_named(event.origin.thread)
+            {
+                lane.wake(&requester);
+            }
+            if !has_more {
+                if handled > 0 {
+                    lane.counts().add_shared(Counter::MessagesHandled, handled);
+                }
+                break;
+            }
+            guard = lane.lock(progress);
+            guard.counts().add(Counter::MessagesHandled, handled);
+        }
+        progress.conditions.review(&progress.lanes);
+    }
+
+    /// Polls, unless another thread has the lock or wants it.
+    #[inline]
+    pub fn try_poll(&self, lane: &'a SharedLane, is_spinning: bool) -> bool {
+        let polled = self.poll(lane, is_spinning, || lane.try_lock(self.progress));
+        polled.unwrap_or_else(|| {
+            // That thread may be waiting for this core.
+            self.give_way(Idle::Yield);
+            false
+        })
+    }
+
+    /// One round of a thread that keeps polling. Now and then it covers the unattended lanes.
+    #[inline(always)]
+    pub fn spin(&self, now: u64) -> bool {
+        if self.thread.visits().must_poll_all(now) {
+            return self.poll_all();
+        }
+        self.progress.handover.postpone(now);
+        self.try_poll(self.home, true) | (self.progress.lanes.len() > 1 && self.visit(now))
+    }
+
+    fn visit(&self, now: u64) -> bool {
+        let (visits, lanes) = (self.thread.visits(), &self.progress.lanes);
+        let next = visits.next(self.home.index(), lanes.len());
+        let has_work =
+            |&it: &usize| lanes[it].is_unattended(now) && self.try_poll(&lanes[it], true);
+        next.filter(has_work)
+            .map(|lane| visits.note_work(lane))
+            .is_some()
+    }
+
+    /// Polls `home` once, and every other lane that is unattended.
+    pub fn poll_all(&self) -> bool {
+        let (now, mut happened) = (now(), false);
+        self.thread.visits().note_poll_all(now);
+        self.progress.handover.postpone(now);
+        for lane in self.covered(now) {
+            match self.poll(lane, false, || lane.try_lock(self.progress)) {
+                Some(found) => happened |= found,
+                None if lane.has_queue() => yield_now(),
+                None => {}
+            }
+        }
+        happened
+    }
+
+    /// `home`, and the lanes that no other thread is polling.
+    pub fn covered(&self, now: u64) -> impl Iterator<Item = &'a SharedLane> + use<'a> {
+        let home = self.home.index();
+        (self.progress.lanes.iter()).filter(move |it| it.index() == home || it.is_unattended(now))
+    }
+
+    /// Lets threads that were just woken run first, so that what they send shares the next packet.
+    #[inline(always)]
+    pub fn hold_for_senders(&self) {
+        if self.home.election().expects_senders() && self.progress.topology.info.coalesce {
+            self.await_senders();
+        }
+    }
+
+    fn await_senders(&self) {
+        let (election, end) = (self.home.election(), now() + LONGEST_HOLD);
+        election.set_holding_packet(true);
+        while election.expects_senders() && now() < end {
+            yield_now();
+        }
+        election.set_holding_packet(false);
+        election.seen(self.thread.read_clock());
+    }
+
+    /// After a poll that found nothing: offers the core to whoever might have something to send.
+    #[inline(always)]
+    pub fn give_way(&self, idle: Idle) {
+        if idle == Idle::Yield || self.progress.topology.is_oversubscribed {
+            yield_now();
+            self.thread.forget_time();
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! A connection's send queue: packets being filled, and credit-based flow control.
+//!
+//! A packet of requests takes a credit. Responses take none, and credits go back *behind* them, so
+//! a sender that does not read its responses cannot ask for more. That bounds both queues, and no
+//! response ever waits for a request.
+
+use std::collections::VecDeque;
+
+use super::wire::{CREDITED, HEADER_SIZE, Header, Outgoing, PROBE, SHORT_OF_CREDIT};
+use crate::memory::Source;
+use crate::transport::Pool;
+
+/// Bounds the responses that one credit can call for.
+const RECORDS_PER_PACKET: u32 = 1024;
+
+struct Packet {
+    bytes: Vec<u8>,
+    records: u32,
+    flags: u8,
+}
+
+/// How a queue packs and paces.
+#[derive(Clone, Copy)]
+pub(crate) struct QueueConfig {
+    /// The key, rank and lane that every packet carries.
+    pub sender: Header,
+    pub credits: usize,
+    pub packet_size: usize,
+    pub coalesce: bool,
+}
+
+impl QueueConfig {
+    /// For a packet that takes a credit. Asking for them back only at the middle and at the end
+    /// makes them return in batches.
+    #[inline]
+    fn flags_leaving(&self, credits: usize) -> u8 {
+        let is_short = credits == 0 || credits == self.credits / 2;
+        CREDITED | if is_short { SHORT_OF_CREDIT } else { 0 }
+    }
+}
+
+pub(crate) struct SendQueue {
+    config: QueueConfig,
+    credits: usize,
+    owed: u16,
+    /// A packet must leave even if there is nothing to put in it.
+    must_send: bool,
+    probing: bool,
+    responses: VecDeque<Packet>,
+    /// Responses that wait elsewhere for their data to leave.
+    reserved: usize,
+    requests: VecDeque<Packet>,
+    /// How many packets at the front of `requests` have their credit.
+    credited: usize,
+    /// How many packets in `requests` have ever had a credit.
+    credited_ever: u64,
+    request_bytes: usize,
+    messages: u64,
+}
+
+impl SendQueue {
+    /// It has no credits until [`Self::consumed`] brings some.
+    pub fn new(config: QueueConfig) -> Self {
+        Self {
+            config,
+            credits: 0,
+            owed: 0,
+            must_send: false,
+            probing: false,
+            responses: VecDeque::new(),
+            reserved: 0,
+            requests: VecDeque::new(),
+            credited: 0,
+            credited_ever: 0,
+            request_bytes: 0,
+            messages: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn push<'a>(
+        &mut self,
+        record: &Outgoing<'a, impl Copy + Into<Source<'a>>>,
+        pool: &mut Pool,
+    ) {
+        let (size, needs_credit) = (record.size(), record.needs_credit());
+        let config = self.config;
+        let has_room = |open: &Packet| {
+            config.coalesce
+                && open.records < RECORDS_PER_PACKET
+                && open.bytes.len() + size <= config.packet_size
+        };
+        if !self.packets(needs_credit).back().is_some_and(has_room) {
+            self.open_packet(needs_credit, pool);
+        }
+        let open = self.packets(needs_credit).back_mut().expect("one is open");
+        record.append_to(&mut open.bytes);
+        open.records += 1;
+        self.request_bytes += if needs_credit { size } else { 0 };
+    }
+
+    #[inline(always)]
+    fn packets(&mut self, needs_credit: bool) -> &mut VecDeque<Packet> {
+        match needs_credit {
+            true => &mut self.requests,
+            false => &mut self.responses,
+        }
+    }
+
+    fn open_packet(&mut self, needs_credit: bool, pool: &mut Pool) {
+        let (mut bytes, records, flags) = (pool.take(), 0, 0);
+        bytes.extend_from_slice(&[0; HEADER_SIZE]);
+        self.packets(needs_credit).push_back(Packet {
+            bytes,
+            records,
+            flags,
+        });
+        self.grant_credits();
+    }
+
+    #[inline]
+    fn grant_credits(&mut self) {
+        while self.credits > 0
+            && let Some(packet) = self.requests.get_mut(self.credited)
+        {
+            self.credits -= 1;
+            packet.flags = self.config.flags_leaving(self.credits);
+            self.credited += 1;
+            self.credited_ever += 1;
+        }
+    }
+
+    /// If the latest request lacks its credit: the number to ask [`Self::has_credit`] about.
+    #[inline]
+    pub fn awaited_credit(&self) -> Option<u64> {
+        let waiting = (self.requests.len() - self.credited) as u64;
+        (waiting > 0).then_some(self.credited_ever + waiting)
+    }
+
+    pub fn has_credit(&self, number: u64) -> bool {
+        number <= self.credited_ever
+    }
+
+    /// Every record of a packet with this header has been taken.
+    #[inline]
+    pub fn consumed(&mut self, header: &Header) {
+        self.owed = self
+            .owed
+            .saturating_add(u16::from(header.flags & CREDITED != 0));
+        self.must_send |= header.flags & SHORT_OF_CREDIT != 0;
+        if header.credits > 0 {
+            let taken = self.config.credits - self.credits;
+            self.credits += usize::from(header.credits).min(taken);
+            self.grant_credits();
+        }
+    }
+
+    /// A response will be queued later. Credits stay here until then, to go back behind it.
+    pub fn reserve_response(&mut self) {
+        self.reserved += 1;
+    }
+
+    /// Queues a response that was reserved.
+    pub fn push_reserved(&mut self, record: &Outgoing<'_>, pool: &mut Pool) {
+        self.reserved -= 1;
+        self.push(record, pool);
+    }
+
+    /// Asks the peer for a heartbeat.
+    pub fn probe(&mut self) {
+        self.probing = true;
+        self.must_send = true;
+    }
+
+    /// Has a packet leave, even an empty one.
+    pub fn force_packet(&mut self) {
+        self.must_send = true;
+    }
+
+    /// Offers packets to `send` until it refuses one, and returns whether it took all of them.
+    /// Unless `all`, packets that can still take records stay.
+    #[inline]
+    pub fn drain(
+        &mut self,
+        all: bool,
+        pool: &mut Pool,
+        mut send: impl FnMut(&[u8]) -> bool,
+    ) -> bool {
+        let open = usize::from(!all);
+        loop {
+            let response = self.responses.len() > open;
+            let request = self.credited > 0 && self.requests.len() > open;
+            if !(response || request || all && self.must_send) {
+                return true;
+            }
+            let behind_responses = self.responses.len() <= usize::from(response);
+            let mut header = self.next_header(behind_responses);
+            let queue = if response {
+                &mut self.responses
+            } else {
+                &mut self.requests
+            };
+            let mut bare = [0; HEADER_SIZE];
+            let bytes = match queue.front_mut().filter(|_| response || request) {
+                Some(packet) => {
+                    header.flags |= packet.flags;
+                    &mut packet.bytes[..]
+                }
+                None => &mut bare[..],
+            };
+            bytes[..HEADER_SIZE].copy_from_slice(bytemuck::bytes_of(&header));
+            if !send(bytes) {
+                return false;
+            }
+            if (response || request)
+                && let Some(packet) = queue.pop_front()
+            {
+                if !response {
+                    self.credited -= 1;
+                    self.request_bytes -= packet.bytes.len() - HEADER_SIZE;
+                }
+                pool.give(packet.bytes);
+            }
+            self.note_sent(&header, behind_responses);
+        }
+    }
+
+    /// Has `send` make a packet with this header, past the queues. Returns false if it refuses,
+    /// if other packets are ahead, or if a credit is lacking.
+    #[inline(always)]
+    pub fn bypass(&mut self, needs_credit: bool, send: impl FnOnce(Header) -> bool) -> bool {
+        if !self.is_empty() || needs_credit && self.credits == 0 {
+            return false;
+        }
+        let mut header = self.next_header(true);
+        if needs_credit {
+            header.flags |= self.config.flags_leaving(self.credits - 1);
+        }
+        let is_sent = send(header);
+        if is_sent {
+            self.credits -= usize::from(needs_credit);
+            self.note_sent(&header, true);
+        }
+        is_sent
+    }
+
+    #[inline(always)]
+    fn next_header(&self, behind_responses: bool) -> Header {
+        let may_return = behind_responses && self.reserved == 0;
+        Header {
+            credits: if may_return { self.owed } else { 0 },
+            flags: if self.probing { PROBE } else { 0 },
+            ..self.config.sender
+        }
+    }
+
+    #[inline(always)]
+    fn note_sent(&mut self, header: &Header, behind_responses: bool) {
+        self.owed -= header.credits;
+        self.probing = false;
+        self.must_send &= !behind_responses;
+    }
+
+    /// Whether a packet could leave now.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.must_send || self.credited > 0 || !self.responses.is_empty()
+    }
+
+    /// Whether a packet that takes no more records could leave now.
+    #[inline]
+    pub fn has_full_packet(&self) -> bool {
+        self.responses.len() > 1 || self.credited > 0 && self.requests.len() > 1
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty() && self.responses.is_empty()
+    }
+
+    #[inline]
+    pub fn request_bytes(&self) -> usize {
+        self.request_bytes
+    }
+
+    pub fn packet_size(&self) -> usize {
+        self.config.packet_size
+    }
+
+    /// A number for the next record that travels in fragments.
+    pub fn next_message(&mut self) -> u64 {
+        self.messages += 1;
+        self.messages
+    }
+
+    /// Forgets everything queued.
+    pub fn abandon(&mut self) {
+        *self = Self::new(self.config);
+    }
+}

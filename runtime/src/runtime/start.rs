@@ -1,0 +1,218 @@
+//! From a launched process to a running rank.
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+use farside_common::mapping::{Handle, Mapping};
+
+use super::watchdog::Watchdog;
+use super::{Handlers, Runtime};
+use crate::bootstrap::FailureNotices;
+use crate::collective::{Communicator, Mailbox, SharedBarrier};
+use crate::fault::Failures;
+use crate::lane::{Connector, Lane};
+use crate::progress::{Progress, ProgressThread, Service, ThreadState};
+use crate::segments::{Segments, SymmetricSegment};
+use crate::setup::{self, Address, LauncherClient, LauncherRequest, Overrides, Topology};
+use crate::transport::{AnyTransport, Ofi, Shm, Transports};
+use crate::{Result, error};
+
+/// What a rank is made of, be it real or simulated.
+pub(crate) struct Parts {
+    pub topology: Topology,
+    pub lanes: Vec<(Transports, Address)>,
+    pub barrier: Option<Mapping>,
+    pub handlers: Handlers,
+}
+
+impl Runtime {
+    /// Joins the job. If `segment` asks for so many bytes, they are allocated through the launcher
+    /// and given to its function before any handler runs.
+    pub fn start(
+        overrides: Overrides,
+        handlers: Handlers,
+        segment: Option<(
+            usize,
+            impl FnOnce(&'static Self, SymmetricSegment) -> Result<()>,
+        )>,
+    ) -> Result<&'static Self> {
+        let mut names = handlers.names();
+        names.extend((segment.as_ref()).map(|(bytes, _)| format!("a segment of {bytes} bytes")));
+        let mut inboxes = Vec::new();
+        let mut joined = setup::join(overrides, &names, |local_peers, place, lane| {
+            let made = Shm::new(local_peers, place, lane);
+            let (inbox, address) = made.map_err(error::system("make shared memory"))?;
+            inboxes.push(AnyTransport::Shm(inbox));
+            Ok(address)
+        })?;
+        let ofi = |endpoint| AnyTransport::Ofi(Box::new(Ofi::new(endpoint)));
+        let (mut local, mut remote) = (inboxes.into_iter(), joined.endpoints.into_iter().map(ofi));
+        let lane = |address| (Transports::new(local.next(), remote.next()), address);
+        let parts = Parts {
+            lanes: joined.addresses.into_iter().map(lane).collect(),
+            barrier: share_barrier(&joined.topology, &mut joined.launcher)?,
+            topology: joined.topology,
+            handlers,
+        };
+
+        let (mut launcher, failed) = (joined.launcher, error::system("open a descriptor"));
+        let notices = launcher.take_failure_notices();
+        let (runtime, requests) = Self::new(parts, notices.as_ref()).map_err(failed)?;
+        if let Some((bytes, keep)) = segment {
+            keep(runtime, runtime.allocate_at_start(&mut launcher, bytes)?)?;
+        }
+        // The thread that starts the job gets the first lane.
+        ThreadState::with(|_| ());
+        let watchdog = Watchdog::new(runtime, notices);
+        let mut watchdog = watchdog.map_err(error::system("open a descriptor"))?;
+        spawn("farside-progress", || {
+            ProgressThread::new(&runtime.progress).run()
+        })?;
+        spawn("farside-watchdog", move || watchdog.run())?;
+        spawn("farside-pmi", || {
+            runtime.serve_launcher_requests(launcher, requests)
+        })?;
+        Ok(runtime)
+    }
+
+    /// Starts no thread. The caller must run the progress thread and the watchdog, and serve the
+    /// requests to the launcher.
+    pub fn new(
+        parts: Parts,
+        notices: Option<&FailureNotices>,
+    ) -> io::Result<(&'static Self, Receiver<LauncherRequest>)> {
+        let topology: &Topology = Box::leak(Box::new(parts.topology));
+        let failures: &Failures = Box::leak(Box::new(Failures::new(topology.size)));
+        let (launcher, requests) = mpsc::channel();
+        let (mut lanes, kinds) = (Vec::new(), parts.handlers.kinds());
+        for (transports, address) in parts.lanes {
+            let descriptors = transports.descriptors()?;
+            let lane = Lane::new(lanes.len(), topology, (transports, &address), kinds.clone());
+            lanes.push((lane, descriptors));
+        }
+        let barrier = SharedBarrier::new(topology, parts.barrier);
+        let connector = Connector::new(topology, launcher.clone());
+        let progress = Progress::new((topology, failures), lanes, barrier, connector)?;
+        let runtime: &Self = Box::leak(Box::new(Self {
+            topology,
+            failures,
+            handlers: parts.handlers,
+            segments: Segments::new(topology, failures, &progress),
+            progress,
+            mailbox: Mailbox::new(topology.size),
+            world: Arc::new(Communicator::world(topology.rank, topology.size)),
+            states: Default::default(),
+            launcher,
+            unreachable_report: Mutex::new(notices.and_then(FailureNotices::report)),
+            uncollected: OnceLock::new(),
+            is_finishing: AtomicBool::new(false),
+            finalization: Mutex::default(),
+        }));
+        runtime.progress.set_dispatcher(runtime);
+        Ok((runtime, requests))
+    }
+
+    /// If it fails on one rank, it fails on all.
+    fn allocate_at_start(
+        &self,
+        launcher: &mut LauncherClient,
+        len: usize,
+    ) -> Result<SymmetricSegment> {
+        let (own, made) = self.segments.create(&self.progress, len, 1);
+        let all = launcher.gather("segment", made.map(|()| cast_slice(&[own]).to_vec()))?;
+        (self.segments).assemble(&self.progress, &own, Ok(pod_collect_to_vec(&all)))
+    }
+
+    /// Serves a [`LauncherRequest::Lookup`]. If that fails and something needed the address, what
+    /// depends on `rank` gets the launcher's error.
+    pub fn look_up(&self, rank: usize, ask: impl FnOnce() -> Result<Vec<Address>>) {
+        let connector = self.progress.connector();
+        let (found, failure) = match connector.needs_lookup(rank).then(ask) {
+            Some(Err(error)) => (Vec::new(), Some(error)),
+            found => (found.and_then(Result::ok).unwrap_or_default(), None),
+        };
+        if !connector.resolve(&self.progress, rank, found, failure.is_some())
+            && let Some(error) = failure
+        {
+            self.fail_rank(rank, error);
+        }
+    }
+
+    /// The only thread that ever waits for the launcher, which may be slow or stopped.
+    fn serve_launcher_requests(
+        &self,
+        mut launcher: LauncherClient,
+        requests: Receiver<LauncherRequest>,
+    ) {
+        for request in requests {
+            match request {
+                LauncherRequest::Lookup(rank) => self.look_up(rank, || launcher.addresses(rank)),
+                LauncherRequest::Fence(done) => done(launcher.fence()),
+                LauncherRequest::Finalize(done) => return done(launcher.finalize()),
+            }
+        }
+    }
+}
+
+/// Collective. Either all ranks get the pages of the shared-memory barrier, or none does.
+fn share_barrier(topology: &Topology, launcher: &mut LauncherClient) -> Result<Option<Mapping>> {
+    let Some(len) = SharedBarrier::size(topology) else {
+        return Ok(None);
+    };
+    let made = (topology.rank == 0).then(|| Mapping::shared(len).ok());
+    let (own, handle) = made.flatten().unzip();
+    let handle = launcher.gather("barrier", Ok(pod_collect_to_vec(handle.as_slice())))?;
+    let handle = bytemuck::try_pod_read_unaligned::<Handle>(cast_slice(&handle));
+    let pages = own.or_else(|| Mapping::attach(handle.ok()?, len).ok());
+    let attached = launcher.gather("attached", Ok(vec![pages.is_some().into()]))?;
+    Ok(pages.filter(|_| !attached.contains(&0)))
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(|| {
+        ThreadState::mark_as_runtime();
+        work();
+    });
+    spawned.map(drop).map_err(error::system("start a thread"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
+    use crate::lane::Lanes;
+    use crate::testing::Ranks;
+    use crate::{Job, Rpc};
+
+    #[test]
+    fn the_programs_threads_get_a_lane_each_whatever_the_runtimes_threads_do() {
+        const PING: Rpc<(), ()> = Rpc::new("ping");
+        Ranks::new(2).run(|| {
+            let job = Job::builder()
+                .lanes(3)
+                .on(PING, |_, ()| {})
+                .start()
+                .unwrap();
+            let call = job.call(1 - job.rank(), PING, &());
+            // Meanwhile the runtime's own threads connect, and run the handler.
+            while job.counters().messages_handled == 0 {
+                thread::yield_now();
+            }
+            let (lane, both_live) = (|| job.runtime().progress().current(), Barrier::new(2));
+            for _ in 0..3 {
+                let worker = || (lane(), both_live.wait()).0;
+                let mut lanes = thread::scope(|scope| {
+                    [scope.spawn(worker), scope.spawn(worker)].map(|it| it.join().unwrap())
+                });
+                lanes.sort_unstable();
+                assert_eq!((lane(), lanes), (0, [1, 2]));
+            }
+            call.wait().unwrap();
+            job.finish().wait().unwrap();
+        });
+    }
+}

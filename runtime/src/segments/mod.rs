@@ -1,0 +1,258 @@
+//! Symmetric segments: making this rank's part, finding the other ranks', and giving it back.
+
+mod notify;
+mod rma;
+mod signals;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytemuck::{Pod, Zeroable};
+use farside_common::locked;
+use farside_common::mapping::{self, Handle, Mapping};
+
+pub(crate) use rma::{Pieces, Pinned, PutSource};
+pub(crate) use signals::Signals;
+
+use crate::fault::Failures;
+use crate::lane::{Lanes, Region};
+use crate::memory::Span;
+use crate::setup::{MAX_LANES, Scope, Topology};
+use crate::transport::RegionKey;
+use crate::{Error, Result, error};
+use rma::RmaPolicy;
+
+/// What a rank tells the others about its part.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct SegmentDescriptor {
+    /// 0 if the rank could not make it.
+    id: u64,
+    len: u64,
+    element: u64,
+    handle: Handle,
+    keys: [RegionKey; MAX_LANES],
+}
+
+impl SegmentDescriptor {
+    fn shape(&self) -> String {
+        format!("{} elements of {} bytes", self.len, self.element)
+    }
+}
+
+/// The registry of this rank's parts.
+pub(crate) struct Segments {
+    topology: &'static Topology,
+    failures: &'static Failures,
+    policy: RmaPolicy,
+    last_id: AtomicU64,
+    /// By the id of their region.
+    live: Mutex<BTreeMap<u64, Arc<Signals>>>,
+}
+
+impl Segments {
+    pub fn new(
+        topology: &'static Topology,
+        failures: &'static Failures,
+        lanes: &impl Lanes,
+    ) -> Self {
+        let remote = lanes.with(0, |lane| lane.capabilities(Scope::Remote));
+        Self {
+            topology,
+            failures,
+            policy: RmaPolicy::new(remote, topology.info.coalesce),
+            last_id: AtomicU64::new(0),
+            live: Mutex::default(),
+        }
+    }
+
+    /// Makes this rank's part. The descriptor is for the other ranks, even if that fails.
+    pub fn create(
+        &self,
+        lanes: &impl Lanes,
+        len: usize,
+        element: usize,
+    ) -> (SegmentDescriptor, Result<()>) {
+        let mut descriptor = SegmentDescriptor {
+            len: len as u64,
+            element: element as u64,
+            ..SegmentDescriptor::default()
+        };
+        let made = self.map(len, element).and_then(|(mapping, handle)| {
+            let id = self.last_id.fetch_add(1, Relaxed) + 1;
+            let region = Arc::new(Region::new(id, element, mapping));
+            for (lane, key) in descriptor.keys[..lanes.count()].iter_mut().enumerate() {
+                *key = expose(lanes, lane, &region)
+                    .map_err(Error::Network)
+                    .inspect_err(|_| self.remove(lanes, id, true))?;
+            }
+            locked(&self.live).insert(id, Arc::new(Signals::new(region)));
+            (descriptor.id, descriptor.handle) = (id, handle);
+            Ok(())
+        });
+        (descriptor, made)
+    }
+
+    fn map(&self, len: usize, element: usize) -> Result<(Mapping, Handle)> {
+        if element == 0 {
+            return Err(Error::Invalid(
+                "a segment's elements must not be of size zero".into(),
+            ));
+        }
+        // Pages are taken when first touched, and by then a shortage would kill the process.
+        let limit = mapping::machine_memory().min(isize::MAX as u128) as usize;
+        let size = len.saturating_mul(element);
+        error::check_size("bytes in a segment on this machine", size, limit)?;
+        let mapping = match self.topology.local_peers.len() {
+            1 => Mapping::private(size).map(|mapping| (mapping, Handle::default())),
+            _ => Mapping::shared(size),
+        };
+        mapping.map_err(error::system("map a segment"))
+    }
+
+    /// Ends an allocation whose `own` part was made, given every rank's descriptor.
+    pub fn assemble(
+        &self,
+        lanes: &impl Lanes,
+        own: &SegmentDescriptor,
+        all: Result<Vec<SegmentDescriptor>>,
+    ) -> Result<SymmetricSegment> {
+        // A collective that a failed rank spoils may yet have ended well for some members.
+        let is_unused = matches!(all, Ok(_) | Err(Error::Mismatch(_)));
+        let descriptors = all
+            .and_then(|all| self.compare(&all).map(|()| all))
+            .inspect_err(|_| self.remove(lanes, own.id, is_unused))?;
+        let signals = self.signals(own.id).ok_or(Error::Finished)?;
+        tracing::debug!(own.id, own.len, own.element, "allocated a segment");
+        let local_peers = self.topology.local_peers.iter();
+        Ok(SymmetricSegment {
+            topology: self.topology,
+            failures: self.failures,
+            policy: self.policy,
+            region: signals.region().clone(),
+            signals,
+            len: own.len as usize,
+            descriptors,
+            local_parts: local_peers.map(|_| OnceLock::new()).collect(),
+        })
+    }
+
+    fn compare(&self, all: &[SegmentDescriptor]) -> Result<()> {
+        let differs = |it: &SegmentDescriptor| (it.len, it.element) != (all[0].len, all[0].element);
+        if let Some(rank) = all.iter().position(differs) {
+            let (first, other) = (all[0].shape(), all[rank].shape());
+            return Err(Error::Mismatch(format!(
+                "rank 0 allocated {first} where rank {rank} allocated {other}"
+            )));
+        }
+        all.iter().position(|it| it.id == 0).map_or(Ok(()), |rank| {
+            let (host, shape) = (self.topology.place(rank).host, all[rank].shape());
+            Err(Error::System(format!(
+                "rank {rank} on {host} could not allocate {shape}"
+            )))
+        })
+    }
+
+    /// Takes a part away. It `is_drained` if no rank ever had its key, or all have stopped using it.
+    pub fn remove(&self, lanes: &impl Lanes, id: u64, is_drained: bool) {
+        let _unmapped_last = locked(&self.live).remove(&id);
+        // A failed rank may be halfway through a write, so then it stays until the lane closes.
+        let is_drained = is_drained && !self.failures.has_any();
+        for lane in 0..lanes.count() {
+            drop(lanes.with(lane, |lane| lane.remove_region(id, is_drained)));
+        }
+    }
+
+    pub fn signals(&self, id: u64) -> Option<Arc<Signals>> {
+        locked(&self.live).get(&id).cloned()
+    }
+
+    /// Ends every wait for a signal.
+    pub fn fail_waits(&self, lanes: &impl Lanes, error: &Error) {
+        let live = locked(&self.live).clone();
+        live.values().for_each(|signals| signals.fail(lanes, error));
+    }
+
+    pub fn close(&self, lanes: &impl Lanes) {
+        self.fail_waits(lanes, &Error::Finished);
+        let _unmapped_unlocked = std::mem::take(&mut *locked(&self.live));
+    }
+}
+
+/// Registers `region` with no lock held, and then adds it to the lane.
+fn expose(lanes: &impl Lanes, lane: usize, region: &Arc<Region>) -> Result<RegionKey, String> {
+    let control = lanes.with(lane, |lane| lane.control(Scope::Remote));
+    let registration = control.map(|control| control.register(region.mapping().clone()));
+    let registration = registration.transpose()?;
+    lanes.with(lane, |lane| lane.add_region(region, registration))
+}
+
+/// A segment as this rank sees all of it.
+pub(crate) struct SymmetricSegment {
+    topology: &'static Topology,
+    failures: &'static Failures,
+    policy: RmaPolicy,
+    region: Arc<Region>,
+    signals: Arc<Signals>,
+    /// In elements.
+    len: usize,
+    descriptors: Vec<SegmentDescriptor>,
+    /// The local peers' parts, each mapped on first use.
+    local_parts: Vec<OnceLock<Result<Mapping>>>,
+}
+
+impl SymmetricSegment {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// This rank's part.
+    #[inline]
+    pub fn region(&self) -> &Region {
+        &self.region
+    }
+
+    pub fn signals(&self) -> &Arc<Signals> {
+        &self.signals
+    }
+
+    #[inline]
+    pub fn id_at(&self, rank: usize) -> u64 {
+        self.descriptors[rank].id
+    }
+
+    /// The part of `rank`, if this process can copy to and from it.
+    #[inline(always)]
+    fn local_part(&self, rank: usize) -> Result<Option<Span<'_>>> {
+        self.region.check()?;
+        if rank == self.topology.rank {
+            return Ok(Some(self.region.span()));
+        }
+        let Ok(place) = self.topology.local_peers.binary_search(&rank) else {
+            return Ok(None);
+        };
+        self.failures.check(Some(rank))?;
+        match self.local_parts[place].get_or_init(|| self.attach(rank)) {
+            Ok(mapping) => Ok(Some(Span::of(mapping))),
+            // The peer's part is gone too if a release has overtaken this access.
+            Err(error) => self.region.check().and(Err(error.clone())),
+        }
+    }
+
+    #[cold]
+    fn attach(&self, rank: usize) -> Result<Mapping> {
+        let descriptor = &self.descriptors[rank];
+        let attached = Mapping::attach(descriptor.handle, self.len * descriptor.element as usize);
+        attached.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => self.topology.lost(rank, "its memory is gone".into()),
+            _ => Error::System(format!(
+                "cannot map the memory of rank {rank}: {cause}. With FARSIDE_SHM=0 the ranks use \
+                 the network instead"
+            )),
+        })
+    }
+}
