@@ -9,8 +9,9 @@ use std::{
 };
 
 use farside::{Error, Job, Rpc, testing::Ranks};
+use rustix::process::{Signal, kill_process};
 
-use crate::{fabric_run, run_script};
+use crate::{fabric_run, run, run_script};
 
 const DOUBLE: Rpc<u64, u64> = Rpc::new("double");
 
@@ -104,6 +105,56 @@ fn a_rank_whose_every_thread_is_in_a_handler_is_not_lost() {
         }
         job.finish().wait().unwrap();
     });
+}
+
+/// The ranks of the next test. Only some have met when rank 0 stops their launcher.
+fn meet_while_the_launcher_is_stopped() {
+    let job = start();
+    job.barrier().wait().unwrap();
+    // This long after the stop, the launcher goes on.
+    let stop = 3 * job.info().peer_timeout;
+    let launcher = rustix::process::getppid().unwrap();
+    if job.rank() == 0 {
+        kill_process(launcher, Signal::STOP).unwrap();
+        thread::spawn(move || {
+            thread::sleep(stop);
+            kill_process(launcher, Signal::CONT).unwrap();
+        });
+    }
+    job.barrier().wait().unwrap();
+    let calls: Vec<_> = (0..job.size())
+        .map(|rank| job.call(rank, DOUBLE, &1))
+        .collect();
+    // Rank 0 has met every rank, and must hear from those that wait for the launcher.
+    let began = Instant::now();
+    while job.rank() == 0 && began.elapsed() < stop {
+        (0..job.size()).for_each(|rank| assert_eq!(job.call(rank, DOUBLE, &2).wait(), Ok(4)));
+        thread::sleep(Duration::from_millis(50));
+    }
+    calls
+        .into_iter()
+        .for_each(|call| assert_eq!(call.wait(), Ok(2)));
+    job.barrier().wait().unwrap();
+    job.finish().wait().unwrap();
+    println!("\nall answered");
+}
+
+#[test]
+fn a_stopped_launcher_makes_no_rank_look_dead() {
+    if farside::launch::is_rank() {
+        return meet_while_the_launcher_is_stopped();
+    }
+    let test = thread::current().name().unwrap().to_owned();
+    for shm in ["0", "1"] {
+        let mut command = fabric_run(&["-n", "5", "--peer-timeout", "1s"]);
+        command.arg(std::env::current_exe().unwrap());
+        command
+            .args([&test, "--exact", "--nocapture"])
+            .env("FARSIDE_SHM", shm);
+        let (code, lines, errors) = run(&mut command);
+        assert_eq!(code, 0, "{errors}");
+        assert_eq!(lines.iter().filter(|it| *it == "all answered").count(), 5);
+    }
 }
 
 #[test]

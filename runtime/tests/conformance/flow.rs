@@ -146,7 +146,7 @@ fn a_hundred_thousand_operations_may_be_outstanding(job: &Job) -> Checked {
 
 fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Checked {
     const BUDGET: usize = 64 << 20;
-    let mut accepted = 0;
+    let (mut accepted, words) = (0, job.alloc::<u64>(2 * MAX_MEDIUM).wait()?);
     with_last_rank_stopped(job, |last, resume| {
         let send = || job.request_medium(last, NOTE, &[], noise(0, MAX_MEDIUM));
         let credit_waits = job.counters().credit_waits;
@@ -166,6 +166,13 @@ fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Che
         assert!(waiting.len() > accepted / 2, "senders are not paced");
         assert!(job.counters().credit_waits > credit_waits);
 
+        for data in [&[1][..], &[1; 2 * MAX_MEDIUM]] {
+            let signalled = words.at(last).put_signal(0, data, &words, 0);
+            assert_fails!(signalled.wait(), Error::Full { .. });
+            let long = job.request_long(last, NOTE, &[], data, &words, 0);
+            assert_fails!(long.wait(), Error::Full { .. });
+        }
+
         let mut room = job.ready(last);
         assert!(room.wait_timeout(A_WHILE).is_none());
         job.ready(1 % last).wait()?;
@@ -175,7 +182,10 @@ fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Che
         accepted += 1;
         Ok(Group::from_iter(waiting).wait().map(drop)?)
     })?;
+    let is_untouched = local(&words, 0, words.len()).iter().all(|&word| word == 0);
+    assert!(is_untouched, "a refused operation wrote its data");
     let accepted = job.world().broadcast(0, &[accepted]).wait()?[0];
+    words.release().wait()?;
     NOTES.collect(job, if next(job) == 0 { accepted } else { 0 })
 }
 

@@ -12,6 +12,7 @@ use crate::support::{
 behaviours![
     every_form_moves_exactly_its_bytes,
     a_finished_put_is_visible_to_a_third_rank,
+    a_flag_that_is_read_brings_the_data_before_it,
     a_rank_that_never_polls_still_serves_others,
     a_borrowed_source_may_change_once_the_call_returns,
     strided_transfers_touch_only_their_elements,
@@ -104,6 +105,29 @@ fn a_finished_put_is_visible_to_a_third_rank(job: &Job) -> Checked {
     }
     turns.release().wait()?;
     Ok(data.release().wait()?)
+}
+
+/// Only a processor with weak memory order could fail it for lack of a fence.
+fn a_flag_that_is_read_brings_the_data_before_it(job: &Job) -> Checked {
+    const ROUNDS: u64 = 50;
+    let (data, flag) = (job.alloc::<u64>(64).wait()?, job.alloc::<u64>(1).wait()?);
+    on_threads(2, |thread| {
+        if thread == 0 {
+            for round in 1..=ROUNDS {
+                data.at(next(job)).put(0, &[round; 64]).wait()?;
+                flag.at(next(job)).put(0, &[round]).wait()?;
+            }
+        } else {
+            without_polling_until(|| {
+                let raised = local(&flag, 0, 1)[0];
+                assert!(local(&data, 0, 64).iter().all(|&round| round >= raised));
+                raised == ROUNDS
+            });
+        }
+        Ok(())
+    });
+    data.release().wait()?;
+    Ok(flag.release().wait()?)
 }
 
 fn a_rank_that_never_polls_still_serves_others(job: &Job) -> Checked {
