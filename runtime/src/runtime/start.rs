@@ -72,6 +72,12 @@ impl Runtime {
             ProgressThread::new(&runtime.progress).run()
         })?;
         spawn("farside-watchdog", move || watchdog.run())?;
+        // No rank may send, and so start to time a peer out, before all can answer probes.
+        launcher.fence().inspect_err(|_| {
+            runtime.close();
+            runtime.progress.watchdog().ring();
+            let _ = launcher.finalize();
+        })?;
         spawn("farside-pmi", || {
             runtime.serve_launcher_requests(launcher, requests)
         })?;

@@ -33,3 +33,12 @@ def check_requests_and_connections() -> None:
     with cluster() as site:
         assert_frugal_start(site, 4)
         assert_frugal_start(site, 24)
+
+
+def check_a_rank_that_the_launcher_answers_late_is_not_blamed() -> None:
+    flags = ["-n", "2", "--peer-timeout", "1s", "-x", "LATE_ANSWERS=1.3", "-x", "FARSIDE_SHM=0"]
+    program = [sys.executable, "-B", str(COUNT_REQUESTS), "cycle"]
+    with cluster() as site:
+        lines = run("fabric-run", *site.flags(1), *flags, *program).stdout
+    reports = [json.loads(line) for line in lines.splitlines()]
+    assert sorted(report["rank"] for report in reports if "finalize" in report) == [0, 1], lines
