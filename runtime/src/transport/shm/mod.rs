@@ -138,10 +138,12 @@ impl Shm {
     fn spin(&self) {
         if let [(sender, consumer)] = &self.consumers[..] {
             let ring = self.senders.ring(&self.inbox, *sender);
-            let is_empty = |_: &u32| consumer.peek(ring).is_none();
-            (0..SPINS)
-                .take_while(is_empty)
-                .for_each(|_| std::hint::spin_loop());
+            for _ in 0..SPINS {
+                if consumer.peek(ring).is_some() {
+                    return;
+                }
+                std::hint::spin_loop();
+            }
         }
     }
 }
