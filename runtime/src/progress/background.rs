@@ -11,7 +11,7 @@ use crate::sync::yield_now;
 
 /// The work of one of the runtime's threads, cut at each sleep so that a simulation can step it.
 pub(crate) trait Service {
-    /// Does what is due. WaitHistory how long to sleep at most, or `None` once it has ended.
+    /// Does what is due. Returns how long to sleep at most, or `None` once it has ended.
     fn step(&mut self) -> Option<Duration>;
 
     /// What else ends that sleep.
@@ -56,7 +56,7 @@ impl<'a> ProgressThread<'a> {
         }
     }
 
-    /// WaitHistory how long the lane can be left.
+    /// Returns how long the lane can be left.
     fn poll(&self, home: &SharedLane) -> Duration {
         let (progress, election) = (self.progress, home.election());
         if !home.has_sleeper() && election.parked() > 0 && !election.is_attended(now()) {

@@ -36,7 +36,7 @@ impl Drop for WaitGuard<'_> {
     }
 }
 
-/// WaitHistory when `predicate` holds or `timeout` has passed.
+/// Returns when `predicate` holds or `timeout` has passed.
 #[inline]
 pub(super) fn wait(
     poller: PollContext<'_>,

@@ -87,7 +87,7 @@ impl Election {
         self.seen_at.store(now, Relaxed);
     }
 
-    /// The poller is still here. WaitHistory how long ago it last said so.
+    /// The poller is still here. Returns how long ago it last said so.
     #[inline]
     pub fn seen(&self, now: u64) -> u64 {
         let quiet_for = self.quiet_for(now);

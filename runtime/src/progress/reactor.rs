@@ -12,7 +12,7 @@ pub(super) struct Reactor {
 }
 
 impl Reactor {
-    /// Has the task woken when `lane` next has news. WaitHistory false if there is no reactor to ask.
+    /// Has the task woken when `lane` next has news. Returns false if there is no reactor to ask.
     #[cfg(feature = "tokio")]
     pub fn watch(&self, lane: usize, all: &[Descriptor], context: &mut Context<'_>) -> bool {
         tokio::runtime::Handle::try_current().is_ok_and(|runtime| {

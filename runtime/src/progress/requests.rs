@@ -20,7 +20,7 @@ pub(super) fn take(guard: &mut Guard<'_>, token: Token) -> Option<Result<Output>
     result.inspect(|_| guard.waiters().retire(token))
 }
 
-/// WaitHistory the waiter that this one replaces, to be dropped outside the lock.
+/// Returns the waiter that this one replaces, to be dropped outside the lock.
 #[inline]
 pub(super) fn set_waiter(guard: &mut Guard<'_>, token: Token, waiter: Waiter) -> Option<Waiter> {
     guard.requests().await_completion(token);

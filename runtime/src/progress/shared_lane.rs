@@ -159,7 +159,7 @@ impl SharedLane {
         self.has_reactor.load(SeqCst)
     }
 
-    /// WaitHistory what it was.
+    /// Returns what it was.
     pub fn set_has_reactor(&self, has_reactor: bool) -> bool {
         self.has_reactor.swap(has_reactor, SeqCst)
     }

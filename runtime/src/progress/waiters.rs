@@ -30,7 +30,7 @@ pub(super) struct Waiters {
 }
 
 impl Waiters {
-    /// WaitHistory the waiter that this one replaces, to be dropped outside the lock.
+    /// Returns the waiter that this one replaces, to be dropped outside the lock.
     #[inline]
     pub fn insert(&mut self, token: Token, waiter: Waiter) -> Option<Waiter> {
         if self.all.len() <= token.index() {
