@@ -5,5 +5,11 @@ pub type FabricResult<T> = Result<T, FabricError>;
 
 /// What libfabric could not do, and why, as a sentence for the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct FabricError(pub(crate) String);
+pub enum FabricError {
+    /// This process is short of memory, or of the right to pin it. No peer or link is at fault.
+    #[error("{0}")]
+    Shortage(String),
+    /// Anything else.
+    #[error("{0}")]
+    Failed(String),
+}

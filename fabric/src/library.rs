@@ -12,7 +12,7 @@ use crate::{FabricError, FabricResult, os};
 
 const FILE_NAME: &str = "libfabric.so.1";
 const FILE_VARIABLE: &str = "FARSIDE_LIBFABRIC";
-const OLDEST: Version = Version::new(1, 11);
+pub(crate) const OLDEST: Version = Version::new(1, 11);
 /// The interface asked for. It has the structures of 1.17, and lets efa use its device's RDMA.
 const INTERFACE: Version = Version::new(1, 18);
 
@@ -53,7 +53,7 @@ impl Libfabric {
     fn find() -> FabricResult<Self> {
         if let Some(file) = std::env::var_os(FILE_VARIABLE).filter(|file| !file.is_empty()) {
             return Self::load(&file).map_err(|cause| {
-                FabricError(format!(
+                FabricError::Failed(format!(
                     "cannot load libfabric from {FILE_VARIABLE}={}: {cause}. Name the file \
                      {FILE_NAME} itself, or unset the variable to use the system's",
                     file.display()
@@ -64,7 +64,7 @@ impl Libfabric {
         Self::load(FILE_NAME.as_ref())
             .or_else(|cause| Self::load(built_against.as_ref()).map_err(|_| cause))
             .map_err(|cause| {
-                FabricError(format!(
+                FabricError::Failed(format!(
                     "cannot load libfabric: {cause}. Install it (apt install libfabric1, dnf \
                      install libfabric, or without root conda install -c conda-forge libfabric), \
                      then put its directory in LD_LIBRARY_PATH or its file in {FILE_VARIABLE}"
@@ -102,7 +102,11 @@ impl Libfabric {
     pub(crate) fn error(&self, call: &str, code: c_int) -> FabricError {
         // SAFETY: it returns a terminated string for any number.
         let text = unsafe { CStr::from_ptr((self.exports.fi_strerror)(code.saturating_abs())) };
-        FabricError(format!("{call} failed: {}", text.to_string_lossy()))
+        let text = format!("{call} failed: {}", text.to_string_lossy());
+        match code.saturating_abs() {
+            sys::FI_ENOMEM => FabricError::Shortage(text),
+            _ => FabricError::Failed(text),
+        }
     }
 
     pub(crate) fn check(&self, call: &str, status: c_int) -> FabricResult<()> {

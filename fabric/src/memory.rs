@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use farside_common::Memory;
 
-use crate::{FabricError, FabricResult, RegionId};
+use crate::bursts::RemoteByte;
+use crate::{FabricError, FabricResult, Peer, RegionId};
 
 /// What a peer needs to reach a registered region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,13 +16,23 @@ pub struct RemoteKey {
     pub base: u64,
 }
 
+impl RemoteKey {
+    #[inline]
+    pub(crate) fn byte(self, peer: Peer, offset: u64) -> RemoteByte {
+        RemoteByte {
+            peer,
+            key: self.key,
+            address: self.base.wrapping_add(offset),
+        }
+    }
+}
+
 /// This process's end of a write or a read.
 #[derive(Clone, Copy)]
 pub struct Local<'a> {
     /// Kept alive until the operation ends or the endpoint closes.
     pub memory: &'a Arc<dyn Memory>,
-    /// Its registration on this endpoint. Without one it is registered for the one operation, if
-    /// the provider needs that.
+    /// Its registration on this endpoint, if it has one.
     pub region: Option<RegionId>,
     /// The first byte, counted from the start of `memory`.
     pub offset: usize,
@@ -34,7 +45,7 @@ impl Local<'_> {
     pub(crate) fn start(&self) -> FabricResult<*mut u8> {
         let (offset, len, size) = (self.offset, self.len, self.memory.size());
         if offset > size || len > size - offset {
-            return Err(FabricError(format!(
+            return Err(FabricError::Failed(format!(
                 "{len} bytes at offset {offset} do not fit in a buffer of {size}"
             )));
         }

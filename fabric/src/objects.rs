@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use farside_libfabric_sys::{self as sys, call};
 
+use crate::operations;
 use crate::query::InfoList;
+use crate::quirks::{Quirks, WaitObject};
 use crate::registrar::Modes;
 use crate::{FabricError, FabricResult, Libfabric};
 
@@ -65,13 +67,6 @@ impl<T> Drop for OwnedFid<T> {
     }
 }
 
-/// How many things the objects must hold, and how to sleep on them.
-pub(crate) struct QueueSizes {
-    pub peers: usize,
-    pub completions: usize,
-    pub wait_set: bool,
-}
-
 /// What an endpoint shares with its registrars and registrations. The fields close in this order.
 pub(crate) struct Domain {
     pub handle: OwnedFid<sys::fid_domain>,
@@ -90,6 +85,7 @@ unsafe impl Sync for Domain {}
 pub(crate) struct Objects {
     pub endpoint: OwnedFid<sys::fid_ep>,
     pub queue: OwnedFid<sys::fid_cq>,
+    events: Option<OwnedFid<sys::fid_eq>>,
     wait_set: Option<OwnedFid<sys::fid_wait>>,
     addresses: OwnedFid<sys::fid_av>,
     pub domain: Arc<Domain>,
@@ -103,13 +99,14 @@ impl Objects {
         library: &'static Libfabric,
         list: InfoList,
         modes: Modes,
-        sizes: &QueueSizes,
+        quirks: &Quirks,
+        peers: usize,
     ) -> FabricResult<Self> {
         let failed = |call| move |status| library.error(call, status);
         let info = list.as_ptr();
         let mut table = sys::fi_av_attr {
             type_: sys::FI_AV_TABLE,
-            count: sizes.peers,
+            count: peers,
             ..Default::default()
         };
         // SAFETY: each call gets open objects and attributes that outlive it. On an early return
@@ -126,13 +123,15 @@ impl Objects {
                 OwnedFid::open(|out| call!(d, ops.av_open(d, &mut table, out, null_mut())))
                     .map_err(failed("fi_av_open"))?;
 
-            let wait_set = sizes
-                .wait_set
+            let wait_set = (quirks.wait_object == WaitObject::WaitSet)
                 .then(|| open_wait_set(&fabric))
                 .transpose()
                 .map_err(failed("fi_wait_open"))?;
             let (queue, wait_fd) =
-                open_queue(&domain, wait_set.as_ref(), sizes).map_err(failed("fi_cq_open"))?;
+                open_queue(&domain, wait_set.as_ref(), quirks).map_err(failed("fi_cq_open"))?;
+            let events = (quirks.needs_event_queue.then(|| open_event_queue(&fabric)))
+                .transpose()
+                .map_err(failed("fi_eq_open"))?;
 
             let endpoint = OwnedFid::open(|out| call!(d, ops.endpoint(d, info, out, null_mut())))
                 .map_err(failed("fi_endpoint"))?;
@@ -140,12 +139,16 @@ impl Objects {
             let both_ways = sys::FI_TRANSMIT | sys::FI_RECV;
             library.check("fi_ep_bind", call!(e, ops.bind(e, addresses.fid(), 0)))?;
             library.check("fi_ep_bind", call!(e, ops.bind(e, queue.fid(), both_ways)))?;
+            if let Some(events) = &events {
+                library.check("fi_ep_bind", call!(e, ops.bind(e, events.fid(), 0)))?;
+            }
             let enable = sys::FI_ENABLE as c_int;
             library.check("fi_enable", call!(e, ops.control(e, enable, null_mut())))?;
 
             let mut objects = Self {
                 endpoint,
                 queue,
+                events,
                 wait_set,
                 addresses,
                 domain: Arc::new(Domain {
@@ -170,6 +173,7 @@ impl Objects {
     pub(crate) fn leak(&mut self) {
         self.endpoint.leak();
         self.queue.leak();
+        self.events.iter_mut().for_each(OwnedFid::leak);
         self.wait_set.iter_mut().for_each(OwnedFid::leak);
         self.addresses.leak();
         std::mem::forget(self.domain.clone());
@@ -197,7 +201,9 @@ impl Objects {
         // SAFETY: the table is open, and reads one address, which is at most `MAX_ADDRESS` long.
         match unsafe { call!(av, ops.insert(av, bytes, 1, &mut inserted, 0, null_mut())) } {
             1 => Ok(inserted),
-            0 => Err(FabricError("the provider refused a peer's address".into())),
+            0 => Err(FabricError::Failed(
+                "the provider refused a peer's address".into(),
+            )),
             status => Err(self.library.error("fi_av_insert", status)),
         }
     }
@@ -205,6 +211,32 @@ impl Objects {
     pub(crate) fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the queue or the wait set keeps the descriptor open for as long as `self` lives.
         self.wait_fd.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
+    }
+
+    /// Empties the event queue. Its errors name no peer, so the failure detector has to find that.
+    pub(crate) fn drain_events(&mut self) {
+        let Some(events) = self.events.as_ref().map(OwnedFid::as_ptr) else {
+            return;
+        };
+        loop {
+            // The entry has grown since the oldest headers, so a newer library gets room to spare.
+            let (mut entries, mut kind) = ([sys::fi_eq_err_entry::default(); 2], 0);
+            let (entry, len) = (entries.as_mut_ptr(), size_of_val(&entries));
+            // SAFETY: the queue is open, and the zeroed entry asks for no copy of the provider's data.
+            let status = unsafe {
+                match call!(events, ops.read(events, &mut kind, entry.cast(), len, 0)) {
+                    status if status != -sys::FI_EAVAIL as isize => status,
+                    _ => call!(events, ops.readerr(events, entry, 0)),
+                }
+            };
+            if status <= 0 {
+                return;
+            }
+            let cause = self
+                .library
+                .error("an operation of the provider's own", entries[0].err);
+            tracing::debug!(%cause, "the event queue reported");
+        }
     }
 
     /// Clears the descriptor. False if there are completions to read first.
@@ -240,16 +272,37 @@ fn open_wait_set(fabric: &OwnedFid<sys::fid_fabric>) -> Result<OwnedFid<sys::fid
     unsafe { OwnedFid::open(|out| call!(fabric, ops.wait_open(fabric, &mut attributes, out))) }
 }
 
+fn open_event_queue(fabric: &OwnedFid<sys::fid_fabric>) -> Result<OwnedFid<sys::fid_eq>, c_int> {
+    let fabric = fabric.as_ptr();
+    let mut attributes = sys::fi_eq_attr {
+        wait_obj: sys::FI_WAIT_NONE,
+        ..Default::default()
+    };
+    // SAFETY: the fabric is open, and the call stores an event queue.
+    unsafe {
+        OwnedFid::open(|out| {
+            call!(
+                fabric,
+                ops.eq_open(fabric, &mut attributes, out, null_mut())
+            )
+        })
+    }
+}
+
 /// Opens the completion queue, with a descriptor to sleep on if one can be had.
 fn open_queue(
     domain: &OwnedFid<sys::fid_domain>,
     wait_set: Option<&OwnedFid<sys::fid_wait>>,
-    sizes: &QueueSizes,
+    quirks: &Quirks,
 ) -> Result<(OwnedFid<sys::fid_cq>, Option<RawFd>), c_int> {
     let domain = domain.as_ptr();
     let open = |wait_obj| {
         let mut attributes = sys::fi_cq_attr {
-            size: sizes.completions,
+            size: if quirks.sizes_its_queue {
+                0
+            } else {
+                operations::CAPACITY
+            },
             format: sys::FI_CQ_FORMAT_MSG,
             wait_obj,
             wait_set: wait_set.map_or(ptr::null_mut(), OwnedFid::as_ptr),
@@ -268,7 +321,9 @@ fn open_queue(
     if let Some(set) = wait_set {
         return Ok((open(sys::FI_WAIT_SET)?, set.wait_fd()));
     }
-    if let Ok(queue) = open(sys::FI_WAIT_FD) {
+    if quirks.wait_object == WaitObject::Descriptor
+        && let Ok(queue) = open(sys::FI_WAIT_FD)
+    {
         let fd = queue.wait_fd();
         return Ok((queue, fd));
     }

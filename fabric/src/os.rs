@@ -12,6 +12,8 @@ use std::{fs, ptr};
 use farside_common::locked;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
+use crate::{environment, variables};
+
 /// The signals that providers, and the libraries they link, take for themselves.
 const TAKEN_BY_PROVIDERS: [c_int; 6] = [
     libc::SIGINT,
@@ -22,7 +24,8 @@ const TAKEN_BY_PROVIDERS: [c_int; 6] = [
     libc::SIGTERM,
 ];
 
-/// Runs `start_up`, then undoes what it did to the signal handlers and to this thread's cores.
+/// Runs `start_up` with the providers' variables set, then undoes what it did to the signal handlers
+/// and to this thread's cores.
 pub(crate) fn undisturbed<T>(start_up: impl FnOnce() -> T) -> T {
     // A second thread would otherwise save the handlers that the first is about to undo.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -30,7 +33,7 @@ pub(crate) fn undisturbed<T>(start_up: impl FnOnce() -> T) -> T {
 
     let cores = sched_getaffinity(None);
     let actions = TAKEN_BY_PROVIDERS.map(signal_action);
-    let result = start_up();
+    let result = environment::with_defaults(&variables::defaults(), start_up);
     for (signal, before) in TAKEN_BY_PROVIDERS.into_iter().zip(actions) {
         let handler = signal_action(signal).sa_sigaction;
         // Another thread of the program may have installed one of its own in the meantime.

@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 
 use farside_libfabric_sys as sys;
 
-use crate::provider::EAGER_PACKET;
+use crate::quirks::EAGER_PACKET;
 use crate::{FabricError, FabricResult, Libfabric, os};
 
 /// Every registration mode that endpoints can work in.
@@ -39,6 +39,8 @@ pub(crate) struct Hints<'a> {
     pub delivery: bool,
     /// Have the provider choose keys and use virtual addresses, even if it could do without.
     pub basic_registration: bool,
+    /// Do not offer to register local buffers.
+    pub withholds_local: bool,
 }
 
 /// An owned list of `fi_info`. libfabric gives every entry all five attribute structures.
@@ -86,7 +88,7 @@ impl Libfabric {
     fn hints_info(&'static self, hints: Hints<'_>) -> FabricResult<InfoList> {
         let provider = hints.provider.map(CString::new).transpose();
         let provider =
-            provider.map_err(|cause| FabricError(format!("bad provider name: {cause}")))?;
+            provider.map_err(|cause| FabricError::Failed(format!("bad provider name: {cause}")))?;
         let list = self.duplicate(ptr::null())?;
         // SAFETY: a new entry is zeroed, has all its attribute structures, and is ours alone.
         // `fi_freeinfo` releases the name with `free`, so it comes from `strdup`.
@@ -107,6 +109,8 @@ impl Libfabric {
             domain.set_data_progress(sys::FI_PROGRESS_MANUAL);
             domain.mr_mode = if hints.basic_registration {
                 sys::FI_MR_BASIC
+            } else if hints.withholds_local {
+                REGISTRATION_MODES & !sys::FI_MR_LOCAL
             } else {
                 REGISTRATION_MODES
             };
@@ -120,7 +124,8 @@ impl Libfabric {
     fn duplicate(&'static self, info: *const sys::fi_info) -> FabricResult<InfoList> {
         // SAFETY: callers pass a live entry, or null for an empty one.
         let head = NonNull::new(unsafe { (self.exports.fi_dupinfo)(info) });
-        let head = head.ok_or_else(|| FabricError("fi_dupinfo ran out of memory".into()))?;
+        let head =
+            head.ok_or_else(|| FabricError::Failed("fi_dupinfo ran out of memory".into()))?;
         Ok(InfoList {
             library: self,
             head: head.as_ptr(),
@@ -181,6 +186,11 @@ impl<'a> InfoRef<'a> {
     pub(crate) fn receive(self) -> &'a sys::fi_rx_attr {
         // SAFETY: the entry owns its attributes.
         unsafe { &*self.0.rx_attr }
+    }
+
+    /// Whether both sides keep `order`. A provider may ignore the hint, and grant less.
+    pub(crate) fn keeps(self, order: u64) -> bool {
+        self.transmit().msg_order & self.receive().msg_order & order == order
     }
 
     /// Leaves out shm, whose addresses are strings and reach no other host, and efa-direct, whose

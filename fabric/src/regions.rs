@@ -43,15 +43,14 @@ impl RegionTable {
         })
     }
 
-    /// Keeps packet buffers until the endpoint closes, and returns their descriptor.
+    /// Keeps a pool's buffers until the endpoint closes, and returns their descriptor.
     pub(crate) fn keep(
         &mut self,
         objects: &Objects,
         memory: Arc<dyn Memory>,
     ) -> FabricResult<*mut c_void> {
-        let bytes = 0..memory.size();
         let registration = match self.modes.descriptors {
-            true => Registration::local(objects, memory, bytes)?,
+            true => Registration::local(objects, memory)?,
             false => Registration::unopened(&objects.domain, memory),
         };
         let descriptor = registration.descriptor();
@@ -64,28 +63,21 @@ impl RegionTable {
     #[inline]
     pub(crate) fn acquire(
         &mut self,
-        objects: &Objects,
         local: &Local<'_>,
     ) -> FabricResult<(*mut c_void, Option<RegionId>)> {
-        let id = match local.region {
-            Some(id) if self.modes.descriptors => id,
-            None if self.modes.local => {
-                let bytes = local.offset..local.offset + local.len;
-                self.insert(Registration::local(objects, local.memory.clone(), bytes)?)
-            }
-            _ => return Ok((null_mut(), None)),
+        let Some(id) = local.region.filter(|_| self.modes.descriptors) else {
+            return Ok((null_mut(), None));
         };
         let covers = |entry: &&mut RegionEntry| {
             let memory = entry.registration.memory();
             memory.base() == local.memory.base() && memory.size() >= local.offset + local.len
         };
         let Some(entry) = self.entries.get_mut(id).filter(covers) else {
-            return Err(FabricError(
+            return Err(FabricError::Failed(
                 "the region given is not this buffer's registration".into(),
             ));
         };
         entry.users += 1;
-        entry.retired |= local.region.is_none();
         Ok((entry.registration.descriptor(), Some(id)))
     }
 

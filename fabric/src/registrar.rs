@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use farside_common::host::random_key;
 use farside_libfabric_sys::{self as sys, call};
 
 use crate::objects::{Domain, Objects, OwnedFid};
+use crate::quirks::Quirks;
 use crate::{FabricError, FabricResult, Provider, RemoteKey};
 
 const LOCAL_ACCESS: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE;
@@ -31,11 +31,16 @@ pub(crate) struct Modes {
     pub bound: bool,
     /// Regions may open and close while another thread uses the endpoint.
     concurrent: bool,
-    key_mask: u64,
+    /// The bits of the keys that we draw. None if the provider chooses them.
+    key_mask: Option<u64>,
 }
 
 impl Modes {
-    pub(crate) fn new(domain: &sys::fi_domain_attr, provider: Provider<'_>, strict: bool) -> Self {
+    pub(crate) fn new(
+        domain: &sys::fi_domain_attr,
+        (provider, quirks): (Provider<'_>, &Quirks),
+        strict: bool,
+    ) -> Self {
         let demands = |bits| domain.mr_mode & bits != 0;
         let local = strict || demands(sys::FI_MR_LOCAL);
         Self {
@@ -43,12 +48,22 @@ impl Modes {
             descriptors: local || !provider.is_software(),
             virtual_addresses: demands(sys::FI_MR_VIRT_ADDR | sys::FI_MR_BASIC),
             bound: demands(sys::FI_MR_ENDPOINT),
-            concurrent: provider.registers_concurrently() && !demands(sys::FI_MR_ENDPOINT),
+            concurrent: quirks.registers_concurrently && !demands(sys::FI_MR_ENDPOINT),
             key_mask: match domain.mr_key_size {
-                bytes @ 1..8 => (1 << (8 * bytes)) - 1,
-                _ => u64::MAX,
+                _ if demands(sys::FI_MR_PROV_KEY | sys::FI_MR_BASIC) => None,
+                bytes @ 1..8 => Some((1 << (8 * bytes)) - 1),
+                _ => Some(u64::MAX),
             },
         }
+    }
+
+    fn draw_key(self) -> FabricResult<u64> {
+        let Some(mask) = self.key_mask else {
+            return Ok(0);
+        };
+        let key = random_key()
+            .map_err(|cause| FabricError::Failed(format!("cannot draw a random key: {cause}")))?;
+        Ok((key & mask).min(sys::FI_KEY_NOTAVAIL - 1))
     }
 }
 
@@ -63,7 +78,7 @@ impl Registrar {
     pub fn register(&self, memory: Arc<dyn Memory>) -> FabricResult<Registration> {
         let mut registration = Registration::unopened(&self.0, memory);
         if self.0.modes.concurrent {
-            registration.open(0..registration.memory.size(), REMOTE_ACCESS)?;
+            registration.open(REMOTE_ACCESS)?;
         }
         Ok(registration)
     }
@@ -79,7 +94,7 @@ pub struct Registration {
 
 // SAFETY: a region belongs to no thread. Outside its endpoint a registration has one only in the
 // `concurrent` mode, so only then does `fi_mr_reg` or `fi_close` run beside other calls on the
-// domain. `Provider::registers_concurrently` says where that is safe, and why.
+// domain. `Quirks::registers_concurrently` says where that is safe, and why.
 unsafe impl Send for Registration {}
 
 impl Registration {
@@ -91,26 +106,22 @@ impl Registration {
         }
     }
 
-    /// Registers `bytes` for the endpoint's own operations.
-    pub(crate) fn local(
-        objects: &Objects,
-        memory: Arc<dyn Memory>,
-        bytes: Range<usize>,
-    ) -> FabricResult<Self> {
+    /// Registers `memory` for the endpoint's own operations.
+    pub(crate) fn local(objects: &Objects, memory: Arc<dyn Memory>) -> FabricResult<Self> {
         let mut registration = Self::unopened(&objects.domain, memory);
-        registration.open(bytes, LOCAL_ACCESS)?;
+        registration.open(LOCAL_ACCESS)?;
         registration.bind(objects).map(|()| registration)
     }
 
     /// Finishes what the registrar began.
     pub(crate) fn expose(&mut self, objects: &Objects) -> FabricResult<RemoteKey> {
         if !Arc::ptr_eq(&self.domain, &objects.domain) {
-            return Err(FabricError(
+            return Err(FabricError::Failed(
                 "the registration belongs to another endpoint".into(),
             ));
         }
         if self.handle.is_none() {
-            self.open(0..self.memory.size(), REMOTE_ACCESS)?;
+            self.open(REMOTE_ACCESS)?;
         }
         self.bind(objects)?;
         let Some(handle) = &self.handle else {
@@ -119,7 +130,7 @@ impl Registration {
         // SAFETY: the region is open.
         let key = unsafe { (*handle.as_ptr()).key };
         if key == sys::FI_KEY_NOTAVAIL {
-            return Err(FabricError(
+            return Err(FabricError::Failed(
                 "the provider's memory keys are longer than 64 bits".into(),
             ));
         }
@@ -157,19 +168,15 @@ impl Registration {
         closed
     }
 
-    fn open(&mut self, bytes: Range<usize>, access: u64) -> FabricResult<()> {
-        if bytes.is_empty() {
+    fn open(&mut self, access: u64) -> FabricResult<()> {
+        let (start, len) = (self.memory.base().as_ptr().cast(), self.memory.size());
+        if len == 0 {
             return Ok(());
         }
         let (domain, fid) = (self.domain.handle.as_ptr(), self.domain.handle.fid());
-        let start = self.memory.base().as_ptr().wrapping_add(bytes.start).cast();
-        let len = bytes.len();
         let mut opened = Err(-sys::FI_ENOKEY);
         for _ in 0..KEY_DRAWS {
-            // A provider that chooses its own keys ignores this one.
-            let key = random_key()
-                .map_err(|cause| FabricError(format!("cannot draw a random key: {cause}")))?;
-            let key = (key & self.domain.modes.key_mask).min(sys::FI_KEY_NOTAVAIL - 1);
+            let key = self.domain.modes.draw_key()?;
             // SAFETY: `self` keeps the domain open and the memory alive. The caller has the
             // endpoint to itself, or else the mode is `concurrent`: verbs then only calls the
             // thread-safe `ibv_reg_mr`, and guards its cache of regions with a mutex whatever the
@@ -188,9 +195,13 @@ impl Registration {
         }
         self.handle = Some(opened.map_err(|status| {
             let cause = self.domain.library.error("fi_mr_reg", status);
-            FabricError(format!(
-                "cannot register {len} bytes: {cause}. An RDMA adapter needs `ulimit -l` to be \
-                 at least the size of all segments"
+            let limit = match farside_common::host::locked_memory_limit() {
+                Some(bytes) => format!("`ulimit -l` is {} KiB here", bytes >> 10),
+                None => "`ulimit -l` is unlimited here".into(),
+            };
+            FabricError::Shortage(format!(
+                "cannot register {len} bytes: {cause}. An RDMA adapter pins each segment once \
+                 for each lane, and its own buffers; {limit}"
             ))
         })?);
         Ok(())

@@ -4,18 +4,19 @@ use std::{env, panic, path::PathBuf, process::ExitCode};
 
 use bindgen::callbacks::{IntKind, ParseCallbacks};
 
-const ERROR_CODES: [&str; 7] = [
+const ERROR_CODES: [&str; 8] = [
     "FI_EAGAIN",
     "FI_EAVAIL",
     "FI_ECANCELED",
     "FI_EINTR",
     "FI_ENODATA",
     "FI_ENOKEY",
+    "FI_ENOMEM",
     "FI_ETIMEDOUT",
 ];
 
 const FLAGS: &str = "FI_(MSG|RMA|READ|WRITE|RECV|SEND|TRANSMIT|REMOTE_READ|REMOTE_WRITE|COMPLETION\
-    |TRANSMIT_COMPLETE|DELIVERY_COMPLETE|CONTEXT|CONTEXT2|ORDER_SAS|ORDER_SAW|ORDER_RAW\
+    |INJECT|TRANSMIT_COMPLETE|DELIVERY_COMPLETE|CONTEXT|CONTEXT2|ORDER_SAS|ORDER_SAW|ORDER_RAW\
     |MR_LOCAL|MR_VIRT_ADDR|MR_ALLOCATED|MR_PROV_KEY|MR_ENDPOINT)";
 
 const NO_HEADERS: &str = "\
@@ -67,7 +68,7 @@ fn generate() -> Result<(), String> {
     let bindings = bindgen::builder()
         .header("wrapper.h")
         .clang_args(includes.iter().map(|dir| format!("-I{}", dir.display())))
-        .allowlist_type("fi_info|fi_context2|fi_cq_msg_entry|fi_rma_iov|fid_(ep|mr|av|cq|wait)")
+        .allowlist_type("fi_info|fi_context2|fi_cq_msg_entry|fi_rma_iov|fid_(ep|mr|av|cq|eq|wait)")
         .allowlist_var(FLAGS)
         .allowlist_var(ERROR_CODES.join("|"))
         .allowlist_var("FI_(GETWAIT|ENABLE|SOCKADDR_IN)")

@@ -14,46 +14,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use bytemuck::Pod;
 pub(crate) use farside_common::Memory;
+use farside_common::memory::atomic_copy;
 
 /// Memory that an operation can hold, and give back as what it was.
 pub(crate) trait Buffer: Memory + Any {}
 impl<M: Memory> Buffer for M {}
-
-/// `memmove`, with the meaning of a relaxed atomic load and store of each byte. Called from Rust it
-/// would mean plain accesses, which may not race; called from assembly it means what the processor
-/// does.
-///
-/// # Safety
-/// `from` must be readable and `to` writable for `len` bytes. They may overlap.
-#[inline]
-unsafe fn atomic_copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: this is a C call of `memmove`, on ranges that the caller vouches for.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("call {}", in(reg) libc::memmove as *const (),
-            in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("blr {}", in(reg) libc::memmove as *const (),
-            in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"));
-    }
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    for nth in 0..len {
-        use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-        let at = if to.cast_const() <= from {
-            nth
-        } else {
-            len - 1 - nth
-        };
-        // SAFETY: both bytes are in those ranges, and a relaxed load may be of read-only memory.
-        unsafe {
-            let byte = AtomicU8::from_ptr(from.add(at).cast_mut()).load(Relaxed);
-            AtomicU8::from_ptr(to.add(at)).store(byte, Relaxed);
-        }
-    }
-}
 
 /// Bytes to copy from.
 #[derive(Clone, Copy)]

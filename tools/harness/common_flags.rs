@@ -27,8 +27,9 @@ impl CommonFlags {
     /// A builder with the settings given as flags, which another launcher does not pass on.
     pub(crate) fn builder(&self) -> Builder {
         let flags = &self.launch;
-        let mut builder = Job::builder();
-        // These commands measure the network, so the library's default does not apply.
+        // These commands measure the network, so the library's defaults do not apply: TCP in place
+        // of a broken adapter would hide the fault, and shared memory would bypass it.
+        let mut builder = Job::builder().fallback(false);
         if self.shm || std::env::var_os("FARSIDE_SHM").is_none_or(|value| value.is_empty()) {
             builder = builder.shm(self.shm);
         }

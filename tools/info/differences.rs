@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use farside::network::{Host, Interface, InterfaceKind};
+use harness::units::format_size;
 
 /// How many hosts a sentence names before it counts the rest.
 const NAMED: usize = 8;
@@ -57,6 +58,12 @@ fn told_apart(hosts: &[Host]) -> Vec<Host> {
     hosts
 }
 
+/// How much a rank may pin there.
+pub fn locked_memory(host: &Host) -> String {
+    let limit = host.survey.locked_memory_limit;
+    limit.map_or("unlimited".into(), |bytes| format_size(bytes as usize))
+}
+
 /// The state of an interface's link.
 pub fn link(interface: &Interface) -> String {
     match (interface.carrier, interface.megabits) {
@@ -84,7 +91,7 @@ fn varying(hosts: &[Host], subject: &str, value: impl Fn(&Host) -> String) -> Op
     (clauses.len() > 1).then(|| format!("{subject} is {}", clauses.join("; ")))
 }
 
-fn few(names: &[&str]) -> String {
+pub fn few(names: &[&str]) -> String {
     match names.len() {
         ..=NAMED => names.join(", "),
         count => format!("{} and {} more", names[..NAMED].join(", "), count - NAMED),

@@ -90,6 +90,7 @@ fn document(report: &Report) -> Value {
             "libfabric": host.survey.libfabric,
             "file": host.survey.file,
             "problem": host.survey.problem,
+            "locked_memory_limit": host.survey.locked_memory_limit,
             "providers": host.survey.providers(),
             "interfaces": host.survey.interfaces,
         })

@@ -2,6 +2,7 @@
 
 use farside::network::{Choice, Host, Interface, InterfaceKind, Report};
 use harness::table::{Column, Table, printable};
+use harness::units::counted;
 
 use crate::differences;
 
@@ -14,9 +15,13 @@ pub fn render(report: &Report) -> String {
         Some(_) => "A job on this host",
         None => "A job on these hosts",
     };
-    paragraphs.push(verdict(title, &report.choice));
+    paragraphs.push(verdict(title, &report.choice, &report.hosts));
     if let (Ok(_), Some(choice)) = (&report.choice, &report.across_hosts) {
-        paragraphs.push(verdict("A job across hosts like this one", choice));
+        paragraphs.push(verdict(
+            "A job across hosts like this one",
+            choice,
+            &report.hosts,
+        ));
     }
     paragraphs.join("\n\n")
 }
@@ -31,6 +36,7 @@ fn one_host(host: &Host) -> Vec<String> {
         format!("host       {}", host.name),
         format!("libfabric  {library}"),
         format!("providers  {}", providers(host)),
+        format!("ulimit -l  {}", differences::locked_memory(host)),
     ])];
     if !survey.interfaces.is_empty() {
         let row = |interface: &Interface| {
@@ -62,6 +68,7 @@ fn several_hosts(hosts: &[Host], choice: Option<&Choice>) -> Vec<String> {
             host.ranks.len().to_string(),
             host.survey.libfabric.clone().unwrap_or("missing".into()),
             chosen.map_or("-".into(), |chosen| chosen.join(", ")),
+            differences::locked_memory(host),
             providers(host),
         ]
     });
@@ -79,7 +86,14 @@ fn several_hosts(hosts: &[Host], choice: Option<&Choice>) -> Vec<String> {
     let differences = differences.iter().map(|sentence| format!("  {sentence}"));
     vec![
         table(
-            &["host", "ranks", "libfabric", "would use", "providers"],
+            &[
+                "host",
+                "ranks",
+                "libfabric",
+                "would use",
+                "ulimit -l",
+                "providers",
+            ],
             overview,
         ),
         table(&["host", "interface", "address", "kind", "link"], outward),
@@ -87,7 +101,7 @@ fn several_hosts(hosts: &[Host], choice: Option<&Choice>) -> Vec<String> {
     ]
 }
 
-fn verdict(title: &str, choice: &farside::Result<Choice>) -> String {
+fn verdict(title: &str, choice: &farside::Result<Choice>, hosts: &[Host]) -> String {
     let choice = match choice {
         Ok(choice) => choice,
         Err(error) => {
@@ -113,7 +127,42 @@ fn verdict(title: &str, choice: &farside::Result<Choice>) -> String {
         .notices
         .iter()
         .map(|notice| format!("  notice     {notice}"));
-    lines(facts.into_iter().chain(notices))
+    lines(
+        facts
+            .into_iter()
+            .chain(pinning(choice, hosts))
+            .chain(notices),
+    )
+}
+
+/// What a rank would pin on an adapter, and the hosts that would not let it.
+fn pinning(choice: &Choice, hosts: &[Host]) -> Vec<String> {
+    let pinned = choice.pinned_per_lane * choice.lanes as u64;
+    if pinned == 0 {
+        return Vec::new();
+    }
+    let mut lines = vec![format!(
+        "  pins       about {} MiB a rank for {}, and a rank's segments once for each lane",
+        pinned.div_ceil(1 << 20),
+        counted(choice.lanes, "lane")
+    )];
+    let is_short = |host: &&Host| {
+        host.survey
+            .locked_memory_limit
+            .is_some_and(|it| it < pinned)
+    };
+    let short: Vec<_> = hosts
+        .iter()
+        .filter(is_short)
+        .map(|host| &*host.name)
+        .collect();
+    if !short.is_empty() {
+        let short = differences::few(&short);
+        lines.push(format!(
+            "  warning    `ulimit -l` is less than that on {short}; make it unlimited"
+        ));
+    }
+    lines
 }
 
 fn providers(host: &Host) -> String {

@@ -2,14 +2,18 @@
 
 use std::mem::MaybeUninit;
 
+use farside_common::memory::atomic_copy;
 use farside_libfabric_sys::{self as sys, call};
 
 use super::{Endpoint, Peer};
-use crate::operations::Operation;
+use crate::operations::{Held, Operation, PostedRma, Recipient};
+use crate::pool::PoolId;
 use crate::{FabricError, FabricResult};
 
 /// The most completions read at once. Each read costs TCP a system call, however many it gives.
 const BATCH: usize = 64;
+/// The event queue is read once in this many polls, and before each sleep.
+const EVENTS_EVERY: u32 = 1024;
 
 /// Something that [`Endpoint::poll`] found.
 #[derive(Debug)]
@@ -37,6 +41,13 @@ pub enum Completion<'a> {
     },
 }
 
+impl Completion<'_> {
+    #[inline]
+    fn of(token: u64, failure: Option<FabricError>) -> Self {
+        failure.map_or(Self::Done { token }, |cause| Self::Failed { token, cause })
+    }
+}
+
 impl Endpoint {
     /// Makes progress, reports one batch of events, and returns how many completions it read.
     ///
@@ -45,6 +56,23 @@ impl Endpoint {
     #[inline]
     pub fn poll(&mut self, mut report: impl FnMut(Completion<'_>)) -> FabricResult<usize> {
         self.post_receives()?;
+        if !self.bursts.open().is_empty() {
+            self.confirm_bursts();
+        }
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(EVENTS_EVERY) {
+            self.objects.drain_events();
+        }
+        let count = self.read_completions(&mut report)?;
+        if !self.bursts.has_ended() {
+            return Ok(count);
+        }
+        (self.bursts).report(|token, failure| report(Completion::of(token, failure)));
+        Ok(count.max(1))
+    }
+
+    #[inline]
+    fn read_completions(&mut self, report: &mut impl FnMut(Completion<'_>)) -> FabricResult<usize> {
         if !self.empty_transfers.is_empty() {
             let count = self.empty_transfers.len();
             self.empty_transfers
@@ -60,7 +88,7 @@ impl Endpoint {
         let Ok(count) = usize::try_from(status) else {
             return match -status as i32 {
                 sys::FI_EAGAIN | sys::FI_EINTR => Ok(0),
-                sys::FI_EAVAIL => self.report_failure(&mut report),
+                sys::FI_EAVAIL => self.report_failure(report),
                 code => Err(self.objects.library.error("fi_cq_read", code)),
             };
         };
@@ -70,7 +98,7 @@ impl Endpoint {
             let Some(operation) = self.operations.end(entry.op_context) else {
                 continue;
             };
-            let event = match operation {
+            let event = match &operation {
                 Operation::Receive(buffer) => {
                     let len = entry.len.min(self.capabilities.packet_size);
                     // SAFETY: nobody can write these bytes meanwhile, as `Memory` demands. Only
@@ -81,7 +109,7 @@ impl Endpoint {
                         std::slice::from_raw_parts(buffer.start, len)
                     }))
                 }
-                Operation::Transfer { token, .. } => Some(Completion::Done { token }),
+                Operation::Transfer(transfer) => self.end_transfer(transfer, None),
                 Operation::Send { .. } => None,
             };
             self.recycle(operation);
@@ -106,13 +134,13 @@ impl Endpoint {
         }
         let [entry, _] = entries;
         let cause = match entry.err.saturating_abs() {
-            sys::FI_ECANCELED => FabricError("the connection was closed".into()),
+            sys::FI_ECANCELED => FabricError::Failed("the connection was closed".into()),
             code => self.objects.library.error("the transfer", code),
         };
         let operation = self.operations.end(entry.op_context);
-        let event = match operation {
-            Some(Operation::Transfer { token, .. }) => Some(Completion::Failed { token, cause }),
-            Some(Operation::Send { peer, .. }) => Some(Completion::SendFailed { peer, cause }),
+        let event = match &operation {
+            Some(Operation::Transfer(transfer)) => self.end_transfer(transfer, Some(cause)),
+            &Some(Operation::Send { peer, .. }) => Some(Completion::SendFailed { peer, cause }),
             Some(Operation::Receive(_)) | None => {
                 tracing::debug!(%cause, "a receive or an operation of the provider's own failed");
                 None
@@ -127,26 +155,54 @@ impl Endpoint {
         Ok(1)
     }
 
+    /// Returns the event to report, unless that waits for the rest of a burst.
+    #[inline]
+    fn end_transfer(
+        &mut self,
+        transfer: &PostedRma,
+        failure: Option<FabricError>,
+    ) -> Option<Completion<'static>> {
+        if let Held::Staged {
+            buffer,
+            target: Some((memory, offset, len)),
+            ..
+        } = &transfer.held
+            && failure.is_none()
+        {
+            // SAFETY: the range was checked to lie in the memory, and the buffer is as long.
+            unsafe { atomic_copy(buffer.start, memory.base().as_ptr().add(*offset), *len) };
+        }
+        match transfer.recipient {
+            Recipient::Token(token) => Some(Completion::of(token, failure)),
+            Recipient::Burst(burst) => {
+                self.bursts.complete(burst, failure);
+                None
+            }
+        }
+    }
+
     /// Takes back what an operation held.
     #[inline]
     pub(super) fn recycle(&mut self, operation: Operation) {
         match operation {
             Operation::Receive(buffer) => self.unposted.push(buffer),
             Operation::Send { peer, buffer } => {
-                self.peer_states[peer.0 as usize].sends -= 1;
-                self.send_pool.give_back(buffer);
+                let holdings = &mut self.peer_states[peer.0 as usize].holdings;
+                self.pools.give_back(PoolId::SEND, buffer, holdings);
             }
-            Operation::Transfer {
-                peer,
-                region,
-                memory,
-                ..
-            } => {
-                self.peer_states[peer.0 as usize].transfers -= 1;
-                if let Some(region) = region {
-                    self.regions.release(region);
+            Operation::Transfer(PostedRma { peer, held, .. }) => {
+                let peer_state = &mut self.peer_states[peer.0 as usize];
+                peer_state.transfers -= 1;
+                match held {
+                    Held::InPlace {
+                        region: Some(region),
+                        ..
+                    } => self.regions.release(region),
+                    Held::Staged { pool, buffer, .. } => {
+                        self.pools.give_back(pool, buffer, &mut peer_state.holdings);
+                    }
+                    Held::InPlace { .. } | Held::Nothing => {}
                 }
-                drop(memory);
             }
         }
     }

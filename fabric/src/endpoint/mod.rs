@@ -2,28 +2,29 @@
 #![allow(unsafe_code)]
 
 mod complete;
+mod grant;
 mod post;
+mod rma;
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use farside_libfabric_sys as sys;
 
-use crate::objects::{Objects, QueueSizes};
-use crate::operations::{self, Operations};
-use crate::packets::{self, PacketBuffer, SendPool};
-use crate::query::{Hints, InfoList};
+use crate::bursts::Bursts;
+use crate::objects::Objects;
+use crate::operations::Operations;
+use crate::pool::{self, Holdings, PoolBuffer, Pools};
+use crate::quirks::Quirks;
 use crate::regions::RegionTable;
-use crate::registrar::Modes;
 use crate::{
     FabricError, FabricResult, Libfabric, NewSockets, Provider, ProviderCapabilities,
     ProviderEntry, RegionId, Registrar, Registration, RemoteKey, os,
 };
 
 pub use complete::Completion;
-
-/// The orderings to ask for, best first.
-const ORDERS: [u64; 3] = [sys::FI_ORDER_SAS | sys::FI_ORDER_SAW, sys::FI_ORDER_SAS, 0];
+pub use grant::pinned_bytes;
+use grant::{Delivery, Grant};
 
 /// How to open an endpoint.
 #[derive(Clone, Copy, Debug)]
@@ -37,12 +38,12 @@ pub struct Options {
 
 /// Another endpoint, as known to the one that inserted its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Peer(u32);
+pub struct Peer(pub(crate) u32);
 
 /// What is in flight to one peer.
 struct PeerState {
     address: sys::fi_addr_t,
-    sends: usize,
+    holdings: Holdings,
     transfers: usize,
     connected: bool,
 }
@@ -50,17 +51,23 @@ struct PeerState {
 /// A reliable endpoint with a domain, a completion queue and packet buffers of its own, so that
 /// threads on different endpoints share no lock.
 ///
-/// Packets arrive whole and once, in no promised order. Connections are made on first use; until
-/// both ends have polled, posting returns `false`.
+/// Packets arrive whole and at most once, in no promised order. One can be lost without an event
+/// when a connection breaks, and the next makes a new connection. Connections are made on first
+/// use; until both ends have polled, posting returns `false`.
 pub struct Endpoint {
     capabilities: ProviderCapabilities,
+    delivery: Delivery,
     inject_size: usize,
     can_close_during_reads: bool,
     peer_states: Vec<PeerState>,
     operations: Operations,
-    send_pool: SendPool,
+    pools: Pools,
+    bursts: Bursts,
+    /// Where the reads that confirm bursts put their byte.
+    sink: Option<PoolBuffer>,
+    polls: u32,
     /// Receive buffers that the provider does not have at present.
-    unposted: Vec<PacketBuffer>,
+    unposted: Vec<PoolBuffer>,
     /// The tokens of transfers of no bytes, which providers do not agree on and never see.
     empty_transfers: Vec<u64>,
     connections: usize,
@@ -80,12 +87,15 @@ impl Endpoint {
     /// Opens an endpoint that listens where `entry` says.
     pub fn open(entry: &ProviderEntry, options: Options) -> FabricResult<Self> {
         let library = Libfabric::get()?;
-        os::undisturbed(|| Self::open_with(library, entry, options)).map_err(|cause| {
+        let quirks = Quirks::of(Provider(&entry.provider), library.version());
+        os::undisturbed(|| Self::open_with(library, entry, &quirks, options)).map_err(|cause| {
             let ProviderEntry {
                 provider, domain, ..
             } = entry;
-            FabricError(format!(
-                "cannot open provider {provider} on {domain}: {cause}"
+            let stop = if quirks.advice.is_empty() { "" } else { ". " };
+            FabricError::Failed(format!(
+                "cannot open provider {provider} on {domain}: {cause}{stop}{}",
+                quirks.advice
             ))
         })
     }
@@ -93,42 +103,29 @@ impl Endpoint {
     fn open_with(
         library: &'static Libfabric,
         entry: &ProviderEntry,
+        quirks: &Quirks,
         options: Options,
     ) -> FabricResult<Self> {
-        let provider = Provider(&entry.provider);
-        let (list, hints) = negotiate(library, entry, options.strict)?;
-        let info = list.iter().next().expect("a grant has one entry");
-        let delivery = Hints {
-            delivery: true,
-            ..hints
-        };
-        let relaxed = !options.strict;
-        let capabilities = ProviderCapabilities {
-            software: relaxed && provider.is_software(),
-            sends_follow_writes: relaxed && hints.order & sys::FI_ORDER_SAW != 0,
-            writes_report_delivery: relaxed
-                && provider.may_report_delivery()
-                && library.grant(entry, delivery)?.is_some(),
-            packet_size: provider.packet_size(),
-            max_transfer: info.endpoint().max_msg_size,
-        };
-        let modes = Modes::new(info.domain(), provider, options.strict);
-        let inject_size = info.transmit().inject_size.min(capabilities.packet_size);
-        let receives = provider.receives().min(info.receive().size.max(1));
-        let sizes = QueueSizes {
-            peers: options.peers,
-            completions: operations::CAPACITY,
-            wait_set: provider.needs_wait_set(library.version()),
-        };
-
-        let objects = Objects::open(library, list, modes, &sizes)?;
+        let Grant {
+            list,
+            capabilities,
+            delivery,
+            modes,
+            inject_size,
+            receives,
+        } = Grant::negotiate(library, entry, quirks, options.strict)?;
+        let objects = Objects::open(library, list, modes, quirks, options.peers)?;
         let mut endpoint = Self {
             capabilities,
+            delivery,
             inject_size,
-            can_close_during_reads: provider.can_close_during_reads(library.version()),
+            can_close_during_reads: quirks.can_close_during_reads,
             peer_states: Vec::new(),
             operations: Operations::new()?,
-            send_pool: SendPool::new(capabilities.packet_size),
+            pools: Pools::new(capabilities.packet_size),
+            bursts: Bursts::default(),
+            sink: None,
+            polls: 0,
             unposted: Vec::new(),
             empty_transfers: Vec::new(),
             connections: 0,
@@ -138,12 +135,12 @@ impl Endpoint {
             regions: RegionTable::new(modes),
             objects,
         };
-        endpoint.unposted = packets::allocate(
-            &endpoint.objects,
-            &mut endpoint.regions,
-            receives,
-            capabilities.packet_size,
-        )?;
+        let (objects, regions) = (&endpoint.objects, &mut endpoint.regions);
+        endpoint.unposted = pool::allocate(objects, regions, receives, capabilities.packet_size)?;
+        if !capabilities.software {
+            endpoint.pools.fill(objects, regions)?;
+            endpoint.sink = pool::allocate(objects, regions, 1, 1)?.pop();
+        }
         endpoint.post_receives()?;
         if let Some(fd) = endpoint.wait_fd() {
             os::close_watched_on_exec(fd.as_raw_fd());
@@ -168,7 +165,7 @@ impl Endpoint {
             return Ok(peer);
         }
         if address.len() != self.address.len() {
-            return Err(FabricError(format!(
+            return Err(FabricError::Failed(format!(
                 "a peer's address has {} bytes and ours has {}: it is on another kind of network",
                 address.len(),
                 self.address.len()
@@ -177,7 +174,7 @@ impl Endpoint {
         let peer = Peer(self.peer_states.len() as u32);
         self.peer_states.push(PeerState {
             address: self.objects.insert(address)?,
-            sends: 0,
+            holdings: Holdings::default(),
             transfers: 0,
             connected: false,
         });
@@ -210,11 +207,18 @@ impl Endpoint {
     /// Prepares to sleep: true if [`wait_fd`](Self::wait_fd) will turn readable on new activity,
     /// false if there is something to poll first.
     ///
-    /// Nothing signals that a refused post would now succeed, so a caller with one to retry must
-    /// sleep with a timeout.
+    /// Nothing signals that a refused post would now succeed, so a caller must sleep with a timeout
+    /// if it has one to retry, or if the endpoint [`has_refused_posts`](Self::has_refused_posts).
     pub fn arm(&mut self) -> FabricResult<bool> {
         self.post_receives()?;
-        Ok(self.empty_transfers.is_empty() && self.objects.arm()?)
+        self.confirm_bursts();
+        self.objects.drain_events();
+        Ok(self.empty_transfers.is_empty() && !self.bursts.has_ended() && self.objects.arm()?)
+    }
+
+    /// Whether the provider refused something that [`arm`](Self::arm) tried to post.
+    pub fn has_refused_posts(&self) -> bool {
+        !(self.bursts.open().is_empty() && self.unposted.is_empty())
     }
 
     /// The descriptor to sleep on, which never changes. None if the caller must poll on a timer.
@@ -254,31 +258,4 @@ impl Drop for Endpoint {
             self.regions.leak();
         }
     }
-}
-
-/// Finds the most that `entry` will grant.
-fn negotiate(
-    library: &'static Libfabric,
-    entry: &ProviderEntry,
-    strict: bool,
-) -> FabricResult<(InfoList, Hints<'static>)> {
-    let force_basic = strict && Provider(&entry.provider).is_software();
-    let registrations: &[bool] = if force_basic {
-        &[true, false]
-    } else {
-        &[false]
-    };
-    for &basic_registration in registrations {
-        for order in ORDERS {
-            let hints = Hints {
-                order,
-                basic_registration,
-                ..Hints::default()
-            };
-            if let Some(list) = library.grant(entry, hints)? {
-                return Ok((list, hints));
-            }
-        }
-    }
-    Err(FabricError("libfabric does not offer it".into()))
 }

@@ -76,7 +76,18 @@ fn writes_and_reads_move_exactly_their_range(mut pair: Pair) {
         pair.strict,
         "strict mode uses virtual addresses"
     );
-    let ranges = [(0, 8), (13, 0), (1001, 129), (5, 200_000), (SIZE - 1, 1)];
+    // Every other one is from a region.
+    let longest = capabilities.max_unregistered.min(200_000);
+    let ranges = [
+        (0, 8),
+        (13, 0),
+        (1001, 129),
+        (5, longest),
+        (SIZE - 1, 1),
+        (77, 3),
+        (6, 200_000),
+        (900, 513),
+    ];
     for (round, (at, len)) in ranges.into_iter().enumerate() {
         let data = pattern(round + 1, len + 3);
         let memory: Arc<dyn Memory> = Bytes::new(&data);
@@ -98,14 +109,16 @@ fn writes_and_reads_move_exactly_their_range(mut pair: Pair) {
 
     let copy = Bytes::new(&[9; SIZE]);
     let memory: Arc<dyn Memory> = copy.clone();
-    let local = Local {
-        memory: &memory,
-        region: None,
-        offset: 1,
-        len: SIZE - 2,
-    };
-    pair.post(|near, peer| near.read(peer, local, key, 1, 2));
-    pair.until(|pair| pair.near.done == [2]);
+    for offset in (1..SIZE - 1).step_by(longest) {
+        let local = Local {
+            memory: &memory,
+            region: None,
+            offset,
+            len: longest.min(SIZE - 1 - offset),
+        };
+        pair.post(|near, peer| near.read(peer, local, key, offset as u64, 2));
+        pair.until(|pair| pair.near.done.pop() == Some(2));
+    }
     (model[0], model[SIZE - 1]) = (9, 9);
     assert!(copy.to_vec() == model);
 }
@@ -239,9 +252,11 @@ fn closing_survives_half_done_transfers(pair: Pair) {
         };
         let (_, key) = register(&mut pair.far.endpoint, there.clone()).unwrap();
         let memory: Arc<dyn Memory> = here.clone();
+        let own = || register(&mut pair.near.endpoint, memory.clone()).unwrap().0;
+        let region = pair.strict.then(own);
         pair.post(|near, peer| match is_read {
-            true => near.read(peer, whole(&memory, None), key, 0, 1),
-            false => near.write(peer, whole(&memory, None), key, 0, true, 1),
+            true => near.read(peer, whole(&memory, region), key, 0, 1),
+            false => near.write(peer, whole(&memory, region), key, 0, true, 1),
         });
         pair.until(|_| sink.at(0) == 1);
         assert_eq!(sink.at(SIZE - 1), 0, "the transfer is already over");

@@ -6,7 +6,7 @@
 pub mod error;
 pub mod host;
 pub mod mapping;
-mod memory;
+pub mod memory;
 pub mod pmi;
 pub mod poll;
 pub mod variables;

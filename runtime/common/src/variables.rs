@@ -11,6 +11,18 @@ pub const NOTICES_VARIABLE: &str = "FARSIDE_DEATHS_FD";
 pub const HOST_VARIABLE: &str = "FARSIDE_HOST";
 /// How long ranks wait for each other if there is no [`start_timeout`].
 pub const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(300);
+/// What providers must find as they load, unless the user says otherwise. The launcher sets them for
+/// any program, and the library shows them to libfabric under any launcher.
+pub const PROVIDER_DEFAULTS: [(&str, &str); 4] = [
+    // Keeps libinfinipath from taking over signals and leaving backtrace files.
+    ("IPATH_NO_BACKTRACE", "1"),
+    // Keeps psm2 from pinning the process to one core.
+    ("HFI_NO_CPUAFFINITY", "1"),
+    // Lets cxi survive bursts of messages.
+    ("FI_CXI_RX_MATCH_MODE", "hybrid"),
+    // Lets a rank on efa start children.
+    ("FI_EFA_FORK_SAFE", "1"),
+];
 
 /// How long ranks wait for each other, and a launcher for a host, while a job starts.
 pub fn start_timeout() -> Result<Option<Duration>> {

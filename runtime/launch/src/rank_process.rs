@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use farside_common::variables::{HOST_VARIABLE, NOTICES_VARIABLE};
+use farside_common::variables::{HOST_VARIABLE, NOTICES_VARIABLE, PROVIDER_DEFAULTS};
 
 use super::RANKS_VARIABLE;
 use super::bind::{self, MACHINE_CORES_VARIABLE};
@@ -17,17 +17,6 @@ use super::capture::OutputPipe;
 use super::protocol::{HostPlan, InputMode, OutputStream, Program, RankSpec};
 use crate::os::{process, terminal};
 
-/// Providers read these as they load, and the library may not set variables. The user's own win.
-const PROVIDER_DEFAULTS: [(&str, &str); 4] = [
-    // Keeps libinfinipath from taking over signals and leaving backtrace files.
-    ("IPATH_NO_BACKTRACE", "1"),
-    // Keeps psm2 from pinning the process to one core.
-    ("HFI_NO_CPUAFFINITY", "1"),
-    // Lets cxi survive bursts of messages.
-    ("FI_CXI_RX_MATCH_MODE", "hybrid"),
-    // Lets a rank on efa start children.
-    ("FI_EFA_FORK_SAFE", "1"),
-];
 /// What rxm sizes its queues for, unless told of more peers.
 const DEFAULT_UNIVERSE_SIZE: usize = 1024;
 

@@ -184,6 +184,13 @@ impl Builder {
         self
     }
 
+    /// Whether the job runs on TCP, with a notice, if an RDMA adapter that was not asked for does
+    /// not work. It does by default, unless any rank says no. `FARSIDE_FALLBACK`.
+    pub fn fallback(mut self, fallback: bool) -> Self {
+        self.overrides.fallback = Some(fallback);
+        self
+    }
+
     /// How long a silent peer has before it counts as unreachable; 30 s by default. A rank that only
     /// computes is never silent. `FARSIDE_PEER_TIMEOUT`.
     pub fn peer_timeout(mut self, timeout: Duration) -> Self {

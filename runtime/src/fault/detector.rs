@@ -1,5 +1,5 @@
 //! The failure detector: it probes the quiet peers that something depends on, and gives up on those
-//! that stay silent or whose transport has failed.
+//! that stay silent, whose packets are lost, or whose transport has failed.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -85,7 +85,10 @@ impl Detector {
                     let is_needed = peer.is_needed || watches_any || is_watched(peer.rank);
                     let timer = self.timers.entry((index, peer.connection)).or_default();
                     let verdict = timer.tick(peer.was_heard, is_needed);
-                    if verdict == Verdict::GiveUp {
+                    if peer.lost > 0 {
+                        let cause = format!("the link lost {} of its packets", peer.lost);
+                        suspects.push((peer.rank, cause));
+                    } else if verdict == Verdict::GiveUp {
                         suspects.push((peer.rank, format!("no answer within {timeout}")));
                     }
                     verdict == Verdict::Probe

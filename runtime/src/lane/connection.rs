@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{Action, Lane, Target};
+use crate::protocol::sequence::Sequence;
 use crate::protocol::wire::{Kind, Outgoing};
 use crate::setup::{Address, MAX_LANES, Scope};
 use crate::transport::{Prepared, Route};
@@ -28,6 +29,7 @@ struct Connection {
     stage: Stage,
     /// Since the failure detector last looked.
     was_heard: bool,
+    arrived: Sequence,
 }
 
 /// What the failure detector sees of a connection.
@@ -35,6 +37,8 @@ pub(crate) struct Liveness {
     pub connection: usize,
     pub rank: usize,
     pub was_heard: bool,
+    /// How many of the peer's packets are lost.
+    pub lost: u64,
     /// A request or a queued packet depends on the peer.
     pub is_needed: bool,
 }
@@ -84,11 +88,23 @@ impl Connections {
         }
     }
 
-    /// The peer has shown that it lives. Returns false if it has been given up all the same.
+    /// The peer has shown that it lives.
     #[inline]
-    pub fn heard(&mut self, connection: usize) -> bool {
+    pub fn heard(&mut self, connection: usize) {
         self.all[connection].was_heard = true;
-        !matches!(self.all[connection].stage, Stage::Failed(_))
+    }
+
+    /// Returns false if the packet's sender has been given up all the same.
+    #[inline]
+    pub fn count_packet(&mut self, connection: usize, number: u16) -> bool {
+        let connection = &mut self.all[connection];
+        connection.was_heard = true;
+        connection.arrived.count(number);
+        !matches!(connection.stage, Stage::Failed(_))
+    }
+
+    pub fn is_whole(&self, connection: usize) -> bool {
+        self.all[connection].arrived.is_whole()
     }
 
     fn failure(&self, rank: usize) -> Option<Error> {
@@ -161,6 +177,7 @@ impl Lane {
             lane,
             stage,
             was_heard: false,
+            arrived: Sequence::default(),
         });
         connections.by_peer_lane[rank * MAX_LANES + lane] = connections.all.len() as u32;
         let connection = connections.all.len() - 1;
@@ -217,6 +234,7 @@ impl Lane {
     /// Stops using a connection, until the failure detector says why.
     #[cold]
     pub(super) fn fault(&mut self, connection: usize, cause: String) {
+        self.abandon_route(connection);
         let Connection { rank, stage, .. } = &mut self.connections.all[connection];
         if !matches!(stage, Stage::Faulted(_) | Stage::Failed(_)) {
             tracing::debug!(rank, cause, "the transport failed");
@@ -257,6 +275,7 @@ impl Lane {
                 connection: index,
                 rank: connection.rank,
                 was_heard: std::mem::take(&mut connection.was_heard),
+                lost: connection.arrived.tick(),
                 is_needed: self.requests.is_waiting_on(index) || !self.sender.is_empty(index),
             };
             if !is_exempt && connection.rank != self.topology.rank && must_probe(liveness) {
@@ -281,7 +300,16 @@ impl Lane {
         (0..self.connections.all.len()).for_each(|each| self.fail(each, &Error::Finished));
     }
 
+    fn abandon_route(&mut self, connection: usize) {
+        if let Some(route) = self.connections.route(connection)
+            && let Some(transport) = self.transports.get(route.scope)
+        {
+            transport.abandon(route.peer);
+        }
+    }
+
     fn fail(&mut self, connection: usize, error: &Error) {
+        self.abandon_route(connection);
         self.connections.all[connection].stage = Stage::Failed(Box::new(error.clone()));
         self.sender.abandon(connection);
         self.receiver.abandon(connection);

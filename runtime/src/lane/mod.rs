@@ -138,6 +138,11 @@ impl Lane {
         self.has_work() || !self.transfers.is_empty()
     }
 
+    /// Whether news can come that no descriptor will ever show.
+    pub fn needs_timer(&self) -> bool {
+        self.transports.needs_timer()
+    }
+
     /// Arms the descriptors. Nothing announces that a refused send would now be taken.
     pub fn arm(&mut self) -> Readiness {
         if self.receiver.has_records() {

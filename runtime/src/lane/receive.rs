@@ -180,14 +180,15 @@ impl Lane {
             return self.inbound.pool().give(bytes);
         };
         self.counts.add(Counter::PacketsReceived, 1);
-        let connection = self.connection_from(header.rank as usize, header.lane.into());
-        if !self.connections.heard(connection) {
+        let connection = self.connection_from(header.sender.rank(), header.sender.lane());
+        if !self.connections.count_packet(connection, header.sequence) {
             return self.inbound.pool().give(bytes);
         }
         if self.is_opening(connection) {
             self.accept(connection, &bytes);
         }
-        if header.flags & PROBE != 0 {
+        // After a loss the peer must give the link up too.
+        if header.flags & PROBE != 0 && self.connections.is_whole(connection) {
             self.sender.mark(connection).force_packet();
         }
         self.receiver.arrivals.push_back(Arrival {
@@ -225,7 +226,7 @@ impl Lane {
     pub fn next_event(&mut self, scratch: &mut Scratch) -> Option<Event> {
         while let Some(arrival) = self.receiver.arrivals.front_mut() {
             let (rank, local_lane, connection) =
-                (arrival.header.rank as usize, self.index, arrival.connection);
+                (arrival.header.sender.rank(), self.index, arrival.connection);
             // The commonest record changes nothing in the lane, so its packet can stay where it is.
             let label = if let Some((record, rest @ [_, ..])) =
                 Record::split(&arrival.bytes[arrival.at..])

@@ -154,6 +154,13 @@ impl Requests {
         }
     }
 
+    /// Has a request fail once all its steps are done.
+    pub(super) fn spoil(&mut self, token: Token, connection: usize, error: Error) {
+        if let Some(slot) = self.running(token, Some(connection)) {
+            slot.error.get_or_insert(Box::new(error));
+        }
+    }
+
     /// Ends a request, whatever steps it has left.
     pub(super) fn complete(&mut self, token: Token, on: Option<usize>, result: Result<Output>) {
         if let Some(slot) = self.running(token, on) {

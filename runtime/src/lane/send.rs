@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use super::{Counter, Lane, Origin, Output, Token};
 use crate::memory::Source;
 use crate::protocol::send_queue::{QueueConfig, SendQueue};
-use crate::protocol::wire::{Header, Kind, Label, Outgoing};
+use crate::protocol::wire::{Header, Kind, Label, Outgoing, SenderId};
 use crate::setup::Scope;
 use crate::{Result, error};
 
@@ -72,7 +72,6 @@ struct Outbound {
     is_marked: bool,
     /// The burst in which a packet was last opened here.
     opened_in: Option<u64>,
-    packets_sent: u64,
     /// Memory that unfinished transfers take.
     transfer_bytes: usize,
     /// Requests, each with the number of the packet whose credit it waits for.
@@ -118,7 +117,7 @@ impl Sender {
     }
 
     pub fn packets_sent(&self, connection: usize) -> u64 {
-        self.all[connection].packets_sent
+        self.all[connection].queue.packets_sent()
     }
 
     /// Has the next flush look at `connection`, whose queue it returns.
@@ -154,8 +153,7 @@ impl Lane {
         let config = QueueConfig {
             sender: Header {
                 key: topology.key,
-                rank: topology.rank as u32,
-                lane: self.index as u8,
+                sender: SenderId::new(topology.rank, self.index),
                 ..Header::default()
             },
             credits: topology.info.credits,
@@ -168,7 +166,6 @@ impl Lane {
             is_costly: (capabilities.filter(|_| scope != Scope::Own)).map(|it| it.is_costly),
             is_marked: false,
             opened_in: None,
-            packets_sent: 0,
             transfer_bytes: 0,
             awaiting_credit: VecDeque::new(),
             awaiting_room: Vec::new(),
@@ -267,7 +264,6 @@ impl Lane {
                 self.transports.send_gathered(route, head, record.payload)
             },
         );
-        outbound.packets_sent += u64::from(is_sent);
         self.counts.add(Counter::PacketsSent, is_sent.into());
         is_sent
     }
@@ -350,14 +346,8 @@ impl Lane {
 
     /// A connection has no credits until it is open, so a message's handle waits for that too.
     pub(super) fn grant_first_credits(&mut self, connection: usize) {
-        let credits = self.topology.info.credits as u16;
-        self.exchange_credits(
-            connection,
-            &Header {
-                credits,
-                ..Header::default()
-            },
-        );
+        self.sender.all[connection].queue.open();
+        self.exchange_credits(connection, &Header::default());
     }
 
     /// Every record of a packet with this header has been taken.
@@ -404,7 +394,6 @@ impl Lane {
         let is_drained = outbound.queue.drain(all, self.inbound.pool(), |packet| {
             let outcome = self.transports.send(route, packet);
             let is_sent = outcome.map_err(|cause| fault = Some(cause)) == Ok(true);
-            outbound.packets_sent += u64::from(is_sent);
             self.counts.add(Counter::PacketsSent, is_sent.into());
             is_sent
         });

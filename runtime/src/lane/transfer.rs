@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{Lane, Target, Token};
+use super::{Counter, Lane, Target, Token};
+use crate::Error;
 use crate::memory::Memory;
-use crate::protocol::wire::{Label, Outgoing};
-use crate::transport::{Direction, RegionKey, Rma, RmaCapabilities};
+use crate::protocol::wire::{Kind, Label, Outgoing};
+use crate::transport::{Capabilities, Direction, PostError, RegionKey, Rma, RmaCapabilities};
 
 /// Transfers go in parts of this size, each of which serves as a heartbeat when it ends.
 const PART: usize = 1 << 20;
@@ -17,6 +18,9 @@ const BYTES_IN_FLIGHT: usize = 8 << 20;
 /// The target sees nothing of a transfer. On a stream an empty packet is sent after this many bytes,
 /// so that behind a slow link the target does not time this rank out.
 const BYTES_BETWEEN_PACKETS: usize = 2 << 20;
+/// The same where the target polls on a timer, which only packets shorten. The provider may need
+/// its polls to move the data.
+const BYTES_BETWEEN_WAKE_UPS: usize = 256 << 10;
 
 /// A write or a read of at least one byte.
 pub(crate) struct Transfer {
@@ -43,8 +47,35 @@ struct Posting {
 }
 
 impl Posting {
+    fn notifies(&self) -> Option<Kind> {
+        Some(self.transfer.notification.as_ref()?.0.kind)
+    }
+
     fn bytes_held(&self) -> isize {
         (size_of::<Self>() + usize::from(self.transfer.is_copy) * self.transfer.len) as isize
+    }
+}
+
+/// What the transport may yet report on.
+enum InFlight {
+    Parts(Posting),
+    /// A write whose data the transport has copied.
+    Copied {
+        token: Token,
+        connection: usize,
+    },
+    /// Its connection has failed.
+    Abandoned,
+}
+
+impl InFlight {
+    fn connection(&self) -> Option<usize> {
+        match *self {
+            Self::Parts(Posting { connection, .. }) | Self::Copied { connection, .. } => {
+                Some(connection)
+            }
+            Self::Abandoned => None,
+        }
     }
 }
 
@@ -60,8 +91,7 @@ struct Window {
 
 #[derive(Default)]
 pub(super) struct Transfers {
-    /// `None` for one of a failed connection, on which the transport may yet report.
-    all: Slab<Option<Posting>>,
+    all: Slab<InFlight>,
     abandoned: usize,
     windows: BTreeMap<usize, Window>,
     /// Connections with a part that could be posted now.
@@ -92,8 +122,9 @@ impl Transfers {
     pub fn abandon(&mut self, connection: usize) {
         if self.windows.remove(&connection).is_some() {
             for (_, place) in &mut self.all {
-                let taken = place.take_if(|posting| posting.connection == connection);
-                self.abandoned += usize::from(taken.is_some());
+                if place.connection() == Some(connection) {
+                    (*place, self.abandoned) = (InFlight::Abandoned, self.abandoned + 1);
+                }
             }
         }
     }
@@ -124,10 +155,36 @@ impl Lane {
             done: 0,
         };
         self.sender.charge(connection, posting.bytes_held());
-        let place = self.transfers.all.insert(Some(posting));
+        let place = self.transfers.all.insert(InFlight::Parts(posting));
         let window = self.transfers.windows.entry(connection).or_default();
         window.unposted.push_back(place);
         self.post_on(connection);
+    }
+
+    /// Has the transport copy and deliver `data` now, as the one step of the request `token`. That
+    /// needs no memory of the lane's. Returns false if it must be started as a transfer instead.
+    #[inline]
+    pub fn write_copy(
+        &mut self,
+        to: Target,
+        token: Token,
+        data: &[u8],
+        at: (RegionKey, usize),
+    ) -> bool {
+        let connection = to.connection();
+        let Some(route) = self.connections.route(connection) else {
+            return false;
+        };
+        let window = self.transfers.windows.entry(connection).or_default();
+        let place = self.transfers.all.vacant_entry();
+        let context = part_context(place.key(), data.len());
+        let is_posted =
+            window.unposted.is_empty() && self.transports.write_copy(route, data, at, context);
+        if is_posted {
+            place.insert(InFlight::Copied { token, connection });
+            window.bytes_in_flight += data.len();
+        }
+        is_posted
     }
 
     pub(super) fn post_transfers(&mut self) {
@@ -140,18 +197,23 @@ impl Lane {
     /// Posts parts until the window is full, or the transport refuses one.
     fn post_on(&mut self, connection: usize) {
         while let Some(route) = self.connections.route(connection)
-            && let Some(rma) = self.capabilities(route.scope).and_then(|it| it.rma)
+            && let Some(Capabilities {
+                rma: Some(rma),
+                needs_timer,
+                ..
+            }) = self.capabilities(route.scope)
             && let Some(window) = self.transfers.windows.get_mut(&connection)
             && window.bytes_in_flight < BYTES_IN_FLIGHT
             && let Some(&place) = window.unposted.front()
-            && let Some(posting) = &mut self.transfers.all[place]
+            && let InFlight::Parts(posting) = &mut self.transfers.all[place]
         {
             let part = next_part(place, posting, rma);
             let len = part.len;
             match self.transports.post(route, part) {
                 Ok(true) => posting.posted += len,
                 Ok(false) => return self.transfers.mark(connection),
-                Err(cause) => return self.fault(connection, cause),
+                Err(PostError::Shortage(cause)) => return self.suffer_shortage(connection, cause),
+                Err(PostError::Unreachable(cause)) => return self.fault(connection, cause),
             }
             window.bytes_in_flight += len;
             let packets = self.sender.packets_sent(connection);
@@ -170,11 +232,44 @@ impl Lane {
                 let token = posting.token;
                 self.notify(connection, token, follows);
             }
-            if rma.is_software && earlier + len >= BYTES_BETWEEN_PACKETS {
+            if rma.is_software && earlier + len >= BYTES_BETWEEN_PACKETS
+                || needs_timer && earlier + len >= BYTES_BETWEEN_WAKE_UPS
+            {
                 self.sender.mark(connection).force_packet();
                 self.send_on(connection, true);
             }
         }
+    }
+
+    /// The connection's next transfer waits for memory while others may give some back. After that
+    /// it fails, and nothing else does.
+    #[cold]
+    fn suffer_shortage(&mut self, connection: usize, cause: String) {
+        let Transfers { all, windows, .. } = &mut self.transfers;
+        let is_last_hope = windows.values().all(|it| it.bytes_in_flight == 0);
+        // A reply has no handle to tell, and its requester would wait for ever.
+        let can_fail = |place: &&usize| matches!(&all[**place], InFlight::Parts(it) if it.notifies() != Some(Kind::LongReply));
+        let window = windows.get_mut(&connection).filter(|_| is_last_hope);
+        if let Some(place) = window
+            .filter(|it| it.unposted.front().filter(can_fail).is_some())
+            .and_then(|it| it.unposted.pop_front())
+            && let InFlight::Parts(posting) = all.remove(place)
+        {
+            let rank = self.topology.rank;
+            let error = Error::System(format!(
+                "rank {rank} is short of memory for a transfer: {cause}"
+            ));
+            self.requests.spoil(posting.token, connection, error);
+            match posting.notifies() {
+                // Termination detection must not wait for it.
+                Some(Kind::LongRequest) => self.counts.add(Counter::MessagesHandled, 1),
+                // Its acknowledgement was a step too.
+                Some(_) => self.requests.advance(posting.token, connection),
+                None => {}
+            }
+            self.end_transfer(&posting);
+        }
+        self.transfers.mark(connection);
     }
 
     fn notify(&mut self, connection: usize, token: Token, record: Option<(Label, Vec<u64>)>) {
@@ -194,34 +289,55 @@ impl Lane {
     /// The transport is done with the part that `context` names.
     pub(super) fn end_part(&mut self, context: u64, failure: Option<String>) {
         let (place, len) = ((context >> 32) as usize, context as u32 as usize);
-        let Some(posting) = &mut self.transfers.all[place] else {
+        let Some(connection) = self.transfers.all[place].connection() else {
             return;
         };
-        let connection = posting.connection;
         if let Some(cause) = failure {
             return self.fault(connection, cause);
         }
-        posting.done += len;
-        let is_whole = posting.done == posting.transfer.len;
         self.connections.heard(connection);
         let window = self.transfers.windows.entry(connection).or_default();
         window.bytes_in_flight -= len;
         self.transfers.mark(connection);
-        if is_whole && let Some(posting) = self.transfers.all.remove(place) {
-            // A wait for room may end with this.
-            self.sender.charge(connection, -posting.bytes_held());
-            self.sender.mark(connection);
-            self.notify(connection, posting.token, posting.transfer.notification);
-            self.requests.advance(posting.token, connection);
+        if let InFlight::Parts(posting) = &mut self.transfers.all[place] {
+            posting.done += len;
+            if posting.done < posting.transfer.len {
+                return;
+            }
+        }
+        match self.transfers.all.remove(place) {
+            InFlight::Parts(mut posting) => {
+                self.notify(
+                    connection,
+                    posting.token,
+                    posting.transfer.notification.take(),
+                );
+                self.end_transfer(&posting);
+            }
+            InFlight::Copied { token, .. } => self.requests.advance(token, connection),
+            InFlight::Abandoned => {}
         }
     }
+
+    fn end_transfer(&mut self, posting: &Posting) {
+        // A wait for room may end with this.
+        self.sender
+            .charge(posting.connection, -posting.bytes_held());
+        self.sender.mark(posting.connection);
+        self.requests.advance(posting.token, posting.connection);
+    }
+}
+
+fn part_context(place: usize, len: usize) -> u64 {
+    (place as u64) << 32 | len as u64
 }
 
 fn next_part(place: usize, posting: &Posting, rma: RmaCapabilities) -> Rma<'_> {
     let Posting {
         transfer, posted, ..
     } = posting;
-    let len = (transfer.len - posted).min(PART).min(rma.max_len);
+    let longest = (transfer.region).map_or(rma.max_unregistered, |_| rma.max_len);
+    let len = (transfer.len - posted).min(PART).min(longest);
     let is_followed = transfer.notification.is_some() && rma.sends_follow_writes;
     Rma {
         direction: match transfer.is_write {
@@ -235,6 +351,6 @@ fn next_part(place: usize, posting: &Posting, rma: RmaCapabilities) -> Rma<'_> {
         key: transfer.key,
         remote_offset: transfer.remote_offset + posted,
         len,
-        context: (place as u64) << 32 | len as u64,
+        context: part_context(place, len),
     }
 }

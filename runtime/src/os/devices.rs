@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 const DEVICES: &str = "/sys/class/net";
+const ADAPTERS: &str = "/sys/class/infiniband";
 
 /// Whether it is a TUN or TAP device.
 pub(crate) fn is_tun(device: &str) -> bool {
@@ -14,4 +15,11 @@ pub(crate) fn is_tun(device: &str) -> bool {
 pub(crate) fn megabits(device: &str) -> Option<u32> {
     let speed = fs::read_to_string(Path::new(DEVICES).join(device).join("speed"));
     speed.ok()?.trim().parse().ok()
+}
+
+/// Whether an RDMA adapter's first port is on Ethernet, where it reaches nothing without an IP
+/// address.
+pub(crate) fn is_on_ethernet(adapter: &str) -> bool {
+    let layer = fs::read_to_string(Path::new(ADAPTERS).join(adapter).join("ports/1/link_layer"));
+    layer.is_ok_and(|layer| layer.trim() == "Ethernet")
 }

@@ -4,5 +4,6 @@
 pub(crate) mod devices;
 pub(crate) mod event;
 pub(crate) mod inherit;
+pub(crate) mod numa;
 #[cfg(test)]
 pub(crate) mod simulated;

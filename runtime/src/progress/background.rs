@@ -66,10 +66,14 @@ impl<'a> ProgressThread<'a> {
             // Under a flood this thread would hold the lock whenever it lost the core.
             yield_now();
         }
-        PollContext::with(progress, Some(home.index()), |poller| {
+        let happened = PollContext::with(progress, Some(home.index()), |poller| {
             poller.poll(poller.home, false, || Some(poller.home.lock(progress)))
         });
-        progress.arm(home)
+        match happened {
+            // Nothing else would say that there is more.
+            Some(true) if home.needs_timer() => Duration::ZERO,
+            _ => progress.arm(home),
+        }
     }
 }
 

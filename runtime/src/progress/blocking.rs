@@ -134,13 +134,20 @@ fn sleep_on_lanes(poller: &PollContext<'_>, now: u64, mut longest: Duration) -> 
     let is_mine = |lane: &&SharedLane| lane.index() == poller.home.index() || !lane.has_sleeper();
     let lanes: Vec<_> = poller.covered(now).filter(is_mine).collect();
     for &lane in &lanes {
-        longest = longest.min(poller.progress.arm(lane));
-        if longest.is_zero() {
-            poller.try_poll(lane, false);
-            return true;
+        match poller.progress.arm(lane) {
+            Duration::ZERO => {
+                poller.try_poll(lane, false);
+                return true;
+            }
+            _ if lane.needs_timer() => {}
+            safe => longest = longest.min(safe),
         }
     }
     lanes.iter().for_each(|lane| lane.add_sleeper());
+    if poller.home.needs_timer() {
+        // The progress thread keeps the timer for all lanes and all waiters.
+        poller.progress.handover.wake();
+    }
     let descriptors = lanes.iter().flat_map(|lane| lane.descriptors());
     let is_woken = poller.thread.parker().park_on(descriptors, longest);
     lanes.iter().for_each(|lane| lane.remove_sleeper());

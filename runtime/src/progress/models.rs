@@ -22,7 +22,7 @@ use crate::lane::{
     Connector, Event, HandlerKind, Lane, Lanes, Output, Promise, Purpose, Request, Scratch,
 };
 use crate::os::simulated::{set_time, time};
-use crate::protocol::wire::{CREDITED, Header, Kind, Outgoing};
+use crate::protocol::wire::{CREDITED, Header, Kind, Outgoing, SenderId};
 use crate::setup::{Address, Topology};
 use crate::sync::{AtomicU32, sleep_while, yield_now};
 use crate::transport::modelled::Inbox;
@@ -133,7 +133,7 @@ impl Rank {
     fn receive(&self) {
         let header = Header {
             key: self.progress.topology.key,
-            rank: 1,
+            sender: SenderId::new(1, 0),
             flags: CREDITED,
             ..Header::default()
         };

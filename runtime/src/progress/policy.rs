@@ -53,6 +53,8 @@ const VISIT_EVERY: u32 = 8;
 const VISITS_AFTER_WORK: u32 = 256;
 /// The shortest and the longest sleep between tries at something that no descriptor announces.
 const RETRY: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(20));
+/// The longest where no descriptor announces packets either. It bounds a sleeping rank's answer.
+const LONGEST_TIMER: Duration = Duration::from_micros(1400);
 
 /// Who polls a lane, as one thread sees it.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -344,20 +346,28 @@ impl Visits {
     }
 }
 
-/// How long to sleep before trying again what no descriptor announces. It grows while no packet moves.
-#[derive(Default)]
+/// How long to sleep before trying again what no descriptor announces. It grows while nothing moves.
 pub(super) struct Retry {
-    packets: Option<u64>,
+    longest: Duration,
+    moves: Option<u64>,
     stalled_at: u64,
 }
 
 impl Retry {
-    /// `packets` have come and gone so far.
-    pub fn after(&mut self, packets: u64, now: u64) -> Duration {
-        if self.packets.replace(packets) != Some(packets) {
+    pub fn new(needs_timer: bool) -> Self {
+        Self {
+            longest: if needs_timer { LONGEST_TIMER } else { RETRY.1 },
+            moves: None,
+            stalled_at: 0,
+        }
+    }
+
+    /// `moves` counts the packets that have come and gone, and the requests that have begun and ended.
+    pub fn after(&mut self, moves: u64, now: u64) -> Duration {
+        if self.moves.replace(moves) != Some(moves) {
             self.stalled_at = now;
         }
-        Duration::from_nanos((now - self.stalled_at) / 8).clamp(RETRY.0, RETRY.1)
+        Duration::from_nanos((now - self.stalled_at) / 8).clamp(RETRY.0, self.longest)
     }
 }
 

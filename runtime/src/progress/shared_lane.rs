@@ -26,6 +26,7 @@ struct Locked {
 
 pub(super) struct SharedLane {
     index: usize,
+    needs_timer: bool,
     election: Election,
     spin_budget: SpinBudget,
     locked: CachePadded<SpinLock<Locked>>,
@@ -42,14 +43,16 @@ pub(super) struct SharedLane {
 
 impl SharedLane {
     pub fn new(lane: Lane, descriptors: Vec<Descriptor>, topology: &Topology) -> Self {
+        let needs_timer = lane.needs_timer();
         Self {
             index: lane.index(),
+            needs_timer,
             election: Election::new(),
             spin_budget: SpinBudget::new(topology.info.wait, topology.is_oversubscribed),
             locked: CachePadded::new(SpinLock::new(Locked {
                 lane,
                 waiters: Waiters::default(),
-                retry: Retry::default(),
+                retry: Retry::new(needs_timer),
             })),
             queued: CachePadded::new(AtomicU32::new(0)),
             sleepers: CachePadded::new(AtomicU32::new(0)),
@@ -63,6 +66,10 @@ impl SharedLane {
     #[inline(always)]
     pub fn index(&self) -> usize {
         self.index
+    }
+
+    pub fn needs_timer(&self) -> bool {
+        self.needs_timer
     }
 
     #[inline(always)]
@@ -205,11 +212,10 @@ impl Guard<'_> {
 
     pub(super) fn retry_after(&mut self, now: u64) -> Duration {
         let Locked { lane, retry, .. } = self.locked();
-        let counts = lane.counts();
-        retry.after(
-            counts.get(Counter::PacketsSent) + counts.get(Counter::PacketsReceived),
-            now,
-        )
+        let [started, ended] = lane.requests().started_and_ended();
+        let packets =
+            [Counter::PacketsSent, Counter::PacketsReceived].map(|it| lane.counts().get(it));
+        retry.after(started + ended + packets[0] + packets[1], now)
     }
 
     /// Unlocks. The progress thread finishes what is left, unless the program does first.

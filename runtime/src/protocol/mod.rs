@@ -5,6 +5,7 @@
 pub(crate) mod fragments;
 pub(crate) mod heartbeat;
 pub(crate) mod send_queue;
+pub(crate) mod sequence;
 pub(crate) mod wire;
 
 #[cfg(test)]

@@ -56,10 +56,11 @@ pub(crate) struct SendQueue {
     credited_ever: u64,
     request_bytes: usize,
     messages: u64,
+    packets_sent: u64,
 }
 
 impl SendQueue {
-    /// It has no credits until [`Self::consumed`] brings some.
+    /// It has no credits until [`Self::open`].
     pub fn new(config: QueueConfig) -> Self {
         Self {
             config,
@@ -74,7 +75,14 @@ impl SendQueue {
             credited_ever: 0,
             request_bytes: 0,
             messages: 0,
+            packets_sent: 0,
         }
+    }
+
+    /// The connection has its route.
+    pub fn open(&mut self) {
+        self.credits = self.config.credits;
+        self.grant_credits();
     }
 
     #[inline(always)]
@@ -248,7 +256,12 @@ impl SendQueue {
     fn next_header(&self, behind_responses: bool) -> Header {
         let may_return = behind_responses && self.reserved == 0;
         Header {
-            credits: if may_return { self.owed } else { 0 },
+            credits: if may_return {
+                self.owed.try_into().unwrap_or(u8::MAX)
+            } else {
+                0
+            },
+            sequence: self.packets_sent as u16,
             flags: if self.probing { PROBE } else { 0 },
             ..self.config.sender
         }
@@ -256,9 +269,11 @@ impl SendQueue {
 
     #[inline(always)]
     fn note_sent(&mut self, header: &Header, behind_responses: bool) {
-        self.owed -= header.credits;
+        self.packets_sent += 1;
+        self.owed -= u16::from(header.credits);
         self.probing = false;
-        self.must_send &= !behind_responses;
+        // One header may not hold all the credits that are owed.
+        self.must_send &= !behind_responses || header.credits == u8::MAX;
     }
 
     /// Whether a packet could leave now.
@@ -281,6 +296,10 @@ impl SendQueue {
     #[inline]
     pub fn request_bytes(&self) -> usize {
         self.request_bytes
+    }
+
+    pub fn packets_sent(&self) -> u64 {
+        self.packets_sent
     }
 
     pub fn packet_size(&self) -> usize {

@@ -28,10 +28,7 @@ fn queue(credits: usize, coalesce: bool) -> SendQueue {
         packet_size: PACKET_SIZE,
         coalesce,
     });
-    queue.consumed(&Header {
-        credits: credits as u16,
-        ..sender
-    });
+    queue.open();
     queue
 }
 
@@ -155,7 +152,7 @@ fn credits_go_back_only_behind_queued_responses() {
 #[test]
 fn credits_wait_for_a_response_whose_data_has_not_left() {
     let mut queue = queue(2, true);
-    let returned = |queue: &mut SendQueue| -> Vec<u16> {
+    let returned = |queue: &mut SendQueue| -> Vec<u8> {
         let credits = |packet: &Vec<u8>| VALIDATOR.check(packet, |_| true).unwrap().credits;
         packets(queue).iter().map(credits).collect()
     };
@@ -173,10 +170,29 @@ fn credits_wait_for_a_response_whose_data_has_not_left() {
 }
 
 #[test]
+fn more_credits_than_a_header_holds_all_go_back_in_numbered_packets() {
+    let mut queue = queue(1024, true);
+    for flags in [CREDITED; 599]
+        .into_iter()
+        .chain([CREDITED | SHORT_OF_CREDIT])
+    {
+        queue.consumed(&Header {
+            flags,
+            ..Header::default()
+        });
+    }
+    let headers = packets(&mut queue)
+        .into_iter()
+        .map(|it| VALIDATOR.check(&it, |_| true).unwrap());
+    let returned: Vec<_> = headers.map(|it| (it.sequence, it.credits)).collect();
+    assert_eq!(returned, [(0, 255), (1, 255), (2, 90)]);
+}
+
+#[test]
 fn a_peer_cannot_give_back_more_credits_than_it_took() {
     let (mut queue, mut pool) = (queue(2, false), Pool::default());
     queue.consumed(&Header {
-        credits: u16::MAX,
+        credits: u8::MAX,
         ..Header::default()
     });
     for _ in 0..5 {

@@ -28,11 +28,33 @@ pub(crate) const PROBE: u8 = 4;
 #[repr(C)]
 pub(crate) struct Header {
     pub key: u64,
-    pub rank: u32,
-    pub lane: u8,
+    pub sender: SenderId,
     pub flags: u8,
     /// Credits that the sender gives back.
-    pub credits: u16,
+    pub credits: u8,
+    /// How many packets it has sent on this connection before, modulo 2¹⁶.
+    pub sequence: u16,
+}
+
+/// A rank of 24 bits, and one of its lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct SenderId(u32);
+
+impl SenderId {
+    pub fn new(rank: usize, lane: usize) -> Self {
+        Self((rank << 8 | lane) as u32)
+    }
+
+    #[inline(always)]
+    pub fn rank(self) -> usize {
+        self.0 as usize >> 8
+    }
+
+    #[inline(always)]
+    pub fn lane(self) -> usize {
+        self.0 as usize & 0xff
+    }
 }
 
 /// What a record asks for. The comments list its words; offsets and lengths count bytes.
@@ -282,8 +304,8 @@ impl Validator {
         let (header, mut records) = packet.split_at_checked(HEADER_SIZE)?;
         let header: Header = bytemuck::pod_read_unaligned(header);
         let ours = header.key == self.key
-            && (header.rank as usize) < self.ranks
-            && usize::from(header.lane) < self.lanes
+            && header.sender.rank() < self.ranks
+            && header.sender.lane() < self.lanes
             && header.flags & !(CREDITED | SHORT_OF_CREDIT | PROBE) == 0;
         if !ours {
             return None;

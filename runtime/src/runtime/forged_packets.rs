@@ -7,7 +7,7 @@ use farside_fabric::{Endpoint, Libfabric, Options, Peer};
 use fastrand::Rng;
 
 use crate::lane::Lanes;
-use crate::protocol::wire::{CREDITED, HEADER_SIZE, Header, Kind, Label, Outgoing};
+use crate::protocol::wire::{CREDITED, HEADER_SIZE, Header, Kind, Label, Outgoing, SenderId};
 use crate::testing::Ranks;
 use crate::{Job, ReplyId, RequestId, Rpc, Segment};
 
@@ -144,8 +144,14 @@ fn foreign_and_malformed_packets_are_counted_and_reach_nothing() {
             forged.push(packet(Header { key, ..header }, &[hello, put]));
         }
         let bad_headers = [
-            Header { rank: 2, ..header },
-            Header { lane: 99, ..header },
+            Header {
+                sender: SenderId::new(2, 0),
+                ..header
+            },
+            Header {
+                sender: SenderId::new(0, 99),
+                ..header
+            },
             Header { flags: 0, ..header },
             Header {
                 flags: u8::MAX,
@@ -200,8 +206,9 @@ fn records_with_the_right_key_and_wild_fields_stay_within_their_segment() {
             let (code, thread) = (random.u16(..4) << random.u32(..3), random.u16(..));
             let header = Header {
                 flags: if kind.needs_credit() { CREDITED } else { 0 },
-                credits: random.u16(..),
-                lane: random.u8(..2),
+                credits: random.u8(..),
+                sequence: random.u16(..),
+                sender: SenderId::new(0, random.usize(..2)),
                 ..forger.true_header()
             };
             let record = Outgoing::new(Label { kind, code, thread }, &words, data);

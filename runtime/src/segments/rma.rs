@@ -12,7 +12,7 @@ use crate::lane::amo::AmoOp;
 use crate::lane::{Counter, Lane, LaneGuard, Lanes, Output, Purpose, Started, Transfer};
 use crate::memory::{Buffer, OwnedBuffer, Source, Span};
 use crate::protocol::wire::{Kind, Label, MAX_MEDIUM, Outgoing};
-use crate::transport::{Capabilities, RmaCapabilities};
+use crate::transport::{Capabilities, RegionKey, RmaCapabilities};
 
 /// The largest eager get. It bounds the responses that one credit calls for.
 const MAX_EAGER_GET: usize = 1024;
@@ -106,6 +106,13 @@ impl RmaPolicy {
         len == 0 || len <= limit && (count > 1 || self.rma.is_none_or(|rma| rma.is_software))
     }
 
+    /// Whether the transport may take a borrowed put as it is, and say when it has arrived.
+    #[inline]
+    fn is_copied_by_transport(&self, len: usize) -> bool {
+        (self.rma)
+            .is_some_and(|rma| len <= rma.max_copied && rma.reports_delivery && !rma.is_software)
+    }
+
     /// Whether a record must follow a write to learn that it has arrived. Some transports cannot
     /// say. TCP can, but spends a send on each, where the records of a burst share a packet.
     fn confirms_by_record(&self, len: usize, is_in_burst: bool) -> bool {
@@ -117,7 +124,7 @@ impl RmaPolicy {
 }
 
 impl SymmetricSegment {
-    /// A put of one borrowed run. It is [`Self::put`] with a short way for a single record.
+    /// A put of one borrowed run. It is [`Self::put`] with short ways for a single record or write.
     #[inline(always)]
     pub fn put_run(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
         let (piece, len) = (Pieces::one(offset, data.len()), data.len());
@@ -125,13 +132,32 @@ impl SymmetricSegment {
             return put_in_place(lanes, target, piece, data.into());
         }
         if !self.policy.is_eager(1, len, MAX_MEDIUM) {
-            return self.put(lanes, rank, piece, PutSource::Borrowed(data));
+            return match self.policy.is_copied_by_transport(len) {
+                true => self.put_copy(lanes, rank, offset, data),
+                false => self.put(lanes, rank, piece, PutSource::Borrowed(data)),
+            };
         }
         lanes.issue(rank, Purpose::Records, |lane, to| {
             count_put(lane, len);
             let token = lane.start(to, Output::Nothing);
             let words = [token.0, self.id_at(rank), offset as u64];
             lane.send(to, &Outgoing::new(Kind::Put, &words, data));
+            Ok(Some(token))
+        })
+    }
+
+    fn put_copy(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
+        lanes.issue(rank, Purpose::Transfer, |lane, to| {
+            self.check_under_lock(None)?;
+            count_put(lane, data.len());
+            let (token, peer) = (lane.start(to, Output::Nothing), lane.peer(to));
+            if !lane.write_copy(to, token, data, (self.key(peer), offset)) {
+                let (copy, place) = (OwnedBuffer::share(data.to_vec()), (0, offset, data.len()));
+                let mut transfer = self.describe_write(peer, Pinned::Owned(&copy), place);
+                transfer.is_copy = true;
+                lane.start_transfer(to, token, transfer);
+                lane.seal(to, token);
+            }
             Ok(Some(token))
         })
     }
@@ -312,10 +338,14 @@ impl SymmetricSegment {
         self.region.check()
     }
 
+    fn key(&self, (rank, lane): (usize, usize)) -> RegionKey {
+        self.descriptors[rank].keys[lane]
+    }
+
     /// A write of `len` bytes, from `here` in `local` to `there` in the part of a rank.
     pub(super) fn describe_write(
         &self,
-        (rank, lane): (usize, usize),
+        peer: (usize, usize),
         local: Pinned<'_>,
         (here, there, len): (usize, usize, usize),
     ) -> Transfer {
@@ -326,7 +356,7 @@ impl SymmetricSegment {
             region,
             is_copy: false,
             local_offset: start + here,
-            key: self.descriptors[rank].keys[lane],
+            key: self.key(peer),
             remote_offset: there,
             len,
             notification: None,

@@ -8,6 +8,7 @@ mod exchange;
 mod launcher;
 mod layout;
 pub mod network;
+mod probe;
 mod runs;
 mod selection;
 mod selector;
@@ -32,8 +33,9 @@ pub(crate) use topology::{Scope, Topology};
 
 use crate::{Error, Result};
 use exchange::Exchange;
+use selection::Selection;
 use settings::Settings;
-use survey::Survey;
+use survey::Inventory;
 use topology::LaneCounts;
 use wireup::{WireUp, wire_up};
 
@@ -82,10 +84,6 @@ fn open(
     let (settings, layout) = (&wireup.settings, &wireup.layout);
     let (rank, size) = (exchange.bootstrap.rank(), exchange.bootstrap.size());
     let local_peers = layout.local_peers(rank);
-    // A container's CPU quota may be smaller than its set of cores.
-    let quota = std::thread::available_parallelism().map_or(MAX_LANES, usize::from);
-    let share = layout.ranks[rank].lanes.min(quota);
-    let lanes = settings.lanes.unwrap_or(share);
     let mut info = Info {
         provider: None,
         libfabric: None,
@@ -93,21 +91,17 @@ fn open(
         address: None,
         shm: settings.shm,
         wait: settings.wait,
-        lanes,
+        lanes: wireup.lanes(rank),
         coalesce: settings.coalesce,
         peer_timeout: settings.peer_timeout,
         credits: settings.credits,
     };
-    let entry = (local_peers.len() < size)
-        .then(|| select_network(exchange, &wireup, &mut info))
-        .transpose()?;
-
-    let options = Options {
-        peers: size,
-        strict: settings.strict,
+    let endpoints = match local_peers.len() < size {
+        true => open_network(exchange, &wireup, &mut info)?,
+        false => Ok(Vec::new()),
     };
-    let (place, mut endpoints) = (local_peers.partition_point(|&it| it < rank), Vec::new());
-    let open_lane = |lane| {
+    let (place, lanes) = (local_peers.partition_point(|&it| it < rank), info.lanes);
+    let open_lane = |lane: usize| {
         let mut address = Address {
             description: info.describe_address(),
             ..Address::default()
@@ -115,10 +109,8 @@ fn open(
         if local_peers.len() > 1 {
             address.local = open_local(local_peers.len(), place, lane)?;
         }
-        if let Some(entry) = &entry {
-            let endpoint = open_endpoint(entry, options)?;
+        if let Some(endpoint) = endpoints.as_ref().map_err(Clone::clone)?.get(lane) {
             address.remote = endpoint.address().to_vec();
-            endpoints.push(endpoint);
         }
         Ok(address)
     };
@@ -127,38 +119,70 @@ fn open(
     let mine = published.map(|()| lanes as u8);
     let counts = exchange.agree("open", mine, |_, counts| Ok(LaneCounts(counts)))?;
     let topology = Topology::new(rank, wireup.key, info, wireup.layout, counts);
-    Ok((topology, addresses?, endpoints))
+    Ok((topology, addresses?, endpoints?))
 }
 
-/// Selects a network with the other ranks, and records this rank's part of it in `info`.
-fn select_network(
+/// Selects a network with the other ranks, opens this rank's lanes on it, and records that in
+/// `info`. The inner error is one that only this rank knows of yet.
+fn open_network(
     exchange: &mut Exchange,
     wireup: &WireUp,
     info: &mut Info,
-) -> Result<ProviderEntry> {
-    let rank = exchange.bootstrap.rank();
-    let (survey, entries) = Survey::take();
-    let plan = selection::select(exchange, wireup, &survey, |_| {})?;
-    for notice in plan.notices.iter().filter(|_| rank == 0) {
+) -> Result<Result<Vec<Endpoint>>> {
+    let (rank, inventory) = (
+        exchange.bootstrap.rank(),
+        Inventory::take(wireup.job_facts()),
+    );
+    let mut selection = Selection::agree(exchange, wireup, &inventory, |_| {})?;
+    let pick = |it: &Selection| it.plan.assignments[0].picks[rank];
+    let entry = |it: &Selection| inventory.entry(&it.plan.provider, pick(it));
+    let mut endpoints = open_endpoints(entry(&selection), wireup, info.lanes);
+    if selection.can_fall_back() {
+        let mine = endpoints.as_ref().map(drop).map_err(Clone::clone);
+        match exchange.agree("adapter", mine, |_, _| Ok(())) {
+            Err(Error::Network(cause)) => {
+                drop(endpoints);
+                selection.fall_back((exchange, wireup), &inventory, &cause)?;
+                endpoints = open_endpoints(entry(&selection), wireup, info.lanes);
+            }
+            agreed => agreed?,
+        }
+    } else if !Provider(&selection.plan.provider).is_software() {
+        let advise = |cause| format!("{cause}. FARSIDE_PROVIDER=tcp runs without this adapter");
+        endpoints = endpoints.map_err(|cause| Error::Network(advise(cause)));
+    }
+    for notice in selection.plan.notices.iter().filter(|_| rank == 0) {
         // Few programs subscribe to `tracing`, and this explains a slowness that they will see.
         let _ = writeln!(std::io::stderr(), "farside: {notice}");
     }
-    let interface = &survey.interfaces[plan.assignments[0].picks[rank]];
-    let is_chosen = |entry: &ProviderEntry| entry.provider == plan.provider && interface.is(entry);
-    let entry = entries.into_iter().find(is_chosen);
-    let entry = entry.expect("the plan picks from this rank's survey");
-    info.provider = Some(plan.provider);
+    let (survey, entry) = (inventory.survey(), entry(&selection));
     info.libfabric = survey.libfabric.clone();
-    info.interface = Some(interface.name.clone());
+    info.interface = Some(survey.interfaces[pick(&selection)].name.clone());
     let address = entry.address.map(|address| address.to_string());
     info.address = Some(address.unwrap_or_else(|| entry.domain.clone()));
-    Ok(entry)
+    info.provider = Some(selection.plan.provider);
+    info.lanes = endpoints.as_ref().map_or(info.lanes, Vec::len);
+    Ok(endpoints)
 }
 
-fn open_endpoint(entry: &ProviderEntry, options: Options) -> Result<Endpoint> {
-    let advice = match Provider(&entry.provider).is_software() {
-        true => "",
-        false => ". FARSIDE_PROVIDER=tcp runs without this adapter",
+/// An adapter may have contexts for fewer than `lanes`. That is enough, unless they were asked for.
+fn open_endpoints(entry: &ProviderEntry, wireup: &WireUp, lanes: usize) -> Result<Vec<Endpoint>> {
+    let options = Options {
+        peers: wireup.layout.ranks.len(),
+        strict: wireup.settings.strict,
     };
-    Endpoint::open(entry, options).map_err(|cause| Error::Network(format!("{cause}{advice}")))
+    let may_have_fewer =
+        wireup.settings.lanes.is_none() && !Provider(&entry.provider).is_software();
+    let mut endpoints = Vec::new();
+    for lane in 0..lanes {
+        match Endpoint::open(entry, options) {
+            Ok(endpoint) => endpoints.push(endpoint),
+            Err(cause) if lane > 0 && may_have_fewer => {
+                tracing::warn!(%cause, "only {lane} of {lanes} lanes could be opened");
+                break;
+            }
+            Err(cause) => return Err(Error::Network(cause.to_string())),
+        }
+    }
+    Ok(endpoints)
 }

@@ -1,12 +1,14 @@
 //! What the hosts offer, and what a job on them would choose. `fabric-info` prints this.
 
+use farside_fabric::{Provider, pinned_bytes};
 use serde::Serialize;
 
 use super::choice::{self, JobExtent, NetworkPlan, RankOffer};
 use super::exchange::Exchange;
 use super::layout::Layout;
-use super::selection;
+use super::selection::Selection;
 use super::settings::{Overrides, Settings};
+use super::survey::Inventory;
 use super::wireup::{WireUp, wire_up};
 use crate::Result;
 
@@ -50,6 +52,11 @@ pub struct Choice {
     pub interface_reason: String,
     /// Ways in which the job would be slower than it might be.
     pub notices: Vec<String>,
+    /// The most lanes that a rank would open. On an adapter, each pins the rank's segments again.
+    pub lanes: usize,
+    /// About how many bytes each lane would pin besides, once it has talked to every other rank.
+    /// It is 0 on TCP.
+    pub pinned_per_lane: u64,
 }
 
 /// Surveys the hosts of the job that this process was launched in, or this host alone.
@@ -67,8 +74,8 @@ pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Rep
     let report = wire_up(&mut exchange, settings, &[]).and_then(|wireup| {
         let mut ranks = Vec::new();
         let observe = |seen: &[RankOffer]| ranks = seen.to_vec();
-        let plan = selection::select(&mut exchange, &wireup, &Survey::take().0, observe);
-        match plan {
+        let inventory = Inventory::take(wireup.job_facts());
+        match Selection::agree(&mut exchange, &wireup, &inventory, observe).map(|it| it.plan) {
             _ if exchange.bootstrap.rank() != 0 => Ok(None),
             Err(error) if ranks.is_empty() => Err(error),
             plan => Ok(Some(Report::new(&wireup, &ranks, plan))),
@@ -81,7 +88,7 @@ pub fn inspect(provider: Option<&str>, iface: Option<&str>) -> Result<Option<Rep
 impl Report {
     fn new(wireup: &WireUp, ranks: &[RankOffer], plan: Result<NetworkPlan>) -> Self {
         let wanted = wireup.settings.provider.as_deref();
-        let describe = |plan: Result<_>| plan.map(|plan| Choice::new(plan, ranks));
+        let describe = |plan: Result<_>| plan.map(|plan| Choice::new(plan, ranks, wireup));
         let preview = || describe(choice::plan(ranks, wanted, JobExtent::SeveralHosts));
         Self {
             hosts: hosts(&wireup.layout, ranks),
@@ -108,10 +115,15 @@ fn hosts(layout: &Layout, ranks: &[RankOffer]) -> Vec<Host> {
 }
 
 impl Choice {
-    fn new(mut plan: NetworkPlan, ranks: &[RankOffer]) -> Self {
+    fn new(mut plan: NetworkPlan, ranks: &[RankOffer], wireup: &WireUp) -> Self {
         let assignment = plan.assignments.swap_remove(0);
         let picked = |(rank, pick): (&RankOffer, usize)| rank.survey.interfaces[pick].clone();
         Self {
+            lanes: (0..ranks.len())
+                .map(|rank| wireup.lanes(rank))
+                .max()
+                .unwrap_or(1),
+            pinned_per_lane: pinned_bytes(Provider(&plan.provider), ranks.len()) as u64,
             provider: plan.provider,
             provider_reason: plan.reason,
             interfaces: ranks.iter().zip(assignment.picks).map(picked).collect(),

@@ -58,6 +58,7 @@ pub(crate) struct Overrides {
     pub coalesce: Option<bool>,
     pub peer_timeout: Option<Duration>,
     pub credits: Option<usize>,
+    pub fallback: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +72,7 @@ pub(super) struct Settings {
     pub coalesce: bool,
     pub peer_timeout: Duration,
     pub credits: usize,
+    pub fallback: bool,
     pub strict: bool,
 }
 
@@ -104,6 +106,9 @@ impl Settings {
             coalesce: coalesce.unwrap_or(true),
             peer_timeout: timeout.unwrap_or(DEFAULT_PEER_TIMEOUT),
             credits: credits.unwrap_or(DEFAULT_CREDITS),
+            fallback: from
+                .checked("fallback", given.fallback, switch, Ok)?
+                .unwrap_or(true),
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
         })
     }
@@ -200,6 +205,7 @@ mod tests {
             coalesce: true,
             peer_timeout: Duration::from_millis(1500),
             credits: 32,
+            fallback: true,
             strict: false,
         };
         assert_eq!(resolve(overrides, &variables), Ok(expected));

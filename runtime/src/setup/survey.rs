@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::Path;
 
-use farside_fabric::{Libfabric, Provider, ProviderEntry};
+use farside_common::host;
+use farside_fabric::{JobFacts, Libfabric, Provider, ProviderEntry};
 use if_addrs::IfAddr;
 use serde::{Deserialize, Serialize};
 
 use super::selector::Subnet;
-use crate::os::devices;
+use crate::os::{devices, numa};
 
 /// How container and virtual-machine tools name the devices that they make.
 const CONTAINER_NAMES: [&str; 11] = [
@@ -30,6 +32,8 @@ pub struct Survey {
     pub problem: Option<String>,
     /// The interfaces and adapters on which some provider can carry a job.
     pub interfaces: Vec<Interface>,
+    /// How many bytes a rank may pin, as `ulimit -l` says. `None` if there is no limit.
+    pub locked_memory_limit: Option<u64>,
 }
 
 /// One address of a network device, or an adapter that has none.
@@ -71,10 +75,20 @@ pub enum InterfaceKind {
     Loopback,
 }
 
-impl Survey {
-    /// Loads libfabric and asks it. The entries are what the survey was made from.
-    pub(super) fn take() -> (Self, Vec<ProviderEntry>) {
-        let mut survey = Self::default();
+/// This rank's survey, and the entries that it was made from.
+pub(super) struct Inventory {
+    survey: Survey,
+    entries: Vec<ProviderEntry>,
+}
+
+impl Inventory {
+    /// Loads libfabric for `job`, and asks it.
+    pub fn take(job: JobFacts) -> Self {
+        farside_fabric::configure(job);
+        let mut survey = Survey {
+            locked_memory_limit: host::locked_memory_limit(),
+            ..Survey::default()
+        };
         let entries = Libfabric::get().and_then(|library| {
             survey.libfabric = Some(library.version().to_string());
             survey.file = library.path().map(|path| path.display().to_string());
@@ -84,7 +98,12 @@ impl Survey {
             Ok(entries) => entries.is_empty().then(nothing_offered),
             Err(cause) => Some(cause.to_string()),
         };
-        let entries = entries.unwrap_or_default();
+        let mut entries = entries.unwrap_or_default();
+        // verbs lists an InfiniBand address for every device, whatever its link.
+        entries.retain(|it| {
+            let is_native = Provider(&it.provider).core() == "verbs" && it.address.is_none();
+            !(is_native && devices::is_on_ethernet(&it.domain))
+        });
         let devices = if_addrs::get_if_addrs().unwrap_or_default();
         for entry in &entries {
             match survey.interfaces.iter_mut().find(|known| known.is(entry)) {
@@ -93,9 +112,31 @@ impl Survey {
                 None => survey.interfaces.push(Interface::new(entry, &devices)),
             }
         }
-        (survey, entries)
+        Self { survey, entries }
     }
 
+    pub fn survey(&self) -> &Survey {
+        &self.survey
+    }
+
+    /// The entry for `provider` on the interface at `index`, which must offer it.
+    pub fn entry(&self, provider: &str, index: usize) -> &ProviderEntry {
+        let is_it =
+            |it: &&ProviderEntry| it.provider == provider && self.survey.interfaces[index].is(it);
+        let entry = self.entries.iter().find(is_it);
+        entry.expect("a plan picks from this rank's survey")
+    }
+
+    /// By interface, how far it is from this rank's cores.
+    pub fn distances(&self) -> Vec<u32> {
+        let (interfaces, cores) = (self.survey.interfaces.iter(), host::allowed_cores());
+        interfaces
+            .map(|it| it.distance(Path::new("/sys"), &cores))
+            .collect()
+    }
+}
+
+impl Survey {
     /// The providers on any of its interfaces, best first.
     pub fn providers(&self) -> Vec<&str> {
         let names = self.interfaces.iter().flat_map(|it| &it.providers);
@@ -149,9 +190,18 @@ impl Interface {
     }
 
     /// Whether `entry` is some provider on this interface.
-    pub(super) fn is(&self, entry: &ProviderEntry) -> bool {
+    fn is(&self, entry: &ProviderEntry) -> bool {
         self.address == entry.address
             && *self.adapter.as_ref().unwrap_or(&self.name) == entry.domain
+    }
+
+    /// It is 0 where only TCP runs, as routes and not ranks decide which device that uses.
+    pub(super) fn distance(&self, sysfs: &Path, cores: &[usize]) -> u32 {
+        if self.providers.iter().all(|it| Provider(it).is_software()) {
+            return 0;
+        }
+        let adapter = self.adapter.as_ref().unwrap_or(&self.name);
+        numa::distance(sysfs, &[adapter, &self.name], cores)
     }
 
     pub(super) fn offers(&self, provider: &str) -> bool {

@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use farside_common::{error, host};
+use farside_fabric::JobFacts;
 use serde::{Deserialize, Serialize};
 
 use super::exchange::Exchange;
@@ -35,6 +36,22 @@ pub(super) struct WireUp {
     pub settings: Settings,
     pub layout: Layout,
     pub key: u64,
+}
+
+impl WireUp {
+    pub fn job_facts(&self) -> JobFacts {
+        JobFacts {
+            ranks: self.layout.ranks.len(),
+            id: self.key,
+        }
+    }
+
+    /// How many lanes `rank` would open, if its settings and its CPU quota are as this one's.
+    pub fn lanes(&self, rank: usize) -> usize {
+        // A container's CPU quota may be smaller than its set of cores.
+        let quota = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
+        (self.settings.lanes).unwrap_or(self.layout.ranks[rank].lanes.min(quota))
+    }
 }
 
 pub(super) fn wire_up(

@@ -43,6 +43,8 @@ enum Incident {
     /// For so many nanoseconds.
     Freeze(usize, u64),
     Cut(usize, usize),
+    /// The next packet that the rank sends from each lane to another host.
+    Lose(usize),
     StopLauncher(u64),
 }
 
@@ -53,6 +55,15 @@ struct Trace {
     digest: u64,
     /// By rank: what its program returned. `None` if it never did.
     results: Vec<Option<crate::Result<()>>>,
+}
+
+/// What may go wrong in a run.
+#[derive(Clone, Copy, PartialEq)]
+enum Faults {
+    None,
+    KillsFreezesAndCuts,
+    /// Two hosts, whose link loses a few packets and then carries on.
+    Losses,
 }
 
 struct Simulation {
@@ -70,16 +81,22 @@ struct Simulation {
 
 impl Simulation {
     /// Call it on a fresh thread, as progress keeps state for each.
-    fn new(seed: u64, has_failures: bool) -> Self {
+    fn new(seed: u64, faults: Faults) -> Self {
         set_time(START);
         let mut random = Rng::with_seed(seed);
         let size = random.usize(2..=16);
-        let hosts = [1, size, size, random.usize(1..=size)][random.usize(..4)];
+        let (size, hosts) = match faults {
+            Faults::Losses => (2, 2),
+            _ => (
+                size,
+                [1, size, size, random.usize(1..=size)][random.usize(..4)],
+            ),
+        };
         let most_lanes = random.usize(1..=3);
         let shape: Vec<_> = (0..size)
             .map(|rank| (rank % hosts, random.usize(1..=most_lanes)))
             .collect();
-        let peer_timeout = match has_failures || random.bool() {
+        let peer_timeout = match faults != Faults::None || random.bool() {
             true => PEER_TIMEOUT,
             false => NO_PEER_TIMEOUT,
         };
@@ -120,7 +137,7 @@ impl Simulation {
             ranks.push(SimulatedRank::new(builder, parts, main));
         }
         Self {
-            incidents: incidents(&mut random, size, has_failures),
+            incidents: incidents(&mut random, size, faults),
             launcher: SimulatedLauncher::new(addresses, random.fork()),
             random,
             ranks,
@@ -159,6 +176,7 @@ impl Simulation {
                 self.ranks[rank].freeze(time().saturating_add(length))
             }
             Incident::Cut(one, other) => self.networks.iter().for_each(|it| it.cut(one, other)),
+            Incident::Lose(rank) => self.networks[1].lose_packets(rank),
             Incident::StopLauncher(length) => self.launcher.stop(time() + length),
         }
     }
@@ -218,18 +236,19 @@ fn settings(random: &mut Rng, lanes: usize, peer_timeout: Duration) -> Info {
 }
 
 /// A healthy run may have a rank that pauses briefly, or a launcher that stops for long.
-fn incidents(random: &mut Rng, size: usize, has_failures: bool) -> Vec<(u64, Incident)> {
+fn incidents(random: &mut Rng, size: usize, faults: Faults) -> Vec<(u64, Incident)> {
     let timeout = nanoseconds(PEER_TIMEOUT);
     let mut incidents = Vec::new();
-    for _ in 0..random.usize(usize::from(has_failures)..=3) {
+    for _ in 0..random.usize(usize::from(faults != Faults::None)..=3) {
         let (rank, other) = (random.usize(..size), random.usize(1..size));
-        let incident = match (has_failures, random.u8(..4)) {
-            (false, 0) => Incident::StopLauncher(2 * timeout),
-            (false, _) => Incident::Freeze(rank, random.u64(..timeout / 8)),
-            (true, 0) => Incident::Kill(rank),
-            (true, 1) => Incident::Freeze(rank, u64::MAX),
-            (true, 2) => Incident::Freeze(rank, random.u64(..3 * timeout)),
-            (true, _) => Incident::Cut(rank, (rank + other) % size),
+        let incident = match (faults, random.u8(..4)) {
+            (Faults::Losses, _) => Incident::Lose(rank),
+            (Faults::None, 0) => Incident::StopLauncher(2 * timeout),
+            (Faults::None, _) => Incident::Freeze(rank, random.u64(..timeout / 8)),
+            (_, 0) => Incident::Kill(rank),
+            (_, 1) => Incident::Freeze(rank, u64::MAX),
+            (_, 2) => Incident::Freeze(rank, random.u64(..3 * timeout)),
+            (_, _) => Incident::Cut(rank, (rank + other) % size),
         };
         let latest = [10, 100, 400][random.usize(..3)] * size as u64;
         incidents.push((random.u64(..latest), incident));

@@ -15,6 +15,7 @@ impl Transport for Loopback {
             packet_size: PACKET_SIZE,
             is_costly: false,
             gathers_from: usize::MAX,
+            needs_timer: false,
             rma: None,
         }
     }

@@ -42,6 +42,8 @@ pub(crate) struct Capabilities {
     pub is_costly: bool,
     /// From this many bytes of payload, [`Transport::send_gathered`] beats queueing a record.
     pub gathers_from: usize,
+    /// No descriptor shows its news, so it is polled on a timer while nothing spins.
+    pub needs_timer: bool,
     /// A remote transport must have it. Local peers map each other's segments instead.
     pub rma: Option<RmaCapabilities>,
 }
@@ -56,6 +58,17 @@ pub(crate) struct RmaCapabilities {
     /// A write that asks for it completes only once its data is visible at the target.
     pub reports_delivery: bool,
     pub max_len: usize,
+    /// The longest whose memory here is no region.
+    pub max_unregistered: usize,
+    /// The longest that [`Transport::write_copy`] takes.
+    pub max_copied: usize,
+}
+
+/// Why a write or a read cannot be posted.
+pub(crate) enum PostError {
+    /// This rank lacks memory for it. That may pass, and says nothing of the peer.
+    Shortage(String),
+    Unreachable(String),
 }
 
 /// What a peer needs to reach a region: a key, and the address of its first byte.
@@ -143,9 +156,24 @@ pub(crate) trait Transport {
         None
     }
 
-    fn post(&mut self, _peer: usize, _rma: Rma<'_>) -> Result<bool, String> {
-        Err("this transport has no RMA".into())
+    fn post(&mut self, _peer: usize, _rma: Rma<'_>) -> Result<bool, PostError> {
+        Err(PostError::Unreachable("this transport has no RMA".into()))
     }
+
+    /// Posts a [`Direction::WriteAndDeliver`] of a copy of `data`, to an offset in a region. A
+    /// caller that is refused falls back on [`Self::post`].
+    fn write_copy(
+        &mut self,
+        _peer: usize,
+        _data: &[u8],
+        _to: (RegionKey, usize),
+        _context: u64,
+    ) -> bool {
+        false
+    }
+
+    /// The lane has given the peer up, so the transport need retry nothing for it.
+    fn abandon(&mut self, _peer: usize) {}
 
     /// Says whether anything happened. If it `may_spin`, it can wait a few cycles for a packet.
     fn poll(&mut self, may_spin: bool, inbound: &mut Inbound) -> Result<bool, String>;
@@ -251,9 +279,20 @@ impl Transports {
     }
 
     #[inline]
-    pub fn post(&mut self, to: Route, rma: Rma<'_>) -> Result<bool, String> {
-        let any = self.all[to.scope as usize].as_mut();
-        any.map_or(Ok(false), |any| forward!(any, post(to.peer, rma)))
+    pub fn post(&mut self, to: Route, rma: Rma<'_>) -> Result<bool, PostError> {
+        (self.sender(to.scope)).map_or(Ok(false), |any| forward!(any, post(to.peer, rma)))
+    }
+
+    #[inline]
+    pub fn write_copy(
+        &mut self,
+        to: Route,
+        data: &[u8],
+        at: (RegionKey, usize),
+        context: u64,
+    ) -> bool {
+        (self.sender(to.scope))
+            .is_some_and(|any| forward!(any, write_copy(to.peer, data, at, context)))
     }
 
     /// Says whether anything happened. A caller that `is_spinning` comes back at once, so the
@@ -299,6 +338,10 @@ impl Transports {
     #[inline]
     pub fn has_own_packets(&self) -> bool {
         self.has_own_packets
+    }
+
+    pub fn needs_timer(&self) -> bool {
+        (self.all.iter().flatten()).any(|any| forward!(any, capabilities()).needs_timer)
     }
 
     pub fn arm(&mut self) -> Readiness {

@@ -6,10 +6,12 @@ use std::io;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use farside_fabric::{Completion, Endpoint, Local, Peer, RegionId, Registrar, RemoteKey};
+use farside_fabric::{
+    Completion, Endpoint, FabricError, Local, Peer, RegionId, Registrar, RemoteKey,
+};
 
 use super::{
-    Capabilities, Control, Direction, Inbound, Prepared, Readiness, RegionKey, Rma,
+    Capabilities, Control, Direction, Inbound, PostError, Prepared, Readiness, RegionKey, Rma,
     RmaCapabilities, Transport, TransportEvent, unpack,
 };
 use crate::memory::Memory;
@@ -48,11 +50,14 @@ impl Transport for Ofi {
             packet_size: granted.packet_size.min(u16::MAX.into()),
             is_costly: true,
             gathers_from: GATHERS_FROM,
+            needs_timer: self.endpoint.wait_fd().is_none(),
             rma: Some(RmaCapabilities {
                 is_software: granted.software,
                 sends_follow_writes: granted.sends_follow_writes,
                 reports_delivery: granted.writes_report_delivery,
                 max_len: granted.max_transfer,
+                max_unregistered: granted.max_unregistered,
+                max_copied: granted.max_copied,
             }),
         }
     }
@@ -69,7 +74,14 @@ impl Transport for Ofi {
 
     #[inline]
     fn send(&mut self, peer: usize, packet: &[u8]) -> Result<bool, String> {
-        self.endpoint.send(self.peers[peer], packet).map_err(text)
+        match self.endpoint.send(self.peers[peer], packet) {
+            // A packet carries the records of many operations, so it can only wait.
+            Err(FabricError::Shortage(cause)) => {
+                tracing::debug!(cause, "a packet waits for memory");
+                Ok(false)
+            }
+            sent => sent.map_err(text),
+        }
     }
 
     fn send_gathered(&mut self, peer: usize, head: [&[u64]; 2], payload: &[u8]) -> bool {
@@ -91,7 +103,7 @@ impl Transport for Ofi {
         Some(Box::new(unsafe { self.endpoint.deregister(region) }))
     }
 
-    fn post(&mut self, peer: usize, rma: Rma<'_>) -> Result<bool, String> {
+    fn post(&mut self, peer: usize, rma: Rma<'_>) -> Result<bool, PostError> {
         let local = Local {
             memory: rma.memory,
             region: rma.region.and_then(|id| self.regions.get(&id).copied()),
@@ -104,7 +116,27 @@ impl Transport for Ofi {
             Direction::Read => self.endpoint.read(peer, local, remote, offset, rma.context),
             _ => (self.endpoint).write(peer, local, remote, offset, delivers, rma.context),
         };
-        posted.map_err(text)
+        posted.map_err(|error| match error {
+            FabricError::Shortage(cause) => PostError::Shortage(cause),
+            FabricError::Failed(cause) => PostError::Unreachable(cause),
+        })
+    }
+
+    #[inline]
+    fn write_copy(
+        &mut self,
+        peer: usize,
+        data: &[u8],
+        to: (RegionKey, usize),
+        context: u64,
+    ) -> bool {
+        let (peer, ([key, base], offset)) = (self.peers[peer], to);
+        let remote = RemoteKey { key, base };
+        (self.endpoint).write_copy(peer, data, remote, offset as u64, context) == Ok(true)
+    }
+
+    fn abandon(&mut self, peer: usize) {
+        self.endpoint.abandon(self.peers[peer]);
     }
 
     fn poll(&mut self, _: bool, inbound: &mut Inbound) -> Result<bool, String> {
@@ -132,15 +164,11 @@ impl Transport for Ofi {
     }
 
     fn arm(&mut self) -> Readiness {
-        match self
-            .endpoint
-            .wait_fd()
-            .is_some()
-            .then(|| self.endpoint.arm())
-        {
-            Some(Ok(true)) => Readiness::Armed,
-            Some(Ok(false)) => Readiness::Ready,
-            Some(Err(_)) | None => Readiness::Unknown,
+        let is_watched = |it: &Endpoint| it.wait_fd().is_some() && !it.has_refused_posts();
+        match self.endpoint.arm() {
+            Ok(true) if is_watched(&self.endpoint) => Readiness::Armed,
+            Ok(false) => Readiness::Ready,
+            Ok(true) | Err(_) => Readiness::Unknown,
         }
     }
 

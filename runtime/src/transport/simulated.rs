@@ -11,10 +11,10 @@ use farside_common::locked;
 use fastrand::Rng;
 
 use super::{
-    AnyTransport, Capabilities, Direction, Inbound, Prepared, Readiness, RegionKey, Rma,
+    AnyTransport, Capabilities, Direction, Inbound, PostError, Prepared, Readiness, RegionKey, Rma,
     RmaCapabilities, Transport, TransportEvent, unpack,
 };
-use crate::memory::{Memory, Source, Span};
+use crate::memory::{Memory, OwnedBuffer, Source, Span};
 use crate::os::event::Descriptor;
 use crate::os::simulated::{Readable, time};
 
@@ -22,7 +22,6 @@ use crate::os::simulated::{Readable, time};
 #[derive(Clone, Copy)]
 struct Conduct {
     capabilities: Capabilities,
-    has_descriptor: bool,
     /// In nanoseconds. One thing in 50 takes up to 30 times as long.
     longest_delay: u64,
     /// Out of 100.
@@ -62,6 +61,10 @@ struct Port {
     readable: Readable,
     is_armed: bool,
     is_closed: bool,
+    /// Writes and reads whose end it has yet to report.
+    transfers: usize,
+    /// How many of its next packets are lost.
+    losses: usize,
     regions: BTreeMap<u64, Arc<dyn Memory>>,
 }
 
@@ -85,20 +88,23 @@ pub(crate) struct SimulatedNetwork(Arc<Mutex<Wires>>);
 impl SimulatedNetwork {
     /// One that `has_rma` stands for a provider, and the other for shared memory.
     pub fn new(random: &mut Rng, has_rma: bool) -> Self {
+        let max_len = [5000, usize::MAX][random.usize(..2)];
         let rma = RmaCapabilities {
             is_software: random.bool(),
             sends_follow_writes: random.bool(),
             reports_delivery: random.bool(),
-            max_len: [5000, usize::MAX][random.usize(..2)],
+            max_len,
+            max_unregistered: [3000, max_len][random.usize(..2)],
+            max_copied: [0, 3000][random.usize(..2)],
         };
         let conduct = Conduct {
             capabilities: Capabilities {
                 packet_size: [*super::PACKET_SIZES.start(), 16 << 10, 65_472][random.usize(..3)],
                 is_costly: has_rma,
                 gathers_from: [0, 1000, usize::MAX][random.usize(..3)],
+                needs_timer: random.u8(..16) == 0,
                 rma: has_rma.then_some(rma),
             },
-            has_descriptor: random.u8(..16) > 0,
             longest_delay: [1_000, 30_000, 500_000][random.usize(..3)],
             refusals: [0, 5, 40][random.usize(..3)],
         };
@@ -123,6 +129,8 @@ impl SimulatedNetwork {
             readable: Readable::new().expect("the clock is simulated"),
             is_armed: false,
             is_closed: false,
+            transfers: 0,
+            losses: 0,
             regions: BTreeMap::new(),
         });
         let transport = AnyTransport::Simulated(Simulated { network, port });
@@ -133,6 +141,12 @@ impl SimulatedNetwork {
         locked(&self.0)
             .cuts
             .insert((one.min(other), one.max(other)));
+    }
+
+    /// Loses the next packet of each endpoint of `rank`, as a provider does that reconnects.
+    pub fn lose_packets(&self, rank: usize) {
+        let ports = &mut locked(&self.0).ports;
+        (ports.iter_mut()).for_each(|port| port.losses += usize::from(port.rank == rank));
     }
 
     pub fn next_arrival(&self) -> Option<u64> {
@@ -235,7 +249,9 @@ impl Transport for Simulated {
         let mut wires = self.wires();
         assert!(packet.len() <= wires.conduct.capabilities.packet_size);
         let is_taken = !wires.refuses();
-        if is_taken {
+        if is_taken && wires.ports[self.port].losses > 0 {
+            wires.ports[self.port].losses -= 1;
+        } else if is_taken {
             wires.send(self.port, peer, Delivery::Packet(packet.to_vec()));
         }
         Ok(is_taken)
@@ -258,13 +274,24 @@ impl Transport for Simulated {
         Some(Box::new(self.wires().ports[self.port].regions.remove(&id)))
     }
 
-    fn post(&mut self, peer: usize, rma: Rma<'_>) -> Result<bool, String> {
+    fn post(&mut self, peer: usize, rma: Rma<'_>) -> Result<bool, PostError> {
         let mut wires = self.wires();
         assert_eq!(rma.key[1], peer as u64, "the key is another lane's");
-        assert!(rma.len <= wires.conduct.capabilities.rma.unwrap().max_len);
+        let limits = wires.conduct.capabilities.rma.unwrap();
+        assert!(
+            rma.len
+                <= rma
+                    .region
+                    .map_or(limits.max_unregistered, |_| limits.max_len)
+        );
         if wires.refuses() {
-            return Ok(false);
+            // A shortage that passes once other transfers have ended.
+            return match wires.ports[self.port].transfers > 0 && wires.random.bool() {
+                true => Err(PostError::Shortage("no buffer".into())),
+                false => Ok(false),
+            };
         }
+        wires.ports[self.port].transfers += 1;
         let mut operation = Some(Operation {
             endpoint: self.port,
             memory: rma.memory.clone(),
@@ -298,6 +325,28 @@ impl Transport for Simulated {
         Ok(true)
     }
 
+    fn write_copy(
+        &mut self,
+        peer: usize,
+        data: &[u8],
+        to: (RegionKey, usize),
+        context: u64,
+    ) -> bool {
+        assert!(data.len() <= self.capabilities().rma.unwrap().max_copied);
+        let memory: Arc<dyn Memory> = OwnedBuffer::share(data.to_vec());
+        let rma = Rma {
+            direction: Direction::WriteAndDeliver,
+            memory: &memory,
+            region: None,
+            local_offset: 0,
+            key: to.0,
+            remote_offset: to.1,
+            len: data.len(),
+            context,
+        };
+        matches!(self.post(peer, rma), Ok(true))
+    }
+
     fn poll(&mut self, _: bool, inbound: &mut Inbound) -> Result<bool, String> {
         let mut wires = self.wires();
         let count = match wires.ports[self.port].queue.len() {
@@ -324,6 +373,7 @@ impl Transport for Simulated {
                     Span::of(&*memory)
                         .part(offset, read.len())
                         .copy_from(&read[..]);
+                    wires.ports[self.port].transfers -= 1;
                     let failure = None;
                     inbound.report(TransportEvent::Transferred { context, failure });
                 }
@@ -334,7 +384,7 @@ impl Transport for Simulated {
 
     fn arm(&mut self) -> Readiness {
         let mut wires = self.wires();
-        let has_descriptor = wires.conduct.has_descriptor;
+        let has_descriptor = !wires.conduct.capabilities.needs_timer;
         let port = &mut wires.ports[self.port];
         port.readable.take();
         port.is_armed = has_descriptor;

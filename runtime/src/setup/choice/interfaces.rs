@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
+use farside_fabric::Provider;
 use serde::{Deserialize, Serialize};
 
 use super::{JobExtent, RankOffer};
@@ -45,11 +46,9 @@ pub(super) fn assign(
     let of_rank = |rank| candidates(rank, provider, extent, &repeated);
     let candidates: Vec<_> = ranks.iter().map(of_rank).collect::<Result<_>>()?;
 
-    let mut found = Vec::new();
+    let (mut found, spreads) = (Vec::new(), !Provider(provider).is_software());
     let mut consider = |routed, reason: String, fits: &dyn Fn(&Interface) -> bool| {
-        let pick = |rank: &Candidates<'_>| rank.iter().position(|(_, interface)| fits(interface));
-        let chosen = candidates.iter().map(|rank| Some(rank[pick(rank)?]));
-        if let Some(chosen) = chosen.collect::<Option<Vec<_>>>() {
+        if let Some(chosen) = choose(ranks, &candidates, fits, spreads) {
             let picks = chosen.iter().map(|&(index, _)| index).collect();
             found.push((merit(&chosen, routed), Assignment { picks, reason }));
         }
@@ -75,8 +74,13 @@ pub(super) fn assign(
     assignments.retain(|assignment| seen.insert(assignment.picks.clone()));
     assignments.truncate(MOST_ASSIGNMENTS);
     if assignments.is_empty() {
-        let adapters = spread_over_adapters(ranks, &candidates);
-        assignments.push(adapters.ok_or_else(|| no_common_family(ranks, &candidates))?);
+        // Adapters without IP addresses are taken to be all on one fabric.
+        let adapters = choose(ranks, &candidates, &|it| it.address.is_none(), true);
+        let adapters = adapters.ok_or_else(|| no_common_family(ranks, &candidates))?;
+        assignments.push(Assignment {
+            picks: adapters.iter().map(|&(index, _)| index).collect(),
+            reason: "a host's ranks take its adapters in turn, each among those nearest it".into(),
+        });
     }
     if ranks.iter().all(|rank| rank.interface.is_some()) {
         for assignment in &mut assignments {
@@ -163,18 +167,30 @@ fn candidates<'a>(
     Ok(offered)
 }
 
-/// Adapters without IP addresses are all on one fabric, so a host's ranks take them round-robin.
-fn spread_over_adapters(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Option<Assignment> {
-    let mut taken = HashMap::<&str, usize>::new();
-    let picks = ranks.iter().zip(candidates).map(|(rank, candidates)| {
-        let turn = taken.entry(&rank.host).and_modify(|n| *n += 1).or_default();
-        let adapters = candidates.iter().filter(|(_, it)| it.address.is_none());
-        adapters.cycle().nth(*turn).map(|&(index, _)| index)
-    });
-    Some(Assignment {
-        picks: picks.collect::<Option<_>>()?,
-        reason: "a host's ranks take its adapters in turn".into(),
-    })
+/// Each rank's best candidate that `fits`, if all have one. If it `spreads`, a rank takes the
+/// nearest of those that are equally good, and of those the one that fewest ranks have taken.
+fn choose<'a>(
+    ranks: &[RankOffer],
+    candidates: &[Candidates<'a>],
+    fits: &dyn Fn(&Interface) -> bool,
+    spreads: bool,
+) -> Option<Candidates<'a>> {
+    let mut takers = HashMap::<(&str, &str), usize>::new();
+    let mut chosen = Vec::new();
+    for (rank, candidates) in ranks.iter().zip(candidates) {
+        let fitting = candidates.iter().filter(|(_, it)| fits(it));
+        let &(index, interface) = fitting.min_by_key(|&&(index, it)| {
+            let load = takers.get(&(&*rank.host, &*it.name)).copied();
+            (
+                it.kind,
+                Reverse(it.megabits),
+                spreads.then(|| (rank.distances[index], load)),
+            )
+        })?;
+        *takers.entry((&rank.host, &interface.name)).or_default() += 1;
+        chosen.push((index, interface));
+    }
+    Some(chosen)
 }
 
 fn no_common_family(ranks: &[RankOffer], candidates: &[Candidates<'_>]) -> Error {

@@ -19,8 +19,12 @@ pub(super) use interfaces::Assignment;
 pub(super) struct RankOffer {
     pub host: String,
     pub survey: Survey,
+    /// By interface, how far it is from the rank's cores.
+    pub distances: Vec<u32>,
     /// The item of the `iface` setting that falls to it.
     pub interface: Option<Selector>,
+    /// It would sooner run on TCP than on an adapter that does not work.
+    pub may_fall_back: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +41,31 @@ pub(super) struct NetworkPlan {
     pub assignments: Vec<Assignment>,
     /// Ways in which the job will be slower than its user may expect.
     pub notices: Vec<String>,
+}
+
+impl NetworkPlan {
+    /// Drops the first few assignments, on which no test packet arrived.
+    pub fn skip_assignments(&mut self, count: usize) {
+        let notice = |skipped: Assignment| {
+            format!(
+                "the preferred interfaces ({}) are not used, as test connections on them failed",
+                skipped.reason
+            )
+        };
+        (self.notices).extend(self.assignments.drain(..count).map(notice));
+    }
+}
+
+/// The plan to take if `first` is for an adapter, and that does not work.
+pub(super) fn fallback(
+    ranks: &[RankOffer],
+    first: &NetworkPlan,
+    extent: JobExtent,
+) -> Option<NetworkPlan> {
+    let is_allowed =
+        !Provider(&first.provider).is_software() && ranks.iter().all(|it| it.may_fall_back);
+    // An interface that was named as an adapter is not among TCP's, so it leaves no plan.
+    is_allowed.then(|| plan(ranks, Some("tcp"), extent).ok())?
 }
 
 pub(super) fn plan(

@@ -36,8 +36,10 @@ fn rank(host: &str, mut interfaces: Vec<Interface>) -> RankOffer {
     };
     RankOffer {
         host: host.into(),
+        distances: vec![0; survey.interfaces.len()],
         survey,
         interface: None,
+        may_fall_back: true,
     }
 }
 
@@ -277,4 +279,84 @@ fn a_refusal_says_what_exists() {
         SeveralHosts,
         &["on h2: cannot load libfabric"],
     );
+}
+
+/// Eight ranks on each of two hosts, two on each node, with these adapters and their subnets.
+fn adapters_taken(provider: &str, adapters: &[(&str, &str, Option<u32>)]) -> String {
+    let places: Vec<_> = (adapters.iter())
+        .map(|(name, node, _)| (format!("infiniband/{name}"), *node))
+        .collect();
+    let places: Vec<_> = places
+        .iter()
+        .map(|(name, node)| (&**name, *node, ""))
+        .collect();
+    let sysfs = crate::os::numa::tests::made_up_sysfs(&places);
+    let offer = |n: usize| {
+        let describe = |(nth, (name, _, subnet)): (usize, &(&str, &str, Option<u32>))| {
+            let address = subnet.map(|it| format!(" 10.{it}.{nth}.{}/16", 1 + n / 8));
+            interface(
+                &format!("{name}{}", address.unwrap_or_default()),
+                Network,
+                &[provider],
+            )
+        };
+        let mut offer = rank(
+            &format!("h{}", n / 8),
+            adapters.iter().enumerate().map(describe).collect(),
+        );
+        let cores = [2 * (n % 8), 2 * (n % 8) + 1];
+        offer.distances = (offer.survey.interfaces.iter())
+            .map(|it| it.distance(sysfs.path(), &cores))
+            .collect();
+        offer
+    };
+    let ranks: Vec<_> = (0..16).map(offer).collect();
+    let picks = plan(&ranks, None, SeveralHosts)
+        .unwrap()
+        .assignments
+        .remove(0)
+        .picks;
+    assert_eq!(picks[..8], picks[8..]);
+    picks[..8].iter().map(|&it| adapters[it].0).collect()
+}
+
+#[test]
+fn ranks_take_the_nearest_adapter_and_spread_over_equally_near_ones() {
+    const VERBS: &str = "verbs;ofi_rxm";
+    let one_a_socket = [("a", "4", Some(1)), ("b", "0", Some(1))];
+    assert_eq!(adapters_taken(VERBS, &one_a_socket), "bbbbaaaa");
+    let two_on_one_node = [("a", "0", None), ("b", "0", None), ("c", "5", None)];
+    assert_eq!(adapters_taken("cxi", &two_on_one_node), "ababcccc");
+    let unplaced = [("a", "-1", None), ("b", "-1", None), ("c", "-1", None)];
+    assert_eq!(adapters_taken("efa", &unplaced), "abcabcab");
+    // Separate subnets may be separate fabrics, and TCP goes by its routes.
+    let two_rails = [("a", "0", Some(1)), ("b", "4", Some(2))];
+    assert_eq!(adapters_taken(VERBS, &two_rails), "aaaaaaaa");
+    assert_eq!(adapters_taken("tcp", &one_a_socket), "aaaaaaaa");
+}
+
+#[test]
+fn only_an_adapter_that_no_rank_insists_on_has_a_fallback() {
+    let with_roce = |n| {
+        let mut roce = interface(&format!("eth0 10.0.0.{n}/24"), Network, &["verbs;ofi_rxm"]);
+        roce.adapter = Some("mlx5_0".into());
+        vec![roce, ethernet(n)]
+    };
+    let second = |ranks: &[RankOffer]| {
+        let first = plan(ranks, None, SeveralHosts).unwrap();
+        fallback(ranks, &first, SeveralHosts).map(|it| it.provider)
+    };
+    assert_eq!(second(&two_hosts(with_roce)).as_deref(), Some("net"));
+    assert_eq!(
+        second(&two_hosts(with_roce).map(|it| asking(it, "eth0"))).as_deref(),
+        Some("net")
+    );
+    assert_eq!(
+        second(&two_hosts(with_roce).map(|it| asking(it, "mlx5_0"))),
+        None
+    );
+    assert_eq!(second(&two_hosts(|n| vec![ethernet(n)])), None);
+    let mut one_insists = two_hosts(with_roce);
+    one_insists[1].may_fall_back = false;
+    assert_eq!(second(&one_insists), None);
 }

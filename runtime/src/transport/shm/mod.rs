@@ -154,6 +154,7 @@ impl Transport for Shm {
             packet_size: PACKET_SIZE,
             is_costly: false,
             gathers_from: 0,
+            needs_timer: false,
             rma: None,
         }
     }
