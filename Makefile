@@ -7,6 +7,8 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 TARGET := $(CARGO_TARGET_DIR)
 VENV := $(TARGET)/venv
 LIBFABRIC2 := $(TARGET)/libfabric2
+GUEST := $(TARGET)/guest/initramfs
+PSM3 := $(TARGET)/psm3/lib/libfabric/libfabric.so.1
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 
 COMMANDS := contend fabric-bw fabric-dwarfs fabric-info fabric-mix fabric-pingpong \
@@ -19,8 +21,8 @@ PREFIX := $(or $(CARGO_INSTALL_ROOT),$(CARGO_HOME),$(HOME)/.cargo)
 DATADIR ?= $(or $(XDG_DATA_HOME),$(HOME)/.local/share)
 endif
 
-.PHONY: run build install bench lint test test-aarch64 test-cluster test-install soak
-.PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages venv libfabric2
+.PHONY: run build install bench lint test test-aarch64 test-adapters test-cluster test-install test-rdma soak
+.PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages rdma-packages venv libfabric2
 # The tests start several ranks each, so running the steps side by side only slows them.
 .NOTPARALLEL:
 
@@ -57,6 +59,14 @@ test: test-packages test-workspace test-loom test-valgrind test-browser
 # Needs root: it makes network namespaces, and starts Slurm and sshd inside them.
 test-cluster: build-packages
 	tests/cluster/run $(PARTS)
+
+# Needs root, and Debian on x86-64. Runs verbs between two emulated machines, and psm3.
+test-rdma: build-packages rdma-packages $(GUEST) $(PSM3)
+	tests/cluster/run --rdma $(PARTS)
+
+# For two hosts with real adapters that see this folder: make test-adapters HOSTS=a,b
+test-adapters: build-packages
+	python3 -B tests/cluster/adapters.py --hosts '$(HOSTS)' $(FLAGS)
 
 # Costs a second build of everything, so `make test` leaves it out.
 test-aarch64: build-packages
@@ -98,6 +108,17 @@ build-packages:
 
 test-packages:
 	@scripts/install-packages build python test
+
+rdma-packages:
+	@scripts/install-packages rdma
+
+$(GUEST): tests/cluster/guest/prepare tests/cluster/guest/init | rdma-packages
+	tests/cluster/guest/prepare "$(@D)"
+
+# Only Intel's libfabric has psm3, and its later wheels leave that out.
+$(PSM3): | venv
+	"$(VENV)/bin/pip" install --quiet --disable-pip-version-check --no-deps --ignore-installed \
+		--prefix "$(TARGET)/psm3" impi-rt==2021.14.2
 
 venv:
 	@scripts/install-packages python

@@ -10,7 +10,7 @@ import shlex
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,12 +21,23 @@ HOSTS_FILE = Path("/run/hosts")
 LOGIN = "login"
 
 
-def enter(command: Sequence[str], binaries: Path, deadline_s: float) -> bool:
+def target_folder() -> Path:
+    """Where cargo builds, and where `make` puts what it downloads."""
+    return Path(os.environ.get("CARGO_TARGET_DIR", "target")).resolve()
+
+
+def binaries() -> Path:
+    """Inside a sandbox, the folder of the commands under test."""
+    return Path(os.environ["PATH"].split(":")[1])
+
+
+def enter(command: Sequence[str], commands: Path, deadline_s: float) -> bool:
     """Runs the command in a new sandbox, and says whether it succeeded."""
-    path = f"{SCRATCH_BIN}:{binaries}:{binaries}/examples:/usr/sbin:/usr/bin:/sbin:/bin"
+    path = f"{SCRATCH_BIN}:{commands}:{commands}/examples:/usr/sbin:/usr/bin:/sbin:/bin"
     kept = {
         name: value for name, value in os.environ.items() if name.startswith(("FARSIDE_", "LD_"))
     }
+    kept["CARGO_TARGET_DIR"] = str(target_folder())
     namespaces = ["--net", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
     # The shell is process 1, and reaps orphans.
     init = ["sh", "-c", '"$@"; exit', "init"]
@@ -117,8 +128,8 @@ def until(what: str, timeout: float = 30) -> Iterator[None]:
     raise TimeoutError(f"waited {timeout} s for {what}; running: {processes()}")
 
 
-def assert_nothing_left() -> None:
+def assert_nothing_left(besides: Iterable[int] = ()) -> None:
     for _ in until("every process to end", 15):
-        if not processes():
+        if not processes().keys() - besides:
             break
     assert not os.listdir("/dev/shm"), f"left in /dev/shm: {os.listdir('/dev/shm')}"

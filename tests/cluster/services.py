@@ -10,9 +10,8 @@ from hosts import Cluster
 from sandbox import LOGIN, SCRATCH_BIN, daemon, run, until
 
 
-@contextmanager
-def sshd(cluster: Cluster) -> Iterator[None]:
-    """Inside the block, plain `ssh HOST` logs in to any of the hosts."""
+def configure_ssh(client_settings: str = "") -> Path:
+    """Makes keys and an `ssh` that uses them. Returns the configuration for the servers."""
     home = Path(tempfile.mkdtemp(prefix="ssh"))
     Path("/run/sshd").mkdir(exist_ok=True)
     for key in ("host", "user"):
@@ -24,15 +23,22 @@ def sshd(cluster: Cluster) -> Iterator[None]:
     )
     (home / "client").write_text(
         f"IdentityFile {home}/user\nIdentitiesOnly yes\nBatchMode yes\n"
-        f"UserKnownHostsFile {home}/known_hosts\nKexAlgorithms curve25519-sha256\n"
+        f"UserKnownHostsFile {home}/known_hosts\nKexAlgorithms curve25519-sha256\n{client_settings}"
     )
     client = SCRATCH_BIN / "ssh"
     client.write_text(f'#!/bin/sh\nexec /usr/bin/ssh -F {home}/client "$@"\n')
     client.chmod(0o755)
+    return home / "server"
+
+
+@contextmanager
+def sshd(cluster: Cluster) -> Iterator[None]:
+    """Inside the block, plain `ssh HOST` logs in to any of the hosts."""
+    settings = configure_ssh()
     with ExitStack() as servers:
         for host in cluster.hosts:
-            command = host.command("/usr/sbin/sshd", "-D", "-e", "-f", f"{home}/server")
-            servers.enter_context(daemon(*command, log=home / f"{host.name}.log"))
+            command = host.command("/usr/sbin/sshd", "-D", "-e", "-f", str(settings))
+            servers.enter_context(daemon(*command, log=settings.with_name(f"{host.name}.log")))
         for name in cluster.names:
             for _ in until(f"sshd on {name}"):
                 if run("ssh", name, "true", expect=None).returncode == 0:

@@ -77,17 +77,13 @@ fn lose_a_rank(setup: &Setup, peer_timeout: Duration, strike: fn(Process)) {
         let victim = Process::of(&job, VICTIM)?;
         job.quiesce().wait()?;
         if job.rank() == VICTIM {
-            return Ok(job.wait_until(|| false)?);
-        }
-        on_threads(2, |number| {
-            if number == 0 {
-                wait_in_every_way(&job, &data, &words);
-            } else if job.rank() == 0 {
+            thread::spawn(move || {
                 thread::sleep(5 * A_WHILE);
                 strike(victim);
-            }
-            Ok(())
-        });
+            });
+            return Ok(job.wait_until(|| false)?);
+        }
+        wait_in_every_way(&job, &data, &words);
 
         assert_names_the_victim(&job, job.failure(VICTIM).map_or(Ok(()), Err));
         assert_names_the_victim(&job, job.request_short(VICTIM, NOTE, &[]).wait());

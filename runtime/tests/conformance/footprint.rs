@@ -17,6 +17,9 @@ behaviours![
 fn a_job_on_one_host_has_sockets_on_loopback_only(job: &Job) -> Checked {
     /// 127.0.0.1 and ::1, as the kernel prints them.
     const LOOPBACK: [&str; 2] = ["0100007F:", "00000000000000000000000001000000:"];
+    if job.place(0)?.host != job.place(1 % job.size())?.host {
+        return Ok(());
+    }
     job.call(next(job), DOUBLE, &1).wait()?;
     let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
     let targets = descriptors.flat_map(|descriptor| fs::read_link(descriptor.path()));

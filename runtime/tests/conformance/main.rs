@@ -137,6 +137,22 @@ jobs! {
     alone = ALONE: [behaviours, oversized];
 }
 
+mod adapter {
+    use crate::setup::ADAPTER;
+
+    #[test]
+    #[ignore = "`make test-adapters` runs it"]
+    fn behaviours() {
+        crate::behaviours(&ADAPTER);
+    }
+
+    #[test]
+    #[ignore = "`make test-adapters` runs it"]
+    fn killed() {
+        crate::failure::killed(&ADAPTER);
+    }
+}
+
 #[test]
 #[ignore = "`make test-valgrind` runs it"]
 fn valgrind() {

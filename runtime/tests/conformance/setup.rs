@@ -81,7 +81,19 @@ pub const LIBFABRIC2: Setup = Setup {
     ..TCP
 };
 
+/// Whichever adapter `make test-adapters` names. It starts the ranks itself, on two hosts.
+pub const ADAPTER: Setup = Setup {
+    adjust: |builder, rank| builder.shm(false).lanes(1 + rank % 2),
+    providers: &[ANY_ADAPTER],
+    ..TCP
+};
+const ANY_ADAPTER: &str = "*";
+
 impl Setup {
+    fn is_adapter(&self) -> bool {
+        self.providers == [ANY_ADAPTER]
+    }
+
     pub fn ranks(&self) -> Ranks {
         self.ranks_of(self.size)
     }
@@ -97,6 +109,14 @@ impl Setup {
 
     #[track_caller]
     pub fn run(&self, mut ranks: Ranks, body: impl FnOnce() -> Checked) {
+        if self.is_adapter() {
+            if !farside::launch::is_rank() {
+                return println!("SKIPPED: only `make test-adapters` runs it");
+            }
+            exit_on_any_panic();
+            let Ok(()) = body();
+            return println!("conformance: passed");
+        }
         if self.needs_libfabric2 {
             let Some(library) = env::var_os(LIBFABRIC2_VARIABLE) else {
                 let why = format!("{LIBFABRIC2_VARIABLE} names no libfabric 2.x");
@@ -120,6 +140,9 @@ impl Setup {
     pub fn confirm(&self, job: &Job) {
         let info = job.info();
         match &info.provider {
+            Some(provider) if self.is_adapter() => {
+                assert!(provider.starts_with(&env::var("FARSIDE_PROVIDER").unwrap()));
+            }
             Some(provider) => assert!(self.providers.contains(&&**provider), "{info:?}"),
             None => assert!(self.providers.is_empty(), "{info:?}"),
         }

@@ -137,24 +137,29 @@ impl Tally {
 
 /// The process of one rank of this job.
 #[derive(Clone, Copy)]
-pub struct Process(Pid);
+pub struct Process(Option<Pid>);
 
 impl Process {
     /// Collective.
     pub fn of(job: &Job, rank: usize) -> Checked<Self> {
         let id = job.world().broadcast(rank, &[process::id()]).wait()?[0];
-        Ok(Self(Pid::from_raw(id as i32).unwrap()))
+        let is_here = job.place(rank)?.host == job.place(job.rank())?.host;
+        Ok(Self(Pid::from_raw(id as i32).filter(|_| is_here)))
+    }
+
+    fn id(self) -> Pid {
+        self.0.expect("the rank is on another host")
     }
 
     pub fn signal(self, signal: Signal) {
-        kill_process(self.0, signal).unwrap();
+        kill_process(self.id(), signal).unwrap();
     }
 
     /// Returns once none of its threads runs.
     pub fn stop(self) {
         self.signal(Signal::STOP);
         without_polling_until(|| {
-            let threads = fs::read_dir(format!("/proc/{}/task", self.0.as_raw_nonzero()));
+            let threads = fs::read_dir(format!("/proc/{}/task", self.id().as_raw_nonzero()));
             threads.unwrap().flatten().all(|thread| {
                 let status = fs::read_to_string(thread.path().join("status"));
                 status.is_ok_and(|status| status.contains("(stopped)"))

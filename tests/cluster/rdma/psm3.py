@@ -1,0 +1,30 @@
+"""Intel's psm3, over its sockets between two hosts made of network namespaces."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from adapters import Site
+from hosts import cluster
+from sandbox import binaries, target_folder
+
+
+@contextmanager
+def fixture() -> Iterator[None]:
+    folder = target_folder() / "psm3/lib/libfabric"
+    os.environ["FARSIDE_LIBFABRIC"] = str(folder / "libfabric.so.1")
+    os.environ["FI_PROVIDER_PATH"] = str(folder / "prov")
+    os.environ["LD_LIBRARY_PATH"] = str(folder)
+    yield
+
+
+def check_the_suite_and_both_commands() -> None:
+    with cluster(2) as hosts:
+        first, second = hosts.names
+        site = Site((first, second), ["--launch-with", "ip netns exec {host}"], binaries())
+        assert "psm3" in site.providers()
+        assert site.check("psm3")
+    # psm3 makes these, and a killed rank cannot remove its own.
+    for file in Path("/dev/shm").glob("psm3_shm.*"):
+        file.unlink()
