@@ -8,10 +8,10 @@ use farside::Builder;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    factor::{Rho, Sieve},
+    factor::{RHO_KERNEL, Rho, SIEVE_KERNEL, Sieve},
     gpu::Library,
     matrix::Product,
-    othello::MoveSearch,
+    othello::{self, MoveSearch},
     problem::Problem,
     session::Session,
 };
@@ -49,9 +49,11 @@ impl Category {
         match self {
             Self::Matrix => session.execute::<Product<false>>(Library::Cublas),
             Self::MatrixOnline => session.execute::<Product<true>>(Library::Cublas),
-            Self::QuadraticSieve => session.execute::<Sieve>(Library::Nvrtc),
-            Self::FactorizationMontecarlo => session.execute::<Rho>(Library::Nvrtc),
-            Self::MontecarloTreeSearch => session.execute::<MoveSearch>(Library::Nvrtc),
+            Self::QuadraticSieve => session.execute::<Sieve>(Library::Nvrtc(&SIEVE_KERNEL)),
+            Self::FactorizationMontecarlo => session.execute::<Rho>(Library::Nvrtc(&RHO_KERNEL)),
+            Self::MontecarloTreeSearch => {
+                session.execute::<MoveSearch>(Library::Nvrtc(&othello::KERNEL))
+            }
         }
     }
 

@@ -15,11 +15,7 @@ use farside::Job;
 use harness::{Run, console::Console, lock};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    exchange::{agree, all_gather},
-    gpu::Gpu,
-    workers::Worker,
-};
+use crate::{exchange::all_gather, gpu::Gpu, workers::Worker};
 
 /// How often a thread looks for a failure. The progress thread serves peers in between, and
 /// taking the lane back from it costs tens of microseconds.
@@ -65,26 +61,25 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// Opens this rank's GPUs. The weights start equal. Collective.
-    pub fn new(run: Run, workers: Vec<Worker>, rebalances: bool) -> Result<Self> {
-        let rank = run.job().rank();
+    /// `gpus` are those of this rank's workers, in order. The weights start equal.
+    pub fn new(run: Run, workers: Vec<Worker>, gpus: Vec<Gpu>, rebalances: bool) -> Self {
+        let (rank, mut gpus) = (run.job().rank(), gpus.into_iter());
         let mine = (0..workers.len()).filter(|&worker| workers[worker].rank == rank);
-        let local_workers = mine.map(|worker| {
-            let gpu = workers[worker].gpu.map(Gpu::open).transpose();
-            let gpu = gpu.with_context(|| format!("rank {rank}"))?;
-            let usage = Mutex::default();
-            Ok(LocalWorker { worker, gpu, usage })
+        let local_workers = mine.map(|worker| LocalWorker {
+            worker,
+            gpu: workers[worker].gpu.and_then(|_| gpus.next()),
+            usage: Mutex::default(),
         });
         let earlier = workers.iter().filter(|worker| worker.rank < rank);
-        Ok(Self {
-            local_workers: agree(run.job(), local_workers.collect())?,
+        Self {
+            local_workers: local_workers.collect(),
             first_thread: earlier.map(|worker| worker.threads).sum(),
             weights: vec![1.0 / workers.len() as f64; workers.len()],
             failed: AtomicBool::new(false),
             rebalances,
             workers,
             run,
-        })
+        }
     }
 
     pub fn job(&self) -> &Job {

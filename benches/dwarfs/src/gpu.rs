@@ -1,10 +1,7 @@
 //! A GPU through CUDA. The driver, NVRTC and cuBLAS are each loaded when first needed.
 #![allow(unsafe_code)]
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    sync::{Arc, Mutex, OnceLock, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytemuck::Pod;
@@ -40,8 +37,8 @@ pub enum Arg<'a> {
 pub struct Gpu {
     stream: Arc<CudaStream>,
     multiprocessors: u32,
-    functions: Mutex<HashMap<&'static str, CudaFunction>>,
-    blas: OnceLock<CudaBlas>,
+    functions: HashMap<&'static str, CudaFunction>,
+    blas: Option<CudaBlas>,
 }
 
 /// How many GPUs this process can see, or why it sees none.
@@ -64,7 +61,7 @@ pub fn count() -> Result<usize> {
 /// The library that a problem's GPU form needs beside the driver.
 #[derive(Clone, Copy)]
 pub enum Library {
-    Nvrtc,
+    Nvrtc(&'static Kernel),
     Cublas,
 }
 
@@ -74,32 +71,51 @@ impl Library {
         // SAFETY: these load NVIDIA's libraries, whose initialisers are trusted.
         let (present, name) = unsafe {
             match self {
-                Self::Nvrtc => (nvrtc::sys::is_culib_present(), "libnvrtc.so.12"),
-                Self::Cublas => (cublas::sys::is_culib_present(), "libcublas.so.12"),
+                Self::Nvrtc(_) => (nvrtc::sys::is_culib_present(), "libnvrtc"),
+                Self::Cublas => (cublas::sys::is_culib_present(), "libcublas"),
             }
         };
         ensure!(
             present,
-            "{name} is missing; add its folder to LD_LIBRARY_PATH"
+            "{name}.so.12 or {name}.so.13 is missing; add its folder to LD_LIBRARY_PATH"
         );
         Ok(())
     }
 }
 
 impl Gpu {
-    /// Opens one of the GPUs that [`count`] found.
-    pub fn open(device: usize) -> Result<Self> {
+    /// Opens one of the GPUs that [`count`] found, and makes sure that it can use `library`.
+    pub fn open(device: usize, library: Library) -> Result<Self> {
         let open = || -> Result<Self> {
             let context = CudaContext::new(device)?;
             let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-            Ok(Self {
+            let mut gpu = Self {
                 stream: context.default_stream(),
                 multiprocessors: multiprocessors.try_into()?,
-                functions: Mutex::default(),
-                blas: OnceLock::new(),
-            })
+                functions: HashMap::new(),
+                blas: None,
+            };
+            gpu.prepare(library)?;
+            Ok(gpu)
         };
         open().with_context(|| format!("cannot open GPU {device}"))
+    }
+
+    fn prepare(&mut self, library: Library) -> Result<()> {
+        match library {
+            Library::Nvrtc(kernel) => {
+                self.functions.insert(kernel.name, self.compile(kernel)?);
+            }
+            Library::Cublas => {
+                let blas = CudaBlas::new(self.stream.clone());
+                self.blas = Some(blas.context("cannot start cuBLAS")?);
+                // cuBLAS loads its kernels only when it needs them, and may have none for this GPU.
+                let zero = self.zeros::<f32>(1)?;
+                let product = self.multiply(&zero, &zero, [1; 3]);
+                self.download::<f32>(&product.context("cuBLAS cannot multiply")?)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn multiprocessors(&self) -> u32 {
@@ -134,16 +150,9 @@ impl Gpu {
         Ok(bytemuck::pod_collect_to_vec(&bytes[..buffer.bytes]))
     }
 
-    /// Starts a kernel, compiling it if this is its first use.
+    /// Starts the kernel that this GPU was opened for.
     pub fn launch(&self, kernel: &Kernel, blocks: u32, threads: u32, args: &[Arg]) -> Result<()> {
-        let mut functions = self
-            .functions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let function = match functions.entry(kernel.name) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(self.compile(kernel)?),
-        };
+        let function = &self.functions[kernel.name];
         let mut call = self.stream.launch_builder(function);
         for arg in args {
             match arg {
@@ -187,13 +196,7 @@ impl Gpu {
         let [rows, depth, columns] = shape;
         assert!(left.words.len() >= rows * depth && right.words.len() >= depth * columns);
         let mut product = self.zeros::<f32>(rows * columns)?;
-        let blas = match self.blas.get() {
-            Some(blas) => blas,
-            None => {
-                let blas = CudaBlas::new(self.stream.clone()).context("cannot start cuBLAS")?;
-                self.blas.get_or_init(|| blas)
-            }
-        };
+        let blas = self.blas.as_ref().expect("the GPU was opened for cuBLAS");
         // cuBLAS is column-major, so it is asked for the transpose: rightᵀ · leftᵀ.
         let (m, n, k) = (columns.try_into()?, rows.try_into()?, depth.try_into()?);
         let config = GemmConfig {

@@ -48,14 +48,14 @@ impl<'a> Session<'a> {
     /// `library` is what the problem's GPU form needs.
     pub fn execute<P: Problem>(&self, library: Library) -> Result<()> {
         let job = self.run.job();
-        let workers = workers::discover(job, &self.flags.processors, library)?;
+        let (workers, gpus) = workers::discover(job, &self.flags.processors, library)?;
         let input = self.on_rank_zero(|| match &self.flags.input {
             Some(path) => InputFile::parse(path, P::read),
             None => P::generate(&self.flags.sizes),
         })?;
         let imported = self.import_weights(workers.len())?;
 
-        let mut executor = Executor::new(self.run.clone(), workers, !self.plan.no_rebalance)?;
+        let mut executor = Executor::new(self.run.clone(), workers, gpus, !self.plan.no_rebalance);
         let mut problem = P::set_up(&executor, input)?;
         lock(self.measurements).open(P::UNIT, executor.workers());
         let shares_by_rating = self.plan.split == FirstSplit::Rated

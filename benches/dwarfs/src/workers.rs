@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     exchange::{agree, all_gather},
     flags::{ProcessorMode, Processors, parse_threads},
-    gpu::{self, Library},
+    gpu::{self, Gpu, Library},
 };
 
 /// A rank's CPU threads together, or one GPU.
@@ -40,15 +40,46 @@ struct Resources {
     visible_devices: Option<String>,
 }
 
-/// The job's workers, in rank order and each rank's CPU first. Collective.
-pub fn discover(job: &Job, flags: &Processors, library: Library) -> Result<Vec<Worker>> {
+/// The job's workers, in rank order and each rank's CPU first, and this rank's GPUs. Collective.
+pub fn discover(
+    job: &Job,
+    flags: &Processors,
+    library: Library,
+) -> Result<(Vec<Worker>, Vec<Gpu>)> {
     let place = job.place(job.rank())?;
     let who = format!("rank {} on {}", job.rank(), place.host);
-    let own = own_resources(flags, library, place.machine_id, &who).context(who);
+    let own = own_resources(flags, library, place.machine_id, &who).context(who.clone());
     let all_ranks = all_gather(job, &agree(job, own)?)?;
-    Ok((0..all_ranks.len())
-        .flat_map(|rank| workers_of(rank, &all_ranks))
-        .collect())
+    // A rank opens only those dealt to it: a context takes memory, and may shut other ranks out.
+    let opened = open_gpus(gpus_of(job.rank(), &all_ranks), flags, library, &who).context(who);
+    let (devices, gpus): (Vec<_>, _) = agree(job, opened)?.into_iter().unzip();
+    let all_devices = all_gather(job, &devices)?.into_iter().enumerate();
+    let workers = all_devices.flat_map(|(rank, devices)| workers_of(rank, devices, &all_ranks));
+    Ok((workers.collect(), gpus))
+}
+
+/// One that does not work is left out, unless the flags asked for a GPU.
+fn open_gpus(
+    devices: Vec<usize>,
+    flags: &Processors,
+    library: Library,
+    who: &str,
+) -> Result<Vec<(usize, Gpu)>> {
+    let is_optional = flags.mode == ProcessorMode::Auto && flags.device.is_none();
+    let mut gpus = Vec::new();
+    for device in devices {
+        match Gpu::open(device, library) {
+            Ok(gpu) => gpus.push((device, gpu)),
+            Err(cause) if is_optional => {
+                harness::status::complain(
+                    crate::NAME,
+                    format!("{who} leaves out a GPU: {cause:#}"),
+                );
+            }
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(gpus)
 }
 
 fn own_resources(
@@ -103,8 +134,12 @@ fn openmp_threads() -> Option<Result<usize>> {
     Some(parse_threads(outermost).map_err(|cause| anyhow!("OMP_NUM_THREADS: {cause}")))
 }
 
-fn workers_of(rank: usize, all_ranks: &[Resources]) -> impl Iterator<Item = Worker> {
-    let (own, gpus) = (&all_ranks[rank], gpus_of(rank, all_ranks));
+fn workers_of(
+    rank: usize,
+    gpus: Vec<usize>,
+    all_ranks: &[Resources],
+) -> impl Iterator<Item = Worker> {
+    let own = &all_ranks[rank];
     // Each GPU keeps one of the rank's cores busy feeding it.
     let spare_cores = || cores_of(own, all_ranks).saturating_sub(gpus.len()).max(1);
     let cpu =
@@ -174,7 +209,7 @@ mod tests {
         let all_ranks: Vec<Resources> = ranks.iter().map(own).collect();
         let name = |worker: Worker| format!("{}*{}", worker.device(), worker.threads);
         let names = |rank| {
-            workers_of(rank, &all_ranks)
+            workers_of(rank, gpus_of(rank, &all_ranks), &all_ranks)
                 .map(name)
                 .collect::<Vec<_>>()
                 .join(" ")

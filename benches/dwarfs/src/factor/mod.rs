@@ -18,6 +18,7 @@ use num_bigint::BigUint;
 use serde_json::{Value, json};
 
 use self::{method::Method, reduction::factorise, search::DivisorSearch};
+pub use self::{rho::KERNEL as RHO_KERNEL, sieve::KERNEL as SIEVE_KERNEL};
 use crate::{
     exchange::broadcast,
     executor::{Executor, WorkerThread},

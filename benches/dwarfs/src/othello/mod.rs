@@ -12,6 +12,7 @@ use farside::Reduction;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::playout::KERNEL;
 use self::{
     board::Board,
     game::Game,

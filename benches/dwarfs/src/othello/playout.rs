@@ -10,7 +10,7 @@ use crate::{
     vectors::vectorised,
 };
 
-const KERNEL: Kernel = Kernel {
+pub const KERNEL: Kernel = Kernel {
     name: "playouts",
     source: include_str!("playout.cu"),
 };

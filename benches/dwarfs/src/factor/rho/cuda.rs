@@ -6,7 +6,7 @@ use num_bigint::BigUint;
 use super::walk::{Modulus, Walk, WalkOutcome, stride};
 use crate::gpu::{Arg, Buffer, Gpu, Kernel};
 
-const KERNEL: Kernel = Kernel {
+pub const KERNEL: Kernel = Kernel {
     name: "rho_walk",
     source: include_str!("walk.cu"),
 };

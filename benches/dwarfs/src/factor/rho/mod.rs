@@ -11,6 +11,7 @@ use num_bigint::BigUint;
 
 pub use walk::divisor_within;
 
+pub use self::cuda::KERNEL;
 use super::method::{Collector, Decision, Finds, Method, Searcher};
 use crate::gpu::Gpu;
 

@@ -8,7 +8,7 @@ use super::family::Family;
 use super::relation::Relation;
 use crate::gpu::{Arg, Buffer, Gpu, Kernel};
 
-const KERNEL: Kernel = Kernel {
+pub const KERNEL: Kernel = Kernel {
     name: "sieve_family",
     source: include_str!("family.cu"),
 };

@@ -17,6 +17,7 @@ use anyhow::Result;
 use farside::Rpc;
 use num_bigint::BigUint;
 
+pub use self::cuda::KERNEL;
 use self::{base::Base, parameters::Parameters, pool::Pool, relation::Relation};
 use super::method::{Collector, Decision, Finds, Method, Searcher};
 use super::rho;

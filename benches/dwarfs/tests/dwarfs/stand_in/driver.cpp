@@ -1,5 +1,7 @@
 // The calls to NVIDIA's driver and cuBLAS that fabric-dwarfs makes, carried out on the host.
 // STAND_IN_GPUS says how many GPUs there are. With STAND_IN_FAULT, every download is wrong.
+// STAND_IN_BUSY is a GPU that cannot be opened. STAND_IN_REFUSES names a call that fails as it does
+// when a library is too new for the driver or the GPU.
 
 #include <ucontext.h>
 
@@ -14,7 +16,17 @@ thread_local Dimension threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
-enum Status { SUCCESS = 0, INVALID_VALUE = 1, NO_DEVICE = 100, NO_CONTEXT = 201, NOT_FOUND = 500 };
+enum Status {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    BLAS_NOT_INITIALIZED = 1,
+    BLAS_ARCH_MISMATCH = 8,
+    DEVICE_UNAVAILABLE = 46,
+    NO_DEVICE = 100,
+    NO_CONTEXT = 201,
+    UNSUPPORTED_PTX_VERSION = 222,
+    NOT_FOUND = 500,
+};
 constexpr int MULTIPROCESSOR_COUNT = 16;
 constexpr unsigned MAX_BLOCK = 1024;
 constexpr std::size_t STACK_BYTES = 64 << 10;
@@ -37,6 +49,12 @@ std::map<std::string, Entry> &kernels() {
 }
 
 int gpus() { return std::atoi(std::getenv("STAND_IN_GPUS")); }
+
+bool is_set_to(const char *variable, const std::string &value) {
+    return std::getenv(variable) && value == std::getenv(variable);
+}
+
+bool refuses(const char *call) { return is_set_to("STAND_IN_REFUSES", call); }
 
 Status in_context() { return current_context ? SUCCESS : NO_CONTEXT; }
 
@@ -84,7 +102,6 @@ int cuGetErrorName(int, const char **text) { return give(text, "CUDA_ERROR"); }
 int cuDeviceGetCount(int *count) { return give(count, gpus()); }
 int cuDeviceGet(int *device, int number) { return number < gpus() ? give(device, number) : INVALID_VALUE; }
 int cuDeviceGetAttribute(int *value, int which) { return give(value, which == MULTIPROCESSOR_COUNT ? 2 : 0); }
-int cuDevicePrimaryCtxRetain(void **context) { return give_handle(context); }
 int cuDevicePrimaryCtxRelease_v2() { return SUCCESS; }
 int cuCtxGetCurrent(void **context) { return give(context, current_context); }
 int cuCtxSetCurrent(void *context) { return give(&current_context, context); }
@@ -93,6 +110,10 @@ int cuEventRecord() { return in_context(); }
 int cuEventDestroy_v2() { return SUCCESS; }
 int cuStreamSynchronize() { return in_context(); }
 int cuModuleUnload() { return SUCCESS; }
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    return is_set_to("STAND_IN_BUSY", std::to_string(device)) ? DEVICE_UNAVAILABLE : give_handle(context);
+}
 
 int cuMemAlloc_v2(void **memory, std::size_t bytes) {
     return bytes ? give(memory, std::memset(std::malloc(bytes), 0xa5, bytes)) : INVALID_VALUE;
@@ -119,7 +140,9 @@ int cuMemcpyDtoHAsync_v2(char *to, const void *from, std::size_t bytes) {
     return in_context();
 }
 
-int cuModuleLoadData(void **module, const char *ptx) { return give<void *>(module, new std::string(ptx)); }
+int cuModuleLoadData(void **module, const char *ptx) {
+    return refuses(__func__) ? UNSUPPORTED_PTX_VERSION : give<void *>(module, new std::string(ptx));
+}
 
 // NVRTC's output must have the kernel too.
 int cuModuleGetFunction(Entry *function, const std::string *ptx, const char *name) {
@@ -140,13 +163,14 @@ int cuLaunchKernel(Entry kernel, unsigned blocks, unsigned, unsigned, unsigned t
     return in_context();
 }
 
-int cublasCreate_v2(void **handle) { return give_handle(handle); }
+int cublasCreate_v2(void **handle) { return refuses(__func__) ? BLAS_NOT_INITIALIZED : give_handle(handle); }
 int cublasDestroy_v2() { return SUCCESS; }
 int cublasSetStream_v2() { return SUCCESS; }
 
 // Column-major, as in BLAS.
 int cublasSgemm_v2(void *, int transpose_a, int transpose_b, int m, int n, int k, const float *alpha,
                    const float *a, int lda, const float *b, int ldb, const float *beta, float *c, int ldc) {
+    if (refuses(__func__)) return BLAS_ARCH_MISMATCH;
     if (transpose_a || transpose_b || lda < m || ldb < k || ldc < m) return INVALID_VALUE;
     for (int column = 0; column < n; column++) {
         for (int row = 0; row < m; row++) {
