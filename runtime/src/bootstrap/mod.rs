@@ -36,6 +36,14 @@ pub(crate) trait Store: Send {
     fn fence(&mut self) -> Result<()>;
     fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>>;
     fn finalize(&mut self) -> Result<()>;
+
+    fn barrier(&mut self) -> Result<()> {
+        self.fence()
+    }
+
+    fn retire(&mut self, _key: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// This rank's connection to whatever started it.
@@ -141,6 +149,16 @@ impl Bootstrap {
     /// Waits for every rank, after which their earlier puts can be read.
     pub(crate) fn fence(&mut self) -> Result<()> {
         self.store()?.fence()
+    }
+
+    /// Waits for every rank, and need not make any put readable. That is far cheaper on PMIx.
+    pub(crate) fn barrier(&mut self) -> Result<()> {
+        self.store()?.barrier()
+    }
+
+    /// Says that no rank will read this rank's `key` again, so later fences need not carry it.
+    pub(crate) fn retire(&mut self, key: &str) -> Result<()> {
+        self.store()?.retire(key)
     }
 
     pub(crate) fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>> {

@@ -1,7 +1,8 @@
 //! The PMIx client, for Open MPI's `mpirun` and `srun --mpi=pmix`.
 //!
 //! PMIx has no stable wire format, so this calls libpmix, loaded at run time. The layouts and
-//! constants are those of the PMIx standard's ABI, unchanged since version 2.
+//! constants are those of the PMIx standard's ABI. In version 2 a value is 8 bytes shorter, so only
+//! its first fields are read, and no array of directives is passed there.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, OsString, c_char, c_int};
@@ -39,7 +40,6 @@ struct PmixValue {
 union PmixData {
     flag: bool,
     int: c_int,
-    unsigned: u32,
     bytes: PmixBytes,
     largest_member: [usize; 3],
 }
@@ -87,6 +87,7 @@ struct PmixCalls {
     get: PmixGet,
     finalize: unsafe extern "C" fn(*const PmixInfo, usize) -> c_int,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
+    version: unsafe extern "C" fn() -> *const c_char,
 }
 
 impl PmixCalls {
@@ -105,8 +106,16 @@ impl PmixCalls {
                 get: *library.get(b"PMIx_Get")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
                 describe: *library.get(b"PMIx_Error_string")?,
+                version: *library.get(b"PMIx_Get_version")?,
             })
         }
+    }
+
+    fn has_short_values(&self) -> bool {
+        // SAFETY: the function returns a static string.
+        let version = unsafe { CStr::from_ptr((self.version)()) };
+        // It is a bare number in version 2. Later ones may put a name first.
+        version.to_bytes().starts_with(b"2.")
     }
 
     fn check(&self, action: &str, status: c_int) -> Result<()> {
@@ -146,9 +155,8 @@ impl PmixClient {
             me,
             timeout_s: c_int::try_from(timeout.as_secs().max(1)).unwrap_or(c_int::MAX),
         };
-        let size = client.fetch(EVERY_RANK, c"pmix.job.size", TYPE_U32)?;
-        // SAFETY: `fetch` checked the value's type.
-        let size = unsafe { size.data.unsigned };
+        // SAFETY: a value of this kind holds a `u32`.
+        let size: u32 = unsafe { client.fetch(EVERY_RANK, c"pmix.job.size", TYPE_U32) }?;
         if me.rank >= size {
             let why = format!("PMIx calls this rank {} of {size}", me.rank);
             return Err(Error::Launch(why));
@@ -161,23 +169,42 @@ impl PmixClient {
         PmixInfo::new("pmix.timeout", TYPE_INT, PmixData { int })
     }
 
-    /// The caller owns whatever the value points to.
-    fn fetch(&self, rank: u32, key: &CStr, kind: u16) -> Result<PmixValue> {
+    /// The caller owns whatever the result points to.
+    ///
+    /// # Safety
+    /// `T` must be what a value of this `kind` holds.
+    unsafe fn fetch<T>(&self, rank: u32, key: &CStr, kind: u16) -> Result<T> {
         let owner = PmixProc { rank, ..self.me };
         let mut found = ptr::null_mut();
         // SAFETY: every pointer is valid for the call, and one directive is passed.
         let status =
             unsafe { (self.calls.get)(&owner, key.as_ptr(), &self.timeout(), 1, &mut found) };
         self.calls.check(&format!("get {key:?}"), status)?;
-        // SAFETY: on success `found` is a value from `malloc` that now belongs to us.
+        // SAFETY: on success `found` is a value from `malloc` that now belongs to us. Only its kind
+        // and the member of that kind are read, which every version's value has room for.
         let value = (!found.is_null()).then(|| unsafe {
-            let value = found.read();
+            let data = found.byte_add(mem::offset_of!(PmixValue, data));
+            let value = (found.cast::<u16>().read() == kind).then(|| data.cast::<T>().read());
             libc::free(found.cast());
             value
         });
-        value
-            .filter(|value| value.kind == kind)
-            .ok_or_else(|| Error::Launch(format!("PMIx gave {key:?} the wrong type")))
+        let wrong_type = || Error::Launch(format!("PMIx gave {key:?} the wrong type"));
+        value.flatten().ok_or_else(wrong_type)
+    }
+
+    fn wait_for_all(&self, directives: &[PmixInfo]) -> Result<()> {
+        let everyone = PmixProc {
+            rank: EVERY_RANK,
+            ..self.me
+        };
+        // Version 2 would look for a second directive in the wrong place.
+        let count = match self.calls.has_short_values() {
+            true => directives.len().min(1),
+            false => directives.len(),
+        };
+        // SAFETY: the process and `count` directives are there, and outlive the call.
+        let status = unsafe { (self.calls.fence)(&everyone, 1, directives.as_ptr(), count) };
+        self.calls.check("wait for every rank", status)
     }
 }
 
@@ -209,22 +236,22 @@ impl Store for PmixClient {
         self.calls.check("commit", status)?;
         // Each host's server collects the values, so that a later get needs no live peer.
         let collect = PmixInfo::new("pmix.collect", TYPE_BOOL, PmixData { flag: true });
-        let directives = [collect, self.timeout()];
-        let everyone = PmixProc {
-            rank: EVERY_RANK,
-            ..self.me
-        };
-        // SAFETY: the counts match the process and the directives, which outlive the call.
-        let status =
-            unsafe { (self.calls.fence)(&everyone, 1, directives.as_ptr(), directives.len()) };
-        self.calls.check("wait for every rank", status)
+        self.wait_for_all(&[collect, self.timeout()])
+    }
+
+    fn barrier(&mut self) -> Result<()> {
+        self.wait_for_all(&[self.timeout()])
+    }
+
+    /// Every collection carries all that was ever put. Old versions cannot delete, but all replace.
+    fn retire(&mut self, key: &str) -> Result<()> {
+        self.put(key, &[])
     }
 
     fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>> {
-        let value = self.fetch(rank as u32, &key_name(key)?, TYPE_BYTES)?;
-        // SAFETY: `fetch` checked the type; the bytes come from `malloc` and belong to us.
+        // SAFETY: a value of this kind holds bytes, which come from `malloc` and belong to us.
         unsafe {
-            let PmixBytes { start, len } = value.data.bytes;
+            let PmixBytes { start, len } = self.fetch(rank as u32, &key_name(key)?, TYPE_BYTES)?;
             if start.is_null() {
                 return Ok(Vec::new());
             }

@@ -77,6 +77,7 @@ impl Exchange {
             self.put(&outcome_key, &outcome.map_err(SharedError::from))?;
         }
         self.bootstrap.fence()?;
+        self.bootstrap.retire(step)?;
         Ok(self.get::<Result<Agreed, SharedError>>(0, &outcome_key)??)
     }
 }

@@ -59,7 +59,7 @@ impl LauncherClient {
 
     /// A barrier through the launcher.
     pub fn fence(&mut self) -> Result<()> {
-        self.0.bootstrap.fence()
+        self.0.bootstrap.barrier()
     }
 
     pub fn finalize(&mut self) -> Result<()> {
