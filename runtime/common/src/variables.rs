@@ -9,6 +9,8 @@ use crate::{Error, Result};
 pub const NOTICES_VARIABLE: &str = "FARSIDE_DEATHS_FD";
 /// The host's name as it was given to our launcher.
 pub const HOST_VARIABLE: &str = "FARSIDE_HOST";
+/// How many ranks a program starts when no launcher started it.
+pub const RANKS_VARIABLE: &str = "FARSIDE_RANKS";
 /// How long ranks wait for each other if there is no [`start_timeout`].
 pub const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(300);
 /// What providers must find as they load, unless the user says otherwise. The launcher sets them for

@@ -30,6 +30,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
+use farside_common::variables::RANKS_VARIABLE;
 use farside_common::{Error, Result, error, locked};
 
 pub use agent::serve_if_agent;
@@ -40,7 +41,6 @@ pub use outcome::{Ending, Failure, Outcome};
 pub use pmi_server::PmiServer;
 
 const MAX_RANKS: usize = 1 << 20;
-const RANKS_VARIABLE: &str = "FARSIDE_RANKS";
 
 /// A job to start: one program run as several ranks, or the programs of an appfile.
 #[derive(Clone, Debug)]

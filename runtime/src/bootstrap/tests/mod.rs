@@ -1,5 +1,6 @@
 //! The bootstrap in real ranks, and its choice of launcher.
 
+mod detect;
 mod pmi;
 
 use std::io::Write;
@@ -124,47 +125,6 @@ fn a_variable_turns_a_bare_program_into_several_ranks() {
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{output:?}");
     assert!((0..3).all(|rank| text.matches(&format!("rank {rank} of 3")).count() == 1));
-}
-
-#[test]
-fn the_environment_decides_the_origin() {
-    let launcher = |variables: &str, socket_open, descendant| {
-        let variable = |name: &str| {
-            farside_common::pmi::PmiLine(variables)
-                .field(name)
-                .map(String::from)
-        };
-        LauncherKind::from_facts(variable, |_| socket_open, || descendant)
-    };
-    let pmi = "PMI_FD=5 PMI_RANK=1 PMI_SIZE=2";
-    let (fd, rank, size) = (5, 1, 2);
-    assert_eq!(
-        launcher(pmi, true, true),
-        LauncherKind::Pmi { fd, rank, size }
-    );
-    assert_eq!(
-        launcher("PMIX_RANK=0 SLURM_STEP_NUM_TASKS=2", false, false),
-        LauncherKind::Pmix
-    );
-    for alone in ["", "SLURM_NTASKS=8", "SLURM_STEP_NUM_TASKS=1"] {
-        assert_eq!(launcher(alone, false, false), LauncherKind::Alone);
-    }
-    for stranded in [
-        pmi,
-        "SLURM_STEP_NUM_TASKS=4",
-        "OMPI_COMM_WORLD_SIZE=2",
-        "PMI_PORT=x",
-    ] {
-        assert!(matches!(
-            launcher(stranded, false, false),
-            LauncherKind::Stranded(_)
-        ));
-        assert_eq!(launcher(stranded, false, true), LauncherKind::Alone);
-    }
-    assert!(matches!(
-        launcher("PMI_FD=5 PMI_RANK=2 PMI_SIZE=2", true, false),
-        LauncherKind::Stranded(_)
-    ));
 }
 
 #[test]
