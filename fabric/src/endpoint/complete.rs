@@ -1,5 +1,6 @@
 //! Reading what the provider has finished.
 
+use std::ffi::CStr;
 use std::mem::MaybeUninit;
 
 use farside_common::memory::atomic_copy;
@@ -137,6 +138,10 @@ impl Endpoint {
             sys::FI_ECANCELED => FabricError::Failed("the connection was closed".into()),
             code => self.objects.library.error("the transfer", code),
         };
+        let cause = match self.adapter_status(&entry) {
+            Some(status) => FabricError::Failed(format!("{cause} ({status})")),
+            None => cause,
+        };
         let operation = self.operations.end(entry.op_context);
         let event = match &operation {
             Some(Operation::Transfer(transfer)) => self.end_transfer(transfer, Some(cause)),
@@ -153,6 +158,24 @@ impl Endpoint {
             report(event);
         }
         Ok(1)
+    }
+
+    /// The adapter's own words for an error, such as "transport retry counter exceeded".
+    fn adapter_status(&self, entry: &sys::fi_cq_err_entry) -> Option<String> {
+        if self.capabilities.software || entry.prov_errno <= 0 {
+            return None;
+        }
+        let (queue, mut room) = (self.objects.queue.as_ptr(), [0; 256]);
+        let (status, data, len) = (entry.prov_errno, entry.err_data, room.len() - 1);
+        // SAFETY: the queue has not been read since it gave `data`. The call returns null, or a
+        // string that is static or lies in `room`, whose last byte stays zero.
+        unsafe {
+            let text = call!(
+                queue,
+                ops.strerror(queue, status, data, room.as_mut_ptr(), len)
+            );
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        }
     }
 
     /// Returns the event to report, unless that waits for the rest of a burst.
