@@ -125,8 +125,10 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        // Through the C library, where libfabric watches for it. Its cache would otherwise give the
+        // next mapping at this address the old pages' registration, and puts would go to those.
         // SAFETY: this is the range that `map` made, and every view of it borrows `self`.
-        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len.max(1)) };
+        unsafe { libc::munmap(self.base.as_ptr().cast(), self.len.max(1)) };
     }
 }
 

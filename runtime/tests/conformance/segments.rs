@@ -12,6 +12,7 @@ use crate::support::{
 
 behaviours![
     each_allocation_is_zeroed_separate_and_usable_at_once,
+    a_segment_at_the_address_of_a_released_one_gets_its_own_puts,
     elements_may_be_any_plain_type,
     ranks_that_allocate_differently_all_get_an_error,
     an_allocation_that_cannot_be_had_is_an_error,
@@ -42,6 +43,18 @@ fn each_allocation_is_zeroed_separate_and_usable_at_once(job: &Job) -> Checked {
     empty.at(next(job)).put(0, &[]).wait()?;
     assert_eq!(empty.at(next(job)).get(0, 0).wait()?, [0; 0]);
     Ok(empty.release().wait()?)
+}
+
+/// Providers cache registrations by address.
+fn a_segment_at_the_address_of_a_released_one_gets_its_own_puts(job: &Job) -> Checked {
+    for mark in 1..=4 {
+        let word = job.alloc::<u64>(1).wait()?;
+        word.at(next(job)).put(0, &[mark]).wait()?;
+        job.barrier().wait()?;
+        assert_eq!(local(&word, 0, 1), [mark]);
+        word.release().wait()?;
+    }
+    Ok(())
 }
 
 fn elements_may_be_any_plain_type(job: &Job) -> Checked {
