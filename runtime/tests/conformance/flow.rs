@@ -235,7 +235,8 @@ fn a_long_does_not_wait_for_its_target(job: &Job) -> Checked {
 fn the_target_of_a_long_transfer_keeps_hearing_from_its_sender(job: &Job) -> Checked {
     const LEN: usize = 12 << 20;
     let data = job.alloc::<u8>(LEN).wait()?;
-    let is_on_a_stream = !job.info().shm && env::var_os("FARSIDE_STRICT").is_none();
+    let is_tcp = (job.info().provider.iter()).any(|it| it.starts_with("tcp") || it == "net");
+    let is_on_a_stream = is_tcp && !job.info().shm && env::var_os("FARSIDE_STRICT").is_none();
     if job.rank() > 0 && is_on_a_stream {
         let before = job.counters().packets_sent;
         data.at(0).put_from(0, &data, 0..LEN).wait()?;

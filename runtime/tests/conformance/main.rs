@@ -19,6 +19,7 @@ mod model;
 mod segments;
 mod setup;
 mod soak;
+mod stand_in;
 mod support;
 mod teams;
 mod transfers;
@@ -135,6 +136,11 @@ jobs! {
     strict = STRICT: [behaviours, killed];
     libfabric2 = LIBFABRIC2: [behaviours, killed];
     alone = ALONE: [behaviours, oversized];
+    efa = EFA: [behaviours, killed, stopped, computing];
+    cxi = CXI: [behaviours, killed];
+    cxi_client_keys = CXI_CLIENT_KEYS: [behaviours];
+    opx = OPX: [behaviours, killed];
+    verbs_stand_in = VERBS_STAND_IN: [behaviours, killed];
 }
 
 #[test]

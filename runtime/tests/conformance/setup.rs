@@ -6,6 +6,7 @@ use std::{env, panic, process};
 use farside::testing::Ranks;
 use farside::{Builder, Job};
 
+use crate::stand_in::{self, PROFILE_VARIABLE};
 use crate::support::{Checked, ON_PURPOSE};
 
 const LIBFABRIC2_VARIABLE: &str = "FARSIDE_TEST_LIBFABRIC2";
@@ -81,6 +82,27 @@ pub const LIBFABRIC2: Setup = Setup {
     ..TCP
 };
 
+/// A provider as a profile of the stand-in has it. Ranks have one lane or two.
+macro_rules! stand_in {
+    ($profile:literal, $provider:literal) => {
+        Setup {
+            variables: &[
+                NO_SHM,
+                ("FARSIDE_PROVIDER", $provider),
+                (PROFILE_VARIABLE, $profile),
+            ],
+            providers: &[$provider],
+            ..STRICT
+        }
+    };
+}
+
+pub const EFA: Setup = stand_in!("efa", "efa");
+pub const CXI: Setup = stand_in!("cxi", "cxi");
+pub const CXI_CLIENT_KEYS: Setup = stand_in!("cxi-client-keys", "cxi");
+pub const OPX: Setup = stand_in!("opx", "opx");
+pub const VERBS_STAND_IN: Setup = stand_in!("verbs", "verbs;ofi_rxm");
+
 impl Setup {
     pub fn ranks(&self) -> Ranks {
         self.ranks_of(self.size)
@@ -91,6 +113,9 @@ impl Setup {
         let mut ranks = Ranks::new(size).env("FARSIDE_PROVIDER", "tcp");
         if let Ok(seconds) = env::var("FARSIDE_TEST_DEADLINE") {
             ranks = ranks.deadline(Duration::from_secs(seconds.parse().unwrap()));
+        }
+        if self.variables.iter().any(|it| it.0 == PROFILE_VARIABLE) {
+            ranks = stand_in::load_in(ranks);
         }
         self.variables.iter().fold(ranks, set)
     }
