@@ -7,6 +7,7 @@ use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use crate::WaitMode;
 use crate::os::event::{nanoseconds, now};
+use crate::setup::MAX_LANES;
 use crate::sync::yield_now;
 
 /// What a thread waits for.
@@ -132,8 +133,12 @@ fn sleep(poller: &PollContext<'_>, wait: &mut Wait, now: u64, longest: Duration)
 /// Sleeps on its own lane and on those that no one else covers. Says whether news ended it.
 fn sleep_on_lanes(poller: &PollContext<'_>, now: u64, mut longest: Duration) -> bool {
     let is_mine = |lane: &&SharedLane| lane.index() == poller.home.index() || !lane.has_sleeper();
-    let lanes: Vec<_> = poller.covered(now).filter(is_mine).collect();
-    for &lane in &lanes {
+    let (mut lanes, mut count) = ([poller.home; MAX_LANES], 0);
+    for lane in poller.covered(now).filter(is_mine) {
+        (lanes[count], count) = (lane, count + 1);
+    }
+    let lanes = &lanes[..count];
+    for &lane in lanes {
         match poller.progress.arm(lane) {
             Duration::ZERO => {
                 poller.try_poll(lane, false);
