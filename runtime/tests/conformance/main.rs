@@ -121,6 +121,7 @@ mod jobs {
     pub(crate) use crate::lifecycle::{
         disagreeing, uncollected_error, unheard_panic, without_tokio,
     };
+    pub(crate) use crate::stand_in::{counts::*, losses::*, shortages::*};
     pub(crate) use crate::{behaviours, sixteen_ranks};
 }
 
@@ -136,11 +137,18 @@ jobs! {
     strict = STRICT: [behaviours, killed];
     libfabric2 = LIBFABRIC2: [behaviours, killed];
     alone = ALONE: [behaviours, oversized];
-    efa = EFA: [behaviours, killed, stopped, computing];
-    cxi = CXI: [behaviours, killed];
-    cxi_client_keys = CXI_CLIENT_KEYS: [behaviours];
-    opx = OPX: [behaviours, killed];
-    verbs_stand_in = VERBS_STAND_IN: [behaviours, killed];
+    efa = EFA: [behaviours, killed, stopped, computing, a_long_put_keeps_its_sleeping_target_awake,
+        steady_transfers_register_nothing_and_draw_no_key, a_small_put_allocates_nothing,
+        a_refused_registration_fails_alone, later_packets_do_not_hide_a_dropped_one];
+    cxi = CXI: [behaviours, killed, refused_packets_and_replies_wait];
+    cxi_client_keys = CXI_CLIENT_KEYS: [behaviours,
+        steady_transfers_register_nothing_and_draw_no_key];
+    opx = OPX: [behaviours, killed, a_refused_transfer_fails_alone];
+    verbs_stand_in = VERBS_STAND_IN: [behaviours, killed, a_burst_of_puts_shares_a_read,
+        steady_transfers_register_nothing_and_draw_no_key, a_small_put_allocates_nothing,
+        a_refused_transfer_fails_alone, a_refused_registration_fails_alone,
+        refused_packets_and_replies_wait, a_dropped_last_packet_fails_the_link,
+        a_lost_write_never_reports_success];
 }
 
 #[test]

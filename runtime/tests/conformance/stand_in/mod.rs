@@ -1,6 +1,10 @@
 //! The stand-in for libfabric on an adapter, whose source is in the workspace's `tests/stand_in`.
 #![allow(unsafe_code)]
 
+pub mod counts;
+pub mod losses;
+pub mod shortages;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
