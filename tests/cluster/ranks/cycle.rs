@@ -44,6 +44,7 @@ fn main() -> Result<()> {
         let costs = json!({
             "ranks": size,
             "provider": job.info().provider,
+            "lanes": job.info().lanes,
             "start_s": nth(0, size - 1),
             "first_barrier_s": nth(1, size - 1),
             "resident_mb": nth(2, size / 2),
