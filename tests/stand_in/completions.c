@@ -120,7 +120,8 @@ static int close_queue(struct fid *fid)
 static void open_descriptor(struct completion_queue *queue)
 {
     int tcp = -1;
-    fi_control(queue->tcp_wait_set ? &queue->tcp_wait_set->fid : &queue->tcp->fid, FI_GETWAIT, &tcp);
+    struct fid *waited = queue->tcp_wait_set ? &queue->tcp_wait_set->fid : &queue->tcp->fid;
+    fi_control(waited, FI_GETWAIT, &tcp);
     queue->descriptor = epoll_create1(EPOLL_CLOEXEC);
     queue->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     struct epoll_event readable = {.events = EPOLLIN};

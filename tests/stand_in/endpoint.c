@@ -206,7 +206,11 @@ int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
         .send = post_send,
         .inject = post_inject,
     };
-    static struct fi_ops_rma rma = {.size = sizeof rma, .readmsg = post_read, .writemsg = post_write};
+    static struct fi_ops_rma rma = {
+        .size = sizeof rma,
+        .readmsg = post_read,
+        .writemsg = post_write,
+    };
 
     unsigned long contexts = number_setting("STAND_IN_CONTEXTS", profile->contexts);
     if (contexts && open_endpoints >= contexts)

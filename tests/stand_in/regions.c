@@ -53,9 +53,9 @@ static int bind_region(struct fid *fid, struct fid *endpoint, UNUSED uint64_t fl
     struct region *region = (struct region *)fid;
     DEMAND(region->domain->mr_mode & FI_MR_ENDPOINT, "fi_mr_bind without FI_MR_ENDPOINT");
     DEMAND(!region->endpoint, "a region was bound twice");
-    DEMAND(endpoint->fclass == FI_CLASS_EP && ((struct endpoint *)endpoint)->domain == region->domain,
-           "a region was bound to something other than its domain's endpoint");
     region->endpoint = (struct endpoint *)endpoint;
+    DEMAND(endpoint->fclass == FI_CLASS_EP && region->endpoint->domain == region->domain,
+           "a region was bound to something other than its domain's endpoint");
     return 0;
 }
 
@@ -95,7 +95,8 @@ static int choose_key(struct region *region, uint64_t requested)
     struct domain *domain = region->domain;
     uint64_t mask = UINT64_MAX >> (64 - 8 * profile->key_size);
     if (domain->mr_mode & FI_MR_PROV_KEY) {
-        region->key = (((uint64_t)getpid() << 16) + ++domain->keys_made) * 0x9e3779b97f4a7c15 & mask;
+        uint64_t serial = ((uint64_t)getpid() << 16) + ++domain->keys_made;
+        region->key = serial * 0x9e3779b97f4a7c15 & mask;
         return 0;
     }
     DEMAND(requested <= mask, "a key is longer than %zu bytes", profile->key_size);

@@ -1,8 +1,8 @@
 /* A stand-in for libfabric on an RDMA adapter, for FARSIDE_LIBFABRIC.
  *
  * It lists the real TCP providers, and one more. That one runs on native TCP, has the attributes
- * of a profile, and aborts the process when a caller breaks one of the profile's demands. It has
- * only the calls that Farside makes.
+ * of a profile, and ends the process with a line on standard error when a caller breaks one of its
+ * demands. It has only the calls that Farside makes.
  *
  *   STAND_IN_PROFILE    a row of profiles.c
  *   STAND_IN_IFACE      the interface that carries its traffic; lo unless set
@@ -140,7 +140,7 @@ struct operation {
     struct region *region;
     /* The data, if the caller may reuse its buffer before TCP has sent it. */
     void *copy;
-    /* The caller has yet to read its completion; TCP has yet to finish it. It is freed after both. */
+    /* It is freed once the caller has read its completion, and TCP has finished it. */
     bool is_unreported, is_in_transit;
     bool completes_early;
     int error;

@@ -139,7 +139,9 @@ ssize_t transmit(struct endpoint *endpoint, struct operation *operation)
         return -FI_ENOMEM;
     if (peer->in_transit >= TRANSMIT_DEPTH)
         return -FI_EAGAIN;
-    if ((is_send && is_due(&stand_in_drop_packets)) || (is_write && is_due(&stand_in_lose_writes))) {
+    if (is_send ? is_due(&stand_in_drop_packets) : is_write && is_due(&stand_in_lose_writes)) {
+        if (is_write)
+            report_failed_peer(endpoint);
         peer->in_transit++;
         finish(endpoint, operation, is_write ? FI_ECANCELED : 0);
         return 0;

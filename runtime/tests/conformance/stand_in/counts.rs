@@ -167,6 +167,16 @@ pub fn a_burst_of_puts_shares_a_read(setup: &Setup) {
     });
 }
 
+/// Offering `FI_MR_LOCAL` to a provider that can do without would send it through the pool in pieces.
+pub fn a_long_put_is_one_write(setup: &Setup) {
+    on_rank_0(setup, WaitMode::Adaptive, |_, data| {
+        let bytes = noise(0, data.len()).to_vec();
+        data.at(1).put_owned(0, bytes).wait()?;
+        assert_eq!(counter("writes").load(SeqCst), 1);
+        Ok(())
+    });
+}
+
 /// With no descriptor the target polls on a timer, which only packets keep short. The data moves
 /// only when it polls.
 pub fn a_long_put_keeps_its_sleeping_target_awake(setup: &Setup) {

@@ -10,7 +10,7 @@ use super::counter;
 use crate::calls::DOUBLE;
 use crate::messages::NOTE;
 use crate::setup::Setup;
-use crate::support::{A_WHILE, Checked, assert_fails, noise};
+use crate::support::{A_WHILE, Checked, assert_fails, noise, without_polling_until};
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 /// The second rank may start its timeout only when the first has given up.
@@ -18,6 +18,7 @@ const LATEST: Duration = PEER_TIMEOUT.saturating_mul(3);
 
 const SILENT: &str = "no answer within 2s";
 const DROPPED: [&str; 2] = [SILENT, "the link lost 1 of its packets"];
+const LOST_WRITE: [&str; 2] = ["the connection was closed", SILENT];
 
 /// Each rank must give the other up, for its cause. `work` gets the error on rank 0, and a barrier on rank 1.
 fn fail_the_link(
@@ -71,9 +72,18 @@ pub fn later_packets_do_not_hide_a_dropped_one(setup: &Setup) {
     });
 }
 
+pub fn errors_on_the_event_queue_are_read(setup: &Setup) {
+    fail_the_link(setup, LOST_WRITE, |_, data| {
+        counter("lose_writes").store(1, SeqCst);
+        let (outcome, events) = (data.at(1).put(0, &[1]).wait(), counter("events"));
+        without_polling_until(|| events.load(SeqCst) == 1);
+        outcome
+    });
+}
+
 pub fn a_lost_write_never_reports_success(setup: &Setup) {
     for (puts, len) in [(10, 8), (1, 1 << 20)] {
-        fail_the_link(setup, ["the connection was closed", SILENT], |_, data| {
+        fail_the_link(setup, LOST_WRITE, |_, data| {
             counter("lose_writes").store(1, SeqCst);
             let lost = data.at(1).put(0, noise(0, len));
             let _behind = Group::from_iter((1..puts).map(|nth| data.at(1).put(8 * nth, &[1])));
