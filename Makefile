@@ -38,7 +38,7 @@ install: build-packages
 	cargo install --locked --root "$(PREFIX)" --path benches/dwarfs
 	@scripts/install-manuals "$(PREFIX)/share/man" "$(DATADIR)" $(COMMANDS:%="$(PREFIX)/bin/%")
 
-bench: build-packages
+bench: build-packages $(if $(filter x86_64,$(shell uname -m)),$(PSM3))
 	@scripts/install-packages bench
 	python3 benches/peers/compare.py
 

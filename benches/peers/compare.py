@@ -17,10 +17,11 @@ from pathlib import Path
 import beside
 import dwarfs
 import groups
+import psm3
 from lines import HEADER, MISSED, Figure, table_row
 from programs import ProgramError, Programs, build, build_peers
 
-GROUPS = groups.GROUPS | dwarfs.GROUPS
+GROUPS = groups.GROUPS | psm3.GROUPS | dwarfs.GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:

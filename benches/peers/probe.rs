@@ -39,6 +39,10 @@ enum Probe {
         threads: u16,
         manner: Manner,
     },
+    /// A request and its reply, timed as `floors.c` does
+    RoundTrip,
+    /// The same after a pause, in which both ranks have gone to sleep
+    Sleeper,
     /// How long two messages take to arrive when their sender then computes
     Stragglers,
     /// The processor time of an idle rank after traffic, and its memory
@@ -56,6 +60,7 @@ enum Manner {
 fn main() -> Result<()> {
     let probe = Probe::parse();
     let job = Job::builder()
+        .fallback(false)
         .on_request(PING, |_, message, reply| {
             // A reply fails only if its peer has, and the barrier reports that.
             let _ = reply.short(PONG, message.args());
@@ -74,7 +79,9 @@ fn main() -> Result<()> {
         Probe::Requests { threads, manner } if job.rank() == 0 => {
             requests(&job, threads.into(), manner)?;
         }
-        Probe::Requests { .. } => {}
+        Probe::RoundTrip if job.rank() == 0 => round_trips(&job)?,
+        Probe::Sleeper if job.rank() == 0 => sleeper(&job)?,
+        Probe::Requests { .. } | Probe::RoundTrip | Probe::Sleeper => {}
         Probe::Stragglers => stragglers(&job)?,
         Probe::Footprint => footprint(&job)?,
         Probe::Collectives => collectives(&job)?,
@@ -102,6 +109,32 @@ fn round_trip(job: &Job, thread: usize, manner: Manner) -> farside::Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+fn round_trips(job: &Job) -> Result<()> {
+    let batch = |_| {
+        let began = Instant::now();
+        (0..1000).try_for_each(|_| round_trip(job, 0, Manner::Wait))?;
+        Ok(began.elapsed().as_secs_f64() * 1e3)
+    };
+    let batches_us = (0..21).map(batch).collect::<Result<Vec<_>>>()?;
+    let us = median(&batches_us).context("no batch")?;
+    println!("roundtrip {us:.3} us");
+    Ok(())
+}
+
+fn sleeper(job: &Job) -> Result<()> {
+    let mut dice = fastrand::Rng::with_seed(1);
+    let after_a_pause = |_| {
+        thread::sleep(Duration::from_micros(dice.u64(50_000..100_000)));
+        let began = Instant::now();
+        round_trip(job, 0, Manner::Wait)?;
+        Ok(began.elapsed().as_secs_f64() * 1e3)
+    };
+    let mut times_ms = (0..50).map(after_a_pause).collect::<Result<Vec<_>>>()?;
+    times_ms.sort_by(f64::total_cmp);
+    println!("median {:.3} ms\np90 {:.3} ms", times_ms[25], times_ms[45]);
     Ok(())
 }
 
