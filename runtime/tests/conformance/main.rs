@@ -139,9 +139,10 @@ jobs! {
     alone = ALONE: [behaviours, oversized];
     efa = EFA: [behaviours, killed, stopped, computing, a_long_put_keeps_its_sleeping_target_awake,
         steady_transfers_register_nothing_and_draw_no_key, a_small_put_allocates_nothing,
-        a_refused_registration_fails_alone, later_packets_do_not_hide_a_dropped_one,
+        puts_wait_for_a_pool_that_cannot_grow, later_packets_do_not_hide_a_dropped_one,
         a_long_put_is_one_write, errors_on_the_event_queue_are_read];
-    cxi = CXI: [behaviours, killed, refused_packets_and_replies_wait];
+    cxi = CXI: [behaviours, killed, refused_packets_and_replies_wait,
+        a_refused_registration_fails_alone];
     cxi_client_keys = CXI_CLIENT_KEYS: [behaviours,
         steady_transfers_register_nothing_and_draw_no_key];
     opx = OPX: [behaviours, killed, a_refused_transfer_fails_alone];

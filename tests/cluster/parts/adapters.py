@@ -46,9 +46,9 @@ def cycle(flags: list[str], env: dict[str, str], *prefix: str) -> tuple[dict[str
     return report, [line for line in done.stderr.splitlines() if "farside: " in line]
 
 
-def choice(site: Cluster, env: dict[str, str]) -> Any:
+def choice(site: Cluster, env: dict[str, str]) -> dict[str, Any]:
     shown = run("fabric-info", *site.flags(), "--json", "-", env=env, timeout=HANG_S)
-    return json.loads(shown.stdout)["choice"]
+    return dict(json.loads(shown.stdout)["choice"])
 
 
 def check_a_working_adapter_is_chosen_unasked() -> None:

@@ -10,7 +10,7 @@ use super::counter;
 use crate::calls::{DOUBLE, MIRROR, text};
 use crate::messages::{NOTE, NOTES};
 use crate::setup::Setup;
-use crate::support::{A_WHILE, Checked, Process, assert_fails, assert_same, local, noise};
+use crate::support::{A_WHILE, Checked, Process, assert_fails, assert_same, local, next, noise};
 
 const LONG: usize = 100_000;
 
@@ -97,7 +97,7 @@ pub fn refused_packets_and_replies_wait(setup: &Setup) {
 }
 
 pub fn a_refused_registration_fails_alone(setup: &Setup) {
-    setup.run(setup.ranks_of(4), || {
+    setup.run(setup.ranks(), || {
         let job = crate::start(setup.builder())?;
         let alloc = || job.alloc::<u8>(1 << 20).wait();
         match job.rank() {
@@ -106,6 +106,18 @@ pub fn a_refused_registration_fails_alone(setup: &Setup) {
             _ => assert_fails!(alloc(), Error::System(why) if why.starts_with("rank 0 on")),
         }
         let data = alloc()?;
+        data.at(next(&job)).put(0, noise(0, LONG)).wait()?;
+        job.barrier().wait()?;
+        assert_same(&local(&data, 0, LONG), noise(0, LONG));
+        Ok(job.finish().wait()?)
+    });
+}
+
+/// It needs a provider that reports delivery, where a write holds its buffer until it has landed.
+pub fn puts_wait_for_a_pool_that_cannot_grow(setup: &Setup) {
+    setup.run(setup.ranks_of(4), || {
+        let job = crate::start(setup.builder())?;
+        let data = job.alloc::<u8>(1 << 20).wait()?;
         let busy = [Process::of(&job, 1)?, Process::of(&job, 2)?];
         if job.rank() == 0 {
             outgrow_the_pool(&job, &data, busy)?;
