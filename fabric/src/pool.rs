@@ -41,11 +41,13 @@ pub(crate) fn allocate(
     count: usize,
     size: usize,
 ) -> FabricResult<Vec<PoolBuffer>> {
-    let pages = map(count * size)?;
+    // An odd number of cache lines, so that their starts fall in different sets.
+    let stride = size.next_multiple_of(64) | 64;
+    let pages = map(count * stride)?;
     let base = pages.base().as_ptr();
     let descriptor = regions.keep(objects, Arc::new(pages))?;
     let buffer = |index| PoolBuffer {
-        start: base.wrapping_add(index * size),
+        start: base.wrapping_add(index * stride),
         descriptor,
     };
     Ok((0..count).map(buffer).collect())

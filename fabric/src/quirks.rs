@@ -3,8 +3,7 @@
 
 use crate::{Provider, Version};
 
-/// A packet on native TCP, where a system call costs more than a copy. Just short of 64 KiB, so
-/// that the starts of the buffers fall in different cache sets.
+/// A packet on native TCP, where a system call costs more than a copy.
 const STREAM_PACKET: usize = 65_472;
 /// A packet elsewhere: the most that rxm and cxi send without first asking the receiver.
 pub(crate) const EAGER_PACKET: usize = 16_384;
@@ -102,6 +101,8 @@ impl Quirks {
             // Their descriptor turns readable only while some thread polls.
             "psm2" | "psm3" => Self {
                 wait_object: WaitObject::None,
+                // They keep what comes with no receive for it, and fewer stay in the cache.
+                receives: 64,
                 ..USUAL
             },
             // A layer grants delivery whether or not what lies beneath can honour it.

@@ -66,7 +66,6 @@ impl Target {
 /// The sending half of a connection.
 struct Outbound {
     queue: SendQueue,
-    gathers_from: usize,
     /// `None` for the lane itself, which says nothing of where other sends go.
     is_costly: Option<bool>,
     is_marked: bool,
@@ -162,7 +161,6 @@ impl Lane {
         };
         self.sender.all.push(Outbound {
             queue: SendQueue::new(config),
-            gathers_from: capabilities.map_or(usize::MAX, |it| it.gathers_from),
             is_costly: (capabilities.filter(|_| scope != Scope::Own)).map(|it| it.is_costly),
             is_marked: false,
             opened_in: None,
@@ -251,8 +249,7 @@ impl Lane {
     #[inline(always)]
     fn send_past_queue(&mut self, connection: usize, record: &Outgoing<'_>) -> bool {
         let outbound = &mut self.sender.all[connection];
-        let gains = record.payload.len() >= outbound.gathers_from;
-        let Some(route) = self.connections.route(connection).filter(|_| gains) else {
+        let Some(route) = self.connections.route(connection) else {
             return false;
         };
         let is_sent = outbound.queue.bypass(

@@ -14,7 +14,6 @@ impl Transport for Loopback {
         Capabilities {
             packet_size: PACKET_SIZE,
             is_costly: false,
-            gathers_from: usize::MAX,
             needs_timer: false,
             rma: None,
         }

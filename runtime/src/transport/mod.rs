@@ -40,8 +40,6 @@ pub(crate) struct Capabilities {
     pub packet_size: usize,
     /// A send or a poll costs more than a change of thread does.
     pub is_costly: bool,
-    /// From this many bytes of payload, [`Transport::send_gathered`] beats queueing a record.
-    pub gathers_from: usize,
     /// No descriptor shows its news, so it is polled on a timer while nothing spins.
     pub needs_timer: bool,
     /// A remote transport must have it. Local peers map each other's segments instead.

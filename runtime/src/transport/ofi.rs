@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use farside_fabric::{
     Completion, Endpoint, FabricError, Local, Peer, RegionId, Registrar, RemoteKey,
 };
@@ -18,8 +18,10 @@ use crate::memory::Memory;
 use crate::os::event::Descriptor;
 use crate::setup::Scope;
 
-/// A shorter packet is better injected, which takes it in one piece.
-const GATHERS_FROM: usize = (8 << 10) + 1;
+/// A packet of up to this many words is put together on the stack.
+const TINY_WORDS: usize = 16;
+/// Up to this payload a packet is better injected, which takes it in one piece.
+const MOST_INJECTED: usize = 8 << 10;
 
 pub(crate) struct Ofi {
     endpoint: Endpoint,
@@ -49,7 +51,6 @@ impl Transport for Ofi {
         Capabilities {
             packet_size: granted.packet_size.min(u16::MAX.into()),
             is_costly: true,
-            gathers_from: GATHERS_FROM,
             needs_timer: self.endpoint.wait_fd().is_none(),
             rma: Some(RmaCapabilities {
                 is_software: granted.software,
@@ -84,10 +85,25 @@ impl Transport for Ofi {
         }
     }
 
+    #[inline(always)]
     fn send_gathered(&mut self, peer: usize, head: [&[u64]; 2], payload: &[u8]) -> bool {
-        let padding = &[0; 8][..payload.len().wrapping_neg() % 8];
-        let parts = [cast_slice(head[0]), cast_slice(head[1]), payload, padding];
-        self.endpoint.send_joined(self.peers[peer], &parts) == Ok(true)
+        let (peer, [first, second]) = (self.peers[peer], head);
+        let head_len = first.len() + second.len();
+        let len = head_len + payload.len().div_ceil(8);
+        let sent = if len <= TINY_WORDS {
+            let mut packet = [0; TINY_WORDS];
+            packet[..first.len()].copy_from_slice(first);
+            packet[first.len()..head_len].copy_from_slice(second);
+            cast_slice_mut(&mut packet[head_len..])[..payload.len()].copy_from_slice(payload);
+            self.endpoint.send(peer, cast_slice(&packet[..len]))
+        } else if payload.len() > MOST_INJECTED {
+            let padding = &[0; 8][..payload.len().wrapping_neg() % 8];
+            let parts = [cast_slice(first), cast_slice(second), payload, padding];
+            self.endpoint.send_joined(peer, &parts)
+        } else {
+            Ok(false)
+        };
+        matches!(sent, Ok(true))
     }
 
     fn add_region(&mut self, id: u64, region: Prepared) -> Result<RegionKey, String> {

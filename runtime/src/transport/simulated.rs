@@ -101,7 +101,6 @@ impl SimulatedNetwork {
             capabilities: Capabilities {
                 packet_size: [*super::PACKET_SIZES.start(), 16 << 10, 65_472][random.usize(..3)],
                 is_costly: has_rma,
-                gathers_from: [0, 1000, usize::MAX][random.usize(..3)],
                 needs_timer: random.u8(..16) == 0,
                 rma: has_rma.then_some(rma),
             },
@@ -260,7 +259,9 @@ impl Transport for Simulated {
     fn send_gathered(&mut self, peer: usize, head: [&[u64]; 2], payload: &[u8]) -> bool {
         let [first, second] = head.map(bytemuck::cast_slice);
         let padding = &[0; 8][..payload.len().wrapping_neg() % 8];
-        self.send(peer, &[first, second, payload, padding].concat()) == Ok(true)
+        // Like libfabric, it leaves some lengths to the queue.
+        !(100..1000).contains(&payload.len())
+            && self.send(peer, &[first, second, payload, padding].concat()) == Ok(true)
     }
 
     fn add_region(&mut self, id: u64, region: Prepared) -> Result<RegionKey, String> {

@@ -153,7 +153,6 @@ impl Transport for Shm {
         Capabilities {
             packet_size: PACKET_SIZE,
             is_costly: false,
-            gathers_from: 0,
             needs_timer: false,
             rma: None,
         }
