@@ -1,6 +1,6 @@
 """Checks Farside on every RDMA provider that two hosts have. They must see this folder.
 
-On each it runs the conformance suite, kills a rank, and runs `contend` and `fabric-bw --verify`.
+On each it runs the conformance suite, kills and stops a rank, and runs `contend` and `fabric-bw`.
 """
 
 import argparse
@@ -63,6 +63,7 @@ class Site:
         checks = {
             "conformance": lambda: self.conformance(provider, "behaviours", 3),
             "a killed rank": lambda: self.conformance(provider, "killed", 2),
+            "a stopped rank": lambda: self.conformance(provider, "stopped", 2),
             "contend": lambda: self.measure(provider, "contend", "--threads=2", "--iters=20"),
             "fabric-bw": lambda: self.measure(provider, "fabric-bw", "--quick", "--verify"),
         }

@@ -69,9 +69,10 @@ impl Lane {
     pub fn new(
         index: usize,
         topology: &'static Topology,
-        (transports, address): (Transports, &Address),
+        (mut transports, address): (Transports, &Address),
         handlers: Arc<[(&'static str, HandlerKind)]>,
     ) -> Self {
+        let remote = transports.get(Scope::Remote).map(|it| it.capabilities());
         Self {
             index,
             topology,
@@ -80,7 +81,7 @@ impl Lane {
             connections: Connections::new(topology.size, address),
             sender: Sender::default(),
             receiver: Receiver::new(handlers),
-            transfers: Transfers::default(),
+            transfers: Transfers::new(remote),
             regions: Regions::default(),
             requests: Requests::default(),
             counts: Counts::default(),

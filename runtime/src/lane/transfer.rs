@@ -11,7 +11,7 @@ use crate::memory::Memory;
 use crate::protocol::wire::{Kind, Label, Outgoing};
 use crate::transport::{Capabilities, Direction, PostError, RegionKey, Rma, RmaCapabilities};
 
-/// Transfers go in parts of this size, each of which serves as a heartbeat when it ends.
+/// Transfers go in parts of this size. On a stream each serves as a heartbeat when it ends.
 const PART: usize = 1 << 20;
 /// Bounds how long a packet can be stuck behind data, on a provider that queues without limit.
 const BYTES_IN_FLIGHT: usize = 8 << 20;
@@ -96,9 +96,19 @@ pub(super) struct Transfers {
     windows: BTreeMap<usize, Window>,
     /// Connections with a part that could be posted now.
     marked: Vec<usize>,
+    need_their_target: bool,
 }
 
 impl Transfers {
+    pub fn new(remote: Option<Capabilities>) -> Self {
+        Self {
+            need_their_target: remote
+                .and_then(|it| it.rma)
+                .is_some_and(|it| it.is_software),
+            ..Self::default()
+        }
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.all.len() == self.abandoned
@@ -295,7 +305,10 @@ impl Lane {
         if let Some(cause) = failure {
             return self.fault(connection, cause);
         }
-        self.connections.heard(connection);
+        // An adapter serves transfers even if its rank is frozen.
+        if self.transfers.need_their_target {
+            self.connections.heard(connection);
+        }
         let window = self.transfers.windows.entry(connection).or_default();
         window.bytes_in_flight -= len;
         self.transfers.mark(connection);

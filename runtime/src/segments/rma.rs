@@ -132,10 +132,7 @@ impl SymmetricSegment {
             return put_in_place(lanes, target, piece, data.into());
         }
         if !self.policy.is_eager(1, len, MAX_MEDIUM) {
-            return match self.policy.is_copied_by_transport(len) {
-                true => self.put_copy(lanes, rank, offset, data),
-                false => self.put(lanes, rank, piece, PutSource::Borrowed(data)),
-            };
+            return self.write_run(lanes, rank, offset, data);
         }
         lanes.issue(rank, Purpose::Records, |lane, to| {
             count_put(lane, len);
@@ -146,7 +143,12 @@ impl SymmetricSegment {
         })
     }
 
-    fn put_copy(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
+    #[inline(never)]
+    fn write_run(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
+        if !self.policy.is_copied_by_transport(data.len()) {
+            let piece = Pieces::one(offset, data.len());
+            return self.put(lanes, rank, piece, PutSource::Borrowed(data));
+        }
         lanes.issue(rank, Purpose::Transfer, |lane, to| {
             self.check_under_lock(None)?;
             count_put(lane, data.len());

@@ -24,7 +24,9 @@ pub fn killed(setup: &Setup) {
 }
 
 pub fn stopped(setup: &Setup) {
-    lose_a_rank(setup, PEER_TIMEOUT, Process::stop);
+    // Adapters may be emulated.
+    let slowness = if setup.is_adapter() { 5 } else { 1 };
+    lose_a_rank(setup, slowness * PEER_TIMEOUT, Process::stop);
 }
 
 #[track_caller]

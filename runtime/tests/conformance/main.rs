@@ -167,6 +167,12 @@ mod adapter {
     fn killed() {
         crate::failure::killed(&ADAPTER);
     }
+
+    #[test]
+    #[ignore = "`make test-adapters` runs it"]
+    fn stopped() {
+        crate::failure::stopped(&ADAPTER);
+    }
 }
 
 #[test]

@@ -112,7 +112,7 @@ pub const OPX: Setup = stand_in!("opx", "opx");
 pub const VERBS_STAND_IN: Setup = stand_in!("verbs", "verbs;ofi_rxm");
 
 impl Setup {
-    fn is_adapter(&self) -> bool {
+    pub fn is_adapter(&self) -> bool {
         self.providers == [ANY_ADAPTER]
     }
 
