@@ -85,7 +85,7 @@ impl Transport for Ofi {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn send_gathered(&mut self, peer: usize, head: [&[u64]; 2], payload: &[u8]) -> bool {
         let (peer, [first, second]) = (self.peers[peer], head);
         let head_len = first.len() + second.len();

@@ -194,7 +194,10 @@ impl Transport for Shm {
         for (sender, consumer) in &mut self.consumers {
             let ring = self.senders.ring(&self.inbox, *sender);
             if let Some(len) = consumer.peek(ring) {
-                inbound.receive(|packet| consumer.pop(ring, len, packet));
+                inbound.receive(
+                    #[inline(always)]
+                    |packet| consumer.pop(ring, len, packet),
+                );
                 found = true;
             }
         }
