@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +61,7 @@ class Site:
         return done.stdout + done.stderr if done.returncode else None
 
     def check(self, provider: str) -> bool:
-        checks = {
+        checks: dict[str, Callable[[], str | None]] = {
             "conformance": lambda: self.conformance(provider, "behaviours", 3),
             "a killed rank": lambda: self.conformance(provider, "killed", 2),
             "a stopped rank": lambda: self.conformance(provider, "stopped", 2),

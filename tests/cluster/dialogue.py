@@ -29,10 +29,10 @@ class Dialogue:
         assert line, "the program ended without an answer"
         return line.strip()
 
-    def hear(self, timeout_s: float = ANSWER_S) -> Any:
-        return json.loads(self.line(timeout_s))
+    def hear(self, timeout_s: float = ANSWER_S) -> dict[str, Any]:
+        return dict(json.loads(self.line(timeout_s)))
 
-    def ask(self, line: str, timeout_s: float = ANSWER_S) -> Any:
+    def ask(self, line: str, timeout_s: float = ANSWER_S) -> dict[str, Any]:
         self.say(line)
         return self.hear(timeout_s)
 

@@ -4,7 +4,6 @@ Their cable is a Unix socket. A second interface carries only ssh from the sandb
 management network does. They share the sandbox's scratch folder.
 """
 
-import os
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,7 +34,7 @@ class Guest:
         return 2200 + self.number
 
     def command(self, *command: str | Path) -> list[str]:
-        return ["ssh", self.name, shlex.join(map(os.fspath, command))]
+        return ["ssh", self.name, shlex.join(map(str, command))]
 
     def run(self, *command: str | Path) -> str:
         return run(*self.command(*command)).stdout

@@ -17,9 +17,6 @@ use super::capture::OutputPipe;
 use super::protocol::{HostPlan, InputMode, OutputStream, Program, RankSpec};
 use crate::os::{process, terminal};
 
-/// What rxm sizes its queues for, unless told of more peers.
-const DEFAULT_UNIVERSE_SIZE: usize = 1024;
-
 /// A rank that has not been reaped.
 pub(super) struct RankProcess {
     pub(super) child: Child,
@@ -96,9 +93,7 @@ fn command(plan: &HostPlan, program: &Program) -> Command {
     if let Some(directory) = &program.directory {
         command.current_dir(directory).env("PWD", directory);
     }
-    let size = plan.size.to_string();
-    let universe = (plan.size > DEFAULT_UNIVERSE_SIZE).then_some(("FI_UNIVERSE_SIZE", &*size));
-    let defaults = PROVIDER_DEFAULTS.into_iter().chain(universe);
+    let defaults = PROVIDER_DEFAULTS.into_iter();
     command
         .envs(defaults.filter(|(name, _)| std::env::var_os(name).is_none()))
         .envs(plan.variables.iter().chain(&program.variables).cloned())
