@@ -16,6 +16,7 @@ mod memory;
 mod objects;
 mod operations;
 mod os;
+mod pinning;
 mod pool;
 mod provider;
 mod query;

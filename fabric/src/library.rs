@@ -55,7 +55,8 @@ impl Libfabric {
             return Self::load(&file).map_err(|cause| {
                 FabricError::Failed(format!(
                     "cannot load libfabric from {FILE_VARIABLE}={}: {cause}. Name the file \
-                     {FILE_NAME} itself, or unset the variable to use the system's",
+                     {FILE_NAME} itself, with what it links in LD_LIBRARY_PATH; or unset the \
+                     variable to use the system's",
                     file.display()
                 ))
             });

@@ -12,7 +12,7 @@ use crate::operations;
 use crate::query::InfoList;
 use crate::quirks::{Quirks, WaitObject};
 use crate::registrar::Modes;
-use crate::{FabricError, FabricResult, Libfabric};
+use crate::{FabricError, FabricResult, Libfabric, os};
 
 /// Room for any provider's address.
 const MAX_ADDRESS: usize = 256;
@@ -116,6 +116,7 @@ impl Objects {
             let fabric = OwnedFid::open(|out| open_fabric((*info).fabric_attr, out, null_mut()))
                 .map_err(failed("fi_fabric"))?;
             let f = fabric.as_ptr();
+            os::keep_loaded((*f).ops.cast());
             let domain = OwnedFid::open(|out| call!(f, ops.domain(f, info, out, null_mut())))
                 .map_err(failed("fi_domain"))?;
             let d = domain.as_ptr();

@@ -1,7 +1,7 @@
 //! Keeping providers from changing the process: its signal handlers, cores and descriptors.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -67,6 +67,16 @@ pub(crate) fn file_holding(code: *const c_void) -> Option<PathBuf> {
         let mut found: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(code, &mut found) != 0 && !found.dli_fname.is_null())
             .then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
+}
+
+/// Keeps the shared library in which `item` lies mapped for good. At exit libfabric unloads the
+/// providers that have files of their own, while their threads and ours may be running in them.
+pub(crate) fn keep_loaded(item: *const c_void) {
+    if let Some(Ok(file)) = file_holding(item).map(|it| CString::new(it.as_os_str().as_bytes())) {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: with these flags it loads nothing, and runs no code of the library's.
+        unsafe { libc::dlopen(file.as_ptr(), flags) };
     }
 }
 

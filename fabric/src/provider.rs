@@ -19,6 +19,8 @@ const PREFERENCE: [&str; 10] = [
 pub struct ProviderCapabilities {
     /// The CPU moves the data, so a packet costs a system call and nothing moves without polling.
     pub software: bool,
+    /// Writes and reads move only while their target polls.
+    pub needs_target: bool,
     /// A packet arrives only once earlier writes to the same peer are in place.
     pub sends_follow_writes: bool,
     /// A write that asks for it completes only once its data is visible at the target, by the

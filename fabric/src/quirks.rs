@@ -8,6 +8,10 @@ const STREAM_PACKET: usize = 65_472;
 /// A packet elsewhere: the most that rxm and cxi send without first asking the receiver.
 pub(crate) const EAGER_PACKET: usize = 16_384;
 
+/// rxm's buffers, with their headers, and how many it adds to a pool at a time.
+pub(crate) const RXM_BUFFER: usize = EAGER_PACKET + 512;
+pub(crate) const RXM_CHUNK: usize = 1024;
+
 /// How to sleep until a completion queue has news.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WaitObject {
@@ -37,6 +41,13 @@ pub(crate) struct Quirks {
     /// no lock, whatever the hints, while progress searches it.
     pub registers_concurrently: bool,
     pub can_close_during_reads: bool,
+    /// It pins this many bytes at an endpoint's first connection.
+    pub pins_later: usize,
+    /// Its puts and gets move only while the target polls.
+    pub needs_target: bool,
+    /// Closing crashes if a packet has come since the last poll: rxm posts that packet's buffer
+    /// again, on the connection that it has just freed.
+    pub closes_only_when_quiet: bool,
     /// What to tell a user if it cannot be opened.
     pub advice: &'static str,
 }
@@ -51,6 +62,9 @@ const USUAL: Quirks = Quirks {
     sizes_its_queue: false,
     registers_concurrently: false,
     can_close_during_reads: true,
+    pins_later: 0,
+    needs_target: false,
+    closes_only_when_quiet: false,
     advice: "",
 };
 
@@ -80,7 +94,9 @@ impl Quirks {
                 honours_delivery: false,
                 // verbs pins pages by a thread-safe call, and rxm locks its own map.
                 registers_concurrently: true,
-                advice: "Check `ulimit -l`; `fabric-info` shows what a job pins",
+                // A pool for sends, and one for receives.
+                pins_later: 2 * RXM_CHUNK * RXM_BUFFER,
+                closes_only_when_quiet: true,
                 ..USUAL
             },
             "efa" => Self {
@@ -103,6 +119,11 @@ impl Quirks {
                 wait_object: WaitObject::None,
                 // They keep what comes with no receive for it, and fewer stay in the cache.
                 receives: 64,
+                needs_target: true,
+                ..USUAL
+            },
+            "opx" => Self {
+                needs_target: true,
                 ..USUAL
             },
             // A layer grants delivery whether or not what lies beneath can honour it.

@@ -11,7 +11,7 @@ use farside_libfabric_sys::{self as sys, call};
 
 use crate::objects::{Domain, Objects, OwnedFid};
 use crate::quirks::Quirks;
-use crate::{FabricError, FabricResult, Provider, RemoteKey};
+use crate::{FabricError, FabricResult, Provider, RemoteKey, pinning};
 
 const LOCAL_ACCESS: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE;
 const REMOTE_ACCESS: u64 = LOCAL_ACCESS | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
@@ -193,17 +193,11 @@ impl Registration {
                 break;
             }
         }
-        self.handle = Some(opened.map_err(|status| {
-            let cause = self.domain.library.error("fi_mr_reg", status);
-            let limit = match farside_common::host::locked_memory_limit() {
-                Some(bytes) => format!("`ulimit -l` is {} KiB here", bytes >> 10),
-                None => "`ulimit -l` is unlimited here".into(),
-            };
-            FabricError::Shortage(format!(
-                "cannot register {len} bytes: {cause}. An RDMA adapter pins each segment once \
-                 for each lane, and its own buffers; {limit}"
-            ))
-        })?);
+        let library = self.domain.library;
+        let failed = |status| pinning::shortage(len, library.error("fi_mr_reg", status));
+        let handle = opened.map_err(failed)?;
+        pinning::check_room(len)?;
+        self.handle = Some(handle);
         Ok(())
     }
 

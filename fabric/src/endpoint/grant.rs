@@ -4,7 +4,7 @@ use farside_libfabric_sys as sys;
 
 use crate::pool::{MAX_STAGED, Pools};
 use crate::query::{Hints, InfoList};
-use crate::quirks::Quirks;
+use crate::quirks::{Quirks, RXM_BUFFER, RXM_CHUNK};
 use crate::registrar::Modes;
 use crate::{
     FabricError, FabricResult, Libfabric, Provider, ProviderCapabilities, ProviderEntry, variables,
@@ -17,9 +17,6 @@ const ORDERS: [u64; 3] = [
     sys::FI_ORDER_SAS | sys::FI_ORDER_SAW,
     0,
 ];
-/// rxm's buffers, with their headers, and how many it adds to a pool at a time.
-const RXM_BUFFER: usize = 16_384 + 512;
-const RXM_CHUNK: usize = 1024;
 const COMPLETION_SIZE: usize = 64;
 
 /// How an endpoint learns that a write is in the target's memory.
@@ -76,6 +73,7 @@ impl Grant {
         let max_staged = MAX_STAGED.min(max_transfer);
         let capabilities = ProviderCapabilities {
             software,
+            needs_target: software || quirks.needs_target,
             sends_follow_writes: !strict && info.keeps(sys::FI_ORDER_SAW),
             writes_report_delivery: delivery != Delivery::Unknown,
             packet_size: quirks.packet_size,

@@ -8,12 +8,14 @@ mod rma;
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use farside_libfabric_sys as sys;
 
 use crate::bursts::Bursts;
 use crate::objects::Objects;
 use crate::operations::Operations;
+use crate::pinning::Reservation;
 use crate::pool::{self, Holdings, PoolBuffer, Pools};
 use crate::quirks::Quirks;
 use crate::regions::RegionTable;
@@ -25,6 +27,10 @@ use crate::{
 pub use complete::Completion;
 pub use grant::pinned_bytes;
 use grant::{Delivery, Grant};
+
+/// Where closing needs quiet: how long nothing must come, and how long to wait for that.
+const QUIET: Duration = Duration::from_millis(1);
+const LONGEST_DRAIN: Duration = Duration::from_millis(200);
 
 /// How to open an endpoint.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +64,9 @@ pub struct Endpoint {
     capabilities: ProviderCapabilities,
     delivery: Delivery,
     inject_size: usize,
-    can_close_during_reads: bool,
+    quirks: Quirks,
+    /// Until the first connection.
+    reservation: Option<Reservation>,
     peer_states: Vec<PeerState>,
     operations: Operations,
     pools: Pools,
@@ -119,7 +127,8 @@ impl Endpoint {
             capabilities,
             delivery,
             inject_size,
-            can_close_during_reads: quirks.can_close_during_reads,
+            quirks: *quirks,
+            reservation: Some(Reservation::new(quirks.pins_later)),
             peer_states: Vec::new(),
             operations: Operations::new()?,
             pools: Pools::new(capabilities.packet_size),
@@ -238,9 +247,25 @@ impl Endpoint {
         NewSockets::watched_by(self.wait_fd().filter(|_| has_any)?)
     }
 
+    /// Discards what comes. False if that does not stop.
+    fn drain(&mut self) -> bool {
+        let (began, mut latest) = (Instant::now(), Instant::now());
+        loop {
+            let polled_at = Instant::now();
+            match self.poll(|_| {}) {
+                Ok(0) if polled_at - latest >= QUIET => return true,
+                Ok(0) => {}
+                Ok(_) if polled_at - began < LONGEST_DRAIN => latest = Instant::now(),
+                _ => return false,
+            }
+        }
+    }
+
     /// False if the provider may still refer to this endpoint's memory.
     fn close(&mut self) -> bool {
-        if !self.can_close_during_reads && self.operations.has_reads() {
+        if !self.quirks.can_close_during_reads && self.operations.has_reads()
+            || self.quirks.closes_only_when_quiet && !self.drain()
+        {
             return false;
         }
         let unbound = !self.objects.domain.modes.bound || self.regions.close_all();

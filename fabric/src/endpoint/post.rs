@@ -136,7 +136,7 @@ impl Endpoint {
             return self.refused(call, status);
         }
         if !std::mem::replace(&mut self.peer_state(peer)?.connected, true) {
-            self.connections += 1;
+            (self.connections, self.reservation) = (self.connections + 1, None);
             if self.connections < SOCKET_SCAN_PERIOD
                 || self.connections.is_multiple_of(SOCKET_SCAN_PERIOD)
             {

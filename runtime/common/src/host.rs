@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::{CapabilitySet, CpuSet, capabilities, sched_getaffinity};
 
 /// The name that the host has for itself.
 pub fn name() -> String {
@@ -40,7 +40,11 @@ pub fn random_key() -> io::Result<u64> {
     Ok(u64::from_ne_bytes(bytes))
 }
 
-/// How many bytes this process may pin, as `ulimit -l` says. None if there is no limit.
+/// How many bytes this process may pin, as `ulimit -l` says. None if there is no limit, or if the
+/// process is exempt, as root is.
 pub fn locked_memory_limit() -> Option<u64> {
-    rustix::process::getrlimit(rustix::process::Resource::Memlock).current
+    let is_exempt =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock);
+    limit.current.filter(|_| !is_exempt)
 }

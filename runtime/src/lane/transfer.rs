@@ -21,6 +21,8 @@ const BYTES_BETWEEN_PACKETS: usize = 2 << 20;
 /// The same where the target polls on a timer, which only packets shorten. The provider may need
 /// its polls to move the data.
 const BYTES_BETWEEN_WAKE_UPS: usize = 256 << 10;
+/// There a short transfer counts as this long, since each may take a poll.
+const LEAST_WEIGHT: usize = BYTES_BETWEEN_WAKE_UPS / 8;
 
 /// A write or a read of at least one byte.
 pub(crate) struct Transfer {
@@ -97,14 +99,23 @@ pub(super) struct Transfers {
     /// Connections with a part that could be posted now.
     marked: Vec<usize>,
     need_their_target: bool,
+    /// The least that a transfer counts for, and after how many bytes the target gets a packet.
+    announcements: Option<(usize, usize)>,
 }
 
 impl Transfers {
     pub fn new(remote: Option<Capabilities>) -> Self {
+        let rma = remote.and_then(|it| it.rma);
+        let wake_ups = (LEAST_WEIGHT, BYTES_BETWEEN_WAKE_UPS);
+        let heartbeats = rma
+            .filter(|it| it.is_software)
+            .map(|_| (0, BYTES_BETWEEN_PACKETS));
         Self {
-            need_their_target: remote
-                .and_then(|it| it.rma)
-                .is_some_and(|it| it.is_software),
+            need_their_target: rma.is_some_and(|it| it.needs_target),
+            announcements: remote
+                .filter(|it| it.needs_timer)
+                .map(|_| wake_ups)
+                .or(heartbeats),
             ..Self::default()
         }
     }
@@ -193,6 +204,7 @@ impl Lane {
         if is_posted {
             place.insert(InFlight::Copied { token, connection });
             window.bytes_in_flight += data.len();
+            self.announce(connection, data.len());
         }
         is_posted
     }
@@ -207,11 +219,7 @@ impl Lane {
     /// Posts parts until the window is full, or the transport refuses one.
     fn post_on(&mut self, connection: usize) {
         while let Some(route) = self.connections.route(connection)
-            && let Some(Capabilities {
-                rma: Some(rma),
-                needs_timer,
-                ..
-            }) = self.capabilities(route.scope)
+            && let Some(rma) = self.capabilities(route.scope).and_then(|it| it.rma)
             && let Some(window) = self.transfers.windows.get_mut(&connection)
             && window.bytes_in_flight < BYTES_IN_FLIGHT
             && let Some(&place) = window.unposted.front()
@@ -226,13 +234,6 @@ impl Lane {
                 Err(PostError::Unreachable(cause)) => return self.fault(connection, cause),
             }
             window.bytes_in_flight += len;
-            let packets = self.sender.packets_sent(connection);
-            let earlier = if window.unheard.0 == packets {
-                window.unheard.1
-            } else {
-                0
-            };
-            window.unheard = (packets, earlier + len);
             if posting.posted == posting.transfer.len {
                 window.unposted.pop_front();
                 let follows = posting
@@ -242,12 +243,30 @@ impl Lane {
                 let token = posting.token;
                 self.notify(connection, token, follows);
             }
-            if rma.is_software && earlier + len >= BYTES_BETWEEN_PACKETS
-                || needs_timer && earlier + len >= BYTES_BETWEEN_WAKE_UPS
-            {
-                self.sender.mark(connection).force_packet();
-                self.send_on(connection, true);
-            }
+            self.announce(connection, len);
+        }
+    }
+
+    /// `len` more bytes have been posted. Sends an empty packet if the target is due one.
+    #[inline]
+    fn announce(&mut self, connection: usize, len: usize) {
+        let Transfers {
+            windows,
+            announcements: Some((least_weight, period)),
+            ..
+        } = &mut self.transfers
+        else {
+            return;
+        };
+        let (packets, unheard) = &mut windows.entry(connection).or_default().unheard;
+        let sent = self.sender.packets_sent(connection);
+        if std::mem::replace(packets, sent) != sent {
+            *unheard = 0;
+        }
+        *unheard += len.max(*least_weight);
+        if unheard >= period {
+            self.sender.mark(connection).force_packet();
+            self.send_on(connection, true);
         }
     }
 

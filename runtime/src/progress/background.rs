@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Progress;
-use super::policy::TICK;
+use super::policy::{POLLS_AFTER_NEWS, TICK};
 use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use crate::os::event::{Descriptor, now, until_readable};
@@ -66,14 +66,19 @@ impl<'a> ProgressThread<'a> {
             // Under a flood this thread would hold the lock whenever it lost the core.
             yield_now();
         }
-        let happened = PollContext::with(progress, Some(home.index()), |poller| {
-            poller.poll(poller.home, false, || Some(poller.home.lock(progress)))
-        });
-        match happened {
-            // Nothing else would say that there is more.
-            Some(true) if home.needs_timer() => Duration::ZERO,
-            _ => progress.arm(home),
+        let poll = || {
+            PollContext::with(progress, Some(home.index()), |it| {
+                it.poll(it.home, false, || Some(it.home.lock(progress)))
+            })
+        };
+        if poll() == Some(true) && home.needs_timer() {
+            // Nothing would say that there is more, and the provider moves RMA in polls that
+            // report nothing.
+            if (0..POLLS_AFTER_NEWS).any(|_| poll() == Some(true)) {
+                return Duration::ZERO;
+            }
         }
+        progress.arm(home)
     }
 }
 

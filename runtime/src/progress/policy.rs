@@ -23,6 +23,8 @@ pub(super) const FUTURE_SPIN: u64 = 3_000;
 pub(super) const EVENTS_PER_POLL: usize = 4096;
 /// Reading the clock costs more than polling shared memory, so a reading serves this many polls.
 pub(super) const POLLS_PER_READING: u32 = 8;
+/// On a lane that needs a timer, the progress thread polls this often for more before it sleeps.
+pub(super) const POLLS_AFTER_NEWS: usize = 64;
 /// How often a long send yields to the threads that wait for its lane's lock.
 pub(super) const YIELDS_FOR_LOCK: usize = 64;
 /// No sleep is longer. It only matters to conditions that nothing announces.

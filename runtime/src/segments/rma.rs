@@ -100,10 +100,11 @@ impl RmaPolicy {
         }
     }
 
-    /// Whether pieces travel in records. On hardware that only pays if they can share a packet.
+    /// Whether pieces travel in records. A lone one does not if an adapter could move it without
+    /// the target's CPU.
     #[inline]
     fn is_eager(&self, count: usize, len: usize, limit: usize) -> bool {
-        len == 0 || len <= limit && (count > 1 || self.rma.is_none_or(|rma| rma.is_software))
+        len == 0 || len <= limit && (count > 1 || self.rma.is_none_or(|rma| rma.needs_target))
     }
 
     /// Whether the transport may take a borrowed put as it is, and say when it has arrived.

@@ -51,6 +51,8 @@ pub(crate) struct Capabilities {
 pub(crate) struct RmaCapabilities {
     /// The CPU moves the data, through the stream that carries the packets.
     pub is_software: bool,
+    /// Transfers move only while their target polls.
+    pub needs_target: bool,
     /// A packet arrives only once earlier writes to the same peer are in place.
     pub sends_follow_writes: bool,
     /// A write that asks for it completes only once its data is visible at the target.

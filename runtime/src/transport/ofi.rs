@@ -54,6 +54,7 @@ impl Transport for Ofi {
             needs_timer: self.endpoint.wait_fd().is_none(),
             rma: Some(RmaCapabilities {
                 is_software: granted.software,
+                needs_target: granted.needs_target,
                 sends_follow_writes: granted.sends_follow_writes,
                 reports_delivery: granted.writes_report_delivery,
                 max_len: granted.max_transfer,

@@ -89,8 +89,10 @@ impl SimulatedNetwork {
     /// One that `has_rma` stands for a provider, and the other for shared memory.
     pub fn new(random: &mut Rng, has_rma: bool) -> Self {
         let max_len = [5000, usize::MAX][random.usize(..2)];
+        let is_software = random.bool();
         let rma = RmaCapabilities {
-            is_software: random.bool(),
+            is_software,
+            needs_target: is_software || random.u8(..4) == 0,
             sends_follow_writes: random.bool(),
             reports_delivery: random.bool(),
             max_len,
@@ -164,7 +166,7 @@ impl SimulatedNetwork {
         };
         let is_lost =
             wires.ports[to].is_closed || wires.cuts.contains(&(one.min(other), one.max(other)));
-        let has_adapter = (wires.conduct.capabilities.rma).is_some_and(|rma| !rma.is_software);
+        let has_adapter = (wires.conduct.capabilities.rma).is_some_and(|rma| !rma.needs_target);
         match delivery {
             _ if is_lost => {}
             Delivery::Access(access) if has_adapter => wires.access(to, access),

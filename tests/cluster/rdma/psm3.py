@@ -7,7 +7,7 @@ from pathlib import Path
 
 from adapters import Site
 from hosts import cluster
-from sandbox import binaries, target_folder
+from sandbox import binaries, run, target_folder
 
 
 @contextmanager
@@ -25,6 +25,18 @@ def check_the_suite_and_both_commands() -> None:
         site = Site((first, second), ["--launch-with", "ip netns exec {host}"], binaries())
         assert "psm3" in site.providers()
         assert site.check("psm3")
-    # psm3 makes these, and a killed rank cannot remove its own.
+    remove_files_of_killed_ranks()
+
+
+def check_ranks_that_leave_without_finishing_do_not_crash() -> None:
+    with cluster(2) as hosts:
+        command = ["fabric-run", *hosts.flags(), "--provider=psm3", "scripted"]
+        for _ in range(6):
+            done = run(*command, stdin="put 8\nan unknown command\n", expect=1)
+            assert "no such command" in done.stderr and "signal" not in done.stderr.lower(), done
+    remove_files_of_killed_ranks()
+
+
+def remove_files_of_killed_ranks() -> None:
     for file in Path("/dev/shm").glob("psm3_shm.*"):
         file.unlink()

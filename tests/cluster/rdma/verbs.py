@@ -6,6 +6,7 @@ FARSIDE_TEST_TRIALS=10 takes the link down that many times, in place of twice.
 import json
 import os
 import re
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -120,6 +121,34 @@ def check_what_a_rank_pins_is_what_fabric_info_says() -> None:
     assert 0.8 * said < pinned < 1.2 * said
 
 
+def limited(kibibytes: int, program: str) -> list[str]:
+    """Runs the program on both guests with that `ulimit -l`, from which root would be exempt."""
+    limit = ["prlimit", f"--memlock={kibibytes << 10}"]
+    unprivileged = ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"]
+    return ["fabric-run", "--hosts", HOSTS, *limit, *unprivileged, str(shutil.which(program))]
+
+
+def check_a_low_limit_on_locked_memory_is_named() -> None:
+    """The first two leave room for Farside's own buffers, but not for rxm's."""
+    done = run(*limited(20_000, "cycle"))
+    assert json.loads(done.stdout)["provider"] != PROVIDER, done
+    assert "the job runs on TCP" in done.stderr and "`ulimit -l` is 20000 KiB" in done.stderr, done
+    done = run(*limited(20_000, "fabric-pingpong"), expect=None)
+    assert done.returncode and "`ulimit -l` is 20000 KiB" in done.stderr, done
+    done = run(*limited(44_000, "scripted"), expect=1)
+    assert "`ulimit -l` is 44000 KiB" in done.stderr and "unreachable" not in done.stderr, done
+    assert json.loads(run(*limited(48_000, "cycle")).stdout)["provider"] == PROVIDER
+
+
+def check_an_adapter_that_carries_only_short_packets_is_given_up() -> None:
+    FIRST.shell("ip link set eth0 mtu 1000")
+    try:
+        done = run("fabric-run", "--hosts", HOSTS, "cycle")
+    finally:
+        FIRST.shell("ip link set eth0 mtu 1500")
+    assert json.loads(done.stdout)["provider"] != PROVIDER and "no test packet" in done.stderr, done
+
+
 def outage(number: int) -> str:
     with scripted(PEER_TIMEOUT_S) as (job, _):
         job.ask("put 8")
@@ -127,16 +156,18 @@ def outage(number: int) -> str:
         time.sleep(0.5)
         GUESTS[number // 2 % 2].shell(OUTAGES[number % 2])
         back = time.monotonic()
-        sender = job.hear(PEER_TIMEOUT_S + SLACK_S)
+        # A target that gives up first says so first.
+        heard = job.hear(PEER_TIMEOUT_S + SLACK_S)
         took_s, status = time.monotonic() - back, job.end()
-        target = job.hear()
-        assert sender["succeeded"] and set(sender["succeeded"]) <= set(target["landed"])
-        assert len(set(target["handled"])) == len(target["handled"]), "a message came twice"
-        if sender["error"] is None:
-            assert status == 0 and sorted(target["handled"]) == list(range(sender["sent"]))
-            return f"carried on, with {sender['sent']} messages"
-        assert status == 1 and all(it in sender["error"] for it in ("0 on g1", "1 on g2")), sender
-        return f"failed {took_s:.0f} s after the link was back: {sender['error']}"
+        heard |= job.hear()
+        assert heard["succeeded"] and set(heard["succeeded"]) <= set(heard["landed"])
+        assert len(set(heard["handled"])) == len(heard["handled"]), "a message came twice"
+        if heard["error"] is None:
+            assert status == 0 and sorted(heard["handled"]) == list(range(heard["sent"]))
+            return f"carried on, with {heard['sent']} messages"
+        errors = job.log.read_text()
+        assert status == 1 and re.search(r"on g\d is unreachable: rank \d on g\d tried", errors)
+        return f"failed {took_s:.0f} s after the link was back: {heard['error']}"
 
 
 def check_a_link_that_is_down_for_two_seconds() -> None:
