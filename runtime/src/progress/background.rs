@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Progress;
-use super::policy::{POLLS_AFTER_NEWS, TICK};
+use super::policy::TICK;
 use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use crate::os::event::{Descriptor, now, until_readable};
@@ -33,6 +33,8 @@ pub(crate) struct ProgressThread<'a> {
     /// The lanes that it sleeps on; `None` if it did not sleep.
     watched: Option<Vec<&'a SharedLane>>,
     deferred_due: Option<u64>,
+    /// By lane: when a poll last found something, if that was a moment ago and it needs a timer.
+    news_at: Vec<Option<u64>>,
 }
 
 impl<'a> ProgressThread<'a> {
@@ -42,6 +44,7 @@ impl<'a> ProgressThread<'a> {
             is_left_to_program: vec![false; progress.lanes.len()],
             watched: None,
             deferred_due: None,
+            news_at: vec![None; progress.lanes.len()],
         }
     }
 
@@ -57,7 +60,7 @@ impl<'a> ProgressThread<'a> {
     }
 
     /// Returns how long the lane can be left.
-    fn poll(&self, home: &SharedLane) -> Duration {
+    fn poll(&mut self, home: &SharedLane) -> Duration {
         let (progress, election) = (self.progress, home.election());
         if !home.has_sleeper() && election.parked() > 0 && !election.is_attended(now()) {
             election.evict();
@@ -66,15 +69,21 @@ impl<'a> ProgressThread<'a> {
             // Under a flood this thread would hold the lock whenever it lost the core.
             yield_now();
         }
-        let poll = || {
-            PollContext::with(progress, Some(home.index()), |it| {
-                it.poll(it.home, false, || Some(it.home.lock(progress)))
-            })
-        };
-        if poll() == Some(true) && home.needs_timer() {
-            // Nothing would say that there is more, and the provider moves RMA in polls that
-            // report nothing.
-            if (0..POLLS_AFTER_NEWS).any(|_| poll() == Some(true)) {
+        let happened = PollContext::with(progress, Some(home.index()), |poller| {
+            poller.poll(poller.home, false, || Some(poller.home.lock(progress)))
+        });
+        if home.needs_timer() {
+            // Nothing would say that there is more, and providers move RMA in polls that report
+            // nothing. So after news it spins, as a waiting thread would.
+            let (time, news_at) = (now(), &mut self.news_at[home.index()]);
+            if happened == Some(true) {
+                *news_at = Some(time);
+                return Duration::ZERO;
+            }
+            let has_spun = |at: &mut u64| home.spin_budget().has_run_out(time - *at);
+            news_at.take_if(has_spun);
+            if news_at.is_some() {
+                yield_now();
                 return Duration::ZERO;
             }
         }

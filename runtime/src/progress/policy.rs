@@ -23,8 +23,6 @@ pub(super) const FUTURE_SPIN: u64 = 3_000;
 pub(super) const EVENTS_PER_POLL: usize = 4096;
 /// Reading the clock costs more than polling shared memory, so a reading serves this many polls.
 pub(super) const POLLS_PER_READING: u32 = 8;
-/// On a lane that needs a timer, the progress thread polls this often for more before it sleeps.
-pub(super) const POLLS_AFTER_NEWS: usize = 64;
 /// How often a long send yields to the threads that wait for its lane's lock.
 pub(super) const YIELDS_FOR_LOCK: usize = 64;
 /// No sleep is longer. It only matters to conditions that nothing announces.
@@ -193,6 +191,11 @@ impl SpinBudget {
     #[inline]
     pub fn when_task_is_idle(&self, idle_for: u64) -> Idle {
         self.when_idle(idle_for, SHORT_SPIN)
+    }
+
+    /// For the progress thread, which never spins for ever.
+    pub fn has_run_out(&self, idle_for: u64) -> bool {
+        idle_for >= self.spin.load(Relaxed).min(LONG_SPIN)
     }
 
     pub fn note_sleep(&self, slept: u64, has_news: bool) {
