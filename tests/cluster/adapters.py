@@ -18,6 +18,7 @@ NOT_ADAPTERS = {"tcp", "net", "sockets", "udp", "shm", "sm2"}
 # Each rank of the conformance suite prints this at the end of its job.
 PASSED = "conformance: passed"
 DEADLINE_S = 900
+TESTS = ("conformance", "endpoints")
 
 
 @dataclass(frozen=True)
@@ -84,16 +85,17 @@ class Site:
 
 
 def build(*flags: str) -> Path:
-    """Builds the commands, and puts the conformance suite beside them. Returns their folder."""
-    targets = ["--workspace", "--bins", "--examples", "--test", "conformance", *flags]
+    """Builds the commands, and puts the test programs beside them. Returns their folder."""
+    targets = ["--workspace", "--bins", "--examples", *(f"--test={it}" for it in TESTS), *flags]
     command = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *targets]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     built = (json.loads(line) for line in lines.splitlines())
     files = {it["target"]["name"]: Path(it["executable"]) for it in built if it.get("executable")}
-    link = files["fabric-run"].with_name("conformance")
-    link.unlink(missing_ok=True)
-    link.symlink_to(files["conformance"])
-    return link.parent
+    folder = files["fabric-run"].parent
+    for test in TESTS:
+        (folder / test).unlink(missing_ok=True)
+        (folder / test).symlink_to(files[test])
+    return folder
 
 
 def main() -> int:

@@ -36,6 +36,7 @@ on_every_kind!(
     an_idle_endpoint_sleeps_and_traffic_wakes_it,
     memory_outlives_its_owner_while_in_flight,
     closing_survives_half_done_transfers,
+    closing_survives_unread_packets,
     a_peer_that_stops_reading_blocks_no_other,
     transfers_to_a_closed_peer_fail,
     other_threads_register_during_traffic_and_after_the_end,
@@ -292,6 +293,27 @@ fn a_peer_that_stops_reading_blocks_no_other(mut pair: Pair) {
     pair.post(|near, peer| near.send(peer, &packet));
     pair.until(|pair| !pair.far.packets.is_empty());
     assert!(pair.far.packets == [packet]);
+}
+
+fn closing_survives_unread_packets(mut pair: Pair) {
+    let memory: Arc<dyn Memory> = Bytes::new(&[0; 8]);
+    register(&mut pair.far.endpoint, memory.clone()).unwrap();
+    pair.connect();
+    for _ in 0..8 {
+        assert!(pair.near.endpoint.send(pair.peer, b"unread").unwrap());
+    }
+    std::thread::sleep(Duration::from_millis(100));
+    drop(pair.far);
+    assert_eq!(Arc::strong_count(&memory), 1, "the endpoint was left open");
+}
+
+#[test]
+#[ignore = "`make test-rdma` runs it in a guest"]
+fn closing_survives_unread_packets_on_verbs() {
+    farside_fabric::configure(farside_fabric::JobFacts { ranks: 2, id: 1 });
+    let mut entries = Libfabric::get().unwrap().entries().unwrap().into_iter();
+    let entry = entries.find(|it| it.provider == "verbs;ofi_rxm" && it.address.is_some());
+    closing_survives_unread_packets(Pair::on(entry.unwrap(), false));
 }
 
 fn transfers_to_a_closed_peer_fail(mut pair: Pair) {

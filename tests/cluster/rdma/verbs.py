@@ -61,6 +61,10 @@ def check_transfers_to_a_stopped_rank() -> None:
         assert job.end() == 0
 
 
+def check_closing_with_unread_packets() -> None:
+    assert "1 passed" in FIRST.run(binaries() / "endpoints", "--ignored", "on_verbs")
+
+
 def kernel_calls() -> Counter[str]:
     """What Farside's threads on the first guest have called since this was last asked."""
     trace = FIRST.shell(f"cat {TRACING}/trace; echo >{TRACING}/trace")
