@@ -175,5 +175,5 @@ def outage(number: int) -> str:
 
 
 def check_a_link_that_is_down_for_two_seconds() -> None:
-    for number in range(int(os.environ.get("FARSIDE_TEST_TRIALS", "2"))):
+    for number in range(int(os.environ.get("FARSIDE_TEST_TRIALS") or 2)):
         print(f"       {outage(number)}")
