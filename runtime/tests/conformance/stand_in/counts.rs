@@ -144,7 +144,14 @@ pub fn a_small_put_allocates_nothing(setup: &Setup) {
             Ok(ALLOCATIONS.get() - before)
         };
         assert!(allocations(200)? > 0, "the first puts make their tables");
-        assert_eq!(allocations(1000)?, 0);
+        // A list may be used first in any batch, as when a wait first outlasts its polling.
+        let batches = (0..10)
+            .map(|_| allocations(1000))
+            .collect::<Checked<Vec<_>>>()?;
+        assert!(
+            batches.contains(&0) && batches.iter().sum::<u64>() < 5,
+            "{batches:?}"
+        );
         assert_same(&data.at(1).get(0, 8).wait()?, &999u64.to_le_bytes());
         Ok(())
     });

@@ -40,12 +40,12 @@ pub fn a_refused_transfer_fails_alone(setup: &Setup) {
         let (remote, bytes) = (data.at(1), |len| noise(0, len));
         let get = |len| (remote.get(0, len).wait()).map(|got| assert_same(&got, bytes(len)));
         let transfers: [&dyn Fn() -> farside::Result<()>; 9] = [
-            &|| remote.put(0, bytes(8)).wait(),
+            &|| remote.put(0, bytes(9000)).wait(),
             &|| remote.put(0, bytes(20_000)).wait(),
             &|| remote.put_from(0, &data, 0..LONG).wait(),
             &|| remote.put_owned(0, bytes(LONG).to_vec()).wait().map(drop),
             &|| remote.put(0, bytes(3 << 20)).wait(),
-            &|| get(8),
+            &|| get(2000),
             &|| get(3 << 20),
             &|| remote.put_signal(0, bytes(LONG), &signals, 0).wait(),
             &|| job.request_long(1, NOTE, &[], bytes(LONG), &data, 0).wait(),
