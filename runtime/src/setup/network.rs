@@ -118,11 +118,9 @@ impl Choice {
     fn new(mut plan: NetworkPlan, ranks: &[RankOffer], wireup: &WireUp) -> Self {
         let assignment = plan.assignments.swap_remove(0);
         let picked = |(rank, pick): (&RankOffer, usize)| rank.survey.interfaces[pick].clone();
+        let widest = (0..ranks.len()).max_by_key(|&rank| wireup.layout.ranks[rank].lanes);
         Self {
-            lanes: (0..ranks.len())
-                .map(|rank| wireup.lanes(rank))
-                .max()
-                .unwrap_or(1),
+            lanes: widest.map_or(1, |rank| wireup.lanes(rank)),
             pinned_per_lane: pinned_bytes(Provider(&plan.provider), ranks.len()) as u64,
             provider: plan.provider,
             provider_reason: plan.reason,
