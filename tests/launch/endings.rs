@@ -110,6 +110,43 @@ fn user_signals_are_passed_on_and_end_nothing() {
 }
 
 #[test]
+fn user_signals_spare_the_processes_that_do_not_handle_them() {
+    // Rank 0 signals the launcher. Only the program under rank 1's wrapper has a handler.
+    let script = r#"cd "$DIRECTORY"
+        if [ $PMI_RANK = 0 ]; then
+            until [ -e ready ]; do sleep 0.01; done
+            kill -$SIGNAL $(cat launcher)
+            until [ -e done ]; do sleep 0.01; done
+        else
+            sh -c 'trap "echo handled; : >done" $SIGNAL; : >ready
+                until [ -e done ]; do sleep 0.01; done'
+        fi
+        echo alive"#;
+    for (place, name) in [(LOCAL, "USR1"), (LOCAL, "USR2"), (REMOTE, "USR1")] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut shell = assert_cmd::Command::new("sh");
+        shell.args([
+            "-c",
+            r#"echo $$ >"$DIRECTORY/launcher"; exec "$0" "$@""#,
+            FABRIC_RUN,
+        ]);
+        shell.args(place).args(["-x", "DIRECTORY", "-x", "SIGNAL"]);
+        shell.env("DIRECTORY", directory.path()).env("SIGNAL", name);
+        let (code, lines, said) = run_script(shell.timeout(DEADLINE), script);
+        assert_eq!((code, &*said), (0, ""));
+        assert_eq!(lines, ["alive", "alive", "handled"]);
+    }
+}
+
+#[test]
+fn a_user_signal_before_the_hosts_have_answered_ends_nothing() {
+    let slow = "sh -c 'kill -USR1 $PPID; sleep 0.2; exec sh' {host}";
+    let mut command = fabric_run(&["--hosts", "a", "--launch-with", slow]);
+    let (code, lines, _) = run_script(&mut command, "echo ran");
+    assert_eq!((code, lines), (0, vec!["ran".to_owned()]));
+}
+
+#[test]
 fn a_killed_launcher_takes_every_process_with_it() {
     for place in [LOCAL, REMOTE] {
         let mut job = Job::start(place);

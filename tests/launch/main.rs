@@ -3,6 +3,7 @@
 mod appfile;
 mod endings;
 mod ranks;
+mod reports;
 mod streams;
 
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};

@@ -1,10 +1,10 @@
 //! `fabric-run`: starts a program as the ranks of a job, on this host or on several.
 
-use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use farside::launch::Launch;
-use harness::launch_flags::LaunchFlags;
+use harness::{launch_flags::LaunchFlags, units::parse_duration};
 
 const NAME: &str = "fabric-run";
 
@@ -29,6 +29,9 @@ struct Flags {
     /// Let the other ranks run on after one fails
     #[arg(long)]
     keep_going: bool,
+    /// After this long, print what each rank waits for, end the job and exit with 124 [0: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
     /// Start each line of output with its rank
     #[arg(long)]
     tag_output: bool,
@@ -53,6 +56,9 @@ fn run(flags: &Flags) -> anyhow::Result<ExitCode> {
         .tag_output(flags.tag_output);
     if flags.shm {
         launch = launch.env("FARSIDE_SHM", "1");
+    }
+    if let Some(timeout) = flags.timeout.filter(|it| !it.is_zero()) {
+        launch = launch.timeout(timeout);
     }
     harness::run_ranks(NAME, &launch).map(ExitCode::from)
 }

@@ -7,8 +7,10 @@ pub mod error;
 pub mod host;
 pub mod mapping;
 pub mod memory;
+pub mod notices;
 pub mod pmi;
 pub mod poll;
+pub mod ranks;
 pub mod variables;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -61,6 +61,15 @@ impl Printer {
     }
 }
 
+/// Prints lines of the launcher's own, apart from the [`Printer`], which a full pipe may hold up.
+pub(super) fn announce(lines: &[String], transcript: Option<&Transcript>) {
+    let text: String = lines.iter().map(|it| format!("farside: {it}\n")).collect();
+    match transcript {
+        Some(all) => locked(all).extend(text.bytes()),
+        None => drop(io::stderr().write_all(text.as_bytes())),
+    }
+}
+
 pub(super) fn terminal() -> Option<Terminal> {
     let (stdout, stderr) = (terminal::size(io::stdout()), terminal::size(io::stderr()));
     Some(Terminal {

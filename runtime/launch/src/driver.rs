@@ -6,16 +6,18 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use farside_common::{Error, Result, error};
+use humantime::format_duration;
 
 use super::connection::{HostConnection, Received};
 use super::console::{self, Printer};
 use super::outcome::{Ending, Outcome};
 use super::placement::Placement;
 use super::protocol::{HostOrder, HostReport, InputMode, OutputStream, RankSpec};
+use super::stall_report::StallReport;
 use super::supervisor::{BarrierTimeouts, Supervisor};
 use super::{Bind, Launch, start_thread};
 use crate::os::process;
-use crate::os::signals::{Interrupts, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
+use crate::os::signals::{Interrupts, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 const TICK: Duration = Duration::from_millis(25);
 /// How long ssh may take to end after its agent has.
@@ -25,6 +27,8 @@ enum DriverEvent {
     Host(usize, Received),
     /// How writing this many bytes of a host's output went.
     Printed(usize, usize, io::Result<()>),
+    /// Lines of the launcher's own have been written.
+    Announced,
     Input(Vec<u8>),
 }
 
@@ -49,12 +53,16 @@ struct Driver<'a> {
     printer: Sender<(usize, OutputStream, Vec<u8>)>,
     unprinted: usize,
     input_taken: Option<Sender<()>>,
+    stall_report: Option<StallReport>,
+    reports_asked: u64,
+    /// The job ends as soon as the stall report is complete.
+    has_timed_out: bool,
     error: Option<Error>,
 }
 
 pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
     process::raise_descriptor_limit();
-    let interrupts = launch.test.is_none().then(Interrupts::catch);
+    let interrupts = launch.transcript.is_none().then(Interrupts::catch);
     let (events, inbox) = mpsc::channel();
     let name = |&host: &usize| placement.hosts[host].name.clone();
     let names = placement.host_of.iter().map(name);
@@ -74,6 +82,9 @@ pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
         events,
         unprinted: 0,
         input_taken: None,
+        stall_report: None,
+        reports_asked: 0,
+        has_timed_out: false,
         error: None,
     };
     driver.run(&inbox, interrupts);
@@ -103,8 +114,7 @@ fn start_printer(
     placement: &Placement,
     events: Sender<DriverEvent>,
 ) -> Result<Sender<(usize, OutputStream, Vec<u8>)>> {
-    let transcript = launch.test.as_ref().map(|test| test.transcript.clone());
-    let mut printer = Printer::new(launch.tag_output, transcript);
+    let mut printer = Printer::new(launch.tag_output, launch.transcript.clone());
     let host_of = placement.host_of.clone();
     let (sender, outputs) = mpsc::channel::<(usize, OutputStream, Vec<u8>)>();
     start_thread("print", move || {
@@ -120,15 +130,16 @@ impl Driver<'_> {
     fn run(&mut self, inbox: &Receiver<DriverEvent>, mut interrupts: Option<Interrupts>) {
         let mut clock = Instant::now();
         let mut next_tick = Duration::ZERO;
-        while (self.open_hosts > 0 || self.unprinted > 0) && !self.supervisor.has_given_up() {
+        while self.has_work() && !self.supervisor.has_given_up() {
             let event = inbox.recv_timeout(TICK);
             let before = std::mem::replace(&mut clock, Instant::now());
             self.now += (clock - before).min(TICK * 20);
             match interrupts.as_mut().and_then(Interrupts::take) {
+                Some(SIGQUIT) => self.ask_waits(),
+                Some(signal @ (SIGUSR1 | SIGUSR2)) => self.supervisor.pass_on(signal),
                 Some(signal) if !self.has_started() => {
                     return self.supervisor.interrupt(signal, self.now);
                 }
-                Some(signal @ (SIGUSR1 | SIGUSR2)) => self.supervisor.pass_on(signal),
                 Some(signal) => self.supervisor.interrupt(signal, self.now),
                 None => {}
             }
@@ -146,6 +157,11 @@ impl Driver<'_> {
         }
     }
 
+    fn has_work(&self) -> bool {
+        let awaits_hosts = self.open_hosts > 0 && (self.has_started() || !self.has_timed_out);
+        awaits_hosts || self.unprinted > 0 || self.stall_report.is_some()
+    }
+
     fn has_started(&self) -> bool {
         self.ready_hosts == self.hosts.len()
     }
@@ -156,6 +172,7 @@ impl Driver<'_> {
             DriverEvent::Host(host, Ok(report)) => self.on_report(host, report),
             DriverEvent::Host(host, Err(why)) => self.lose(host, why),
             DriverEvent::Input(bytes) => self.connection_of(0).send(HostOrder::Input(bytes)),
+            DriverEvent::Announced => self.unprinted -= 1,
             DriverEvent::Printed(host, bytes, result) => {
                 self.unprinted -= 1;
                 self.hosts[host].connection.send(HostOrder::Printed(bytes));
@@ -177,6 +194,7 @@ impl Driver<'_> {
         | HostReport::Output(rank, ..)
         | HostReport::Paused(rank, _)
         | HostReport::Unreachable(rank, _)
+        | HostReport::Waits(rank, ..)
         | HostReport::Ended(rank, _) = report
             && self.placement.host_of.get(rank) != Some(&host)
         {
@@ -188,6 +206,7 @@ impl Driver<'_> {
             false => why,
         };
         match report {
+            HostReport::Ready(_) if self.has_timed_out => {}
             HostReport::Ready(machine_id) => {
                 if self.hosts[host].machine_id.replace(machine_id).is_none() {
                     self.ready_hosts += 1;
@@ -205,6 +224,11 @@ impl Driver<'_> {
             HostReport::InputTaken => drop(self.input_taken.as_ref().map(|taken| taken.send(()))),
             HostReport::Paused(rank, paused) => self.supervisor.paused(rank, paused, self.now),
             HostReport::Unreachable(rank, peer) => self.supervisor.unreachable(rank, peer),
+            HostReport::Waits(rank, serial, waits) => {
+                if let Some(report) = &mut self.stall_report {
+                    report.answer(rank, serial, waits);
+                }
+            }
             HostReport::Ended(rank, ending) => self.supervisor.ended(rank, ending, self.now),
             HostReport::Done => self.close(host, "it never started"),
             HostReport::Heartbeat => {}
@@ -248,9 +272,13 @@ impl Driver<'_> {
 
     fn tick(&mut self) {
         self.supervisor.tick(self.now);
-        if matches!(&self.launch.test, Some(test) if self.now >= test.deadline) {
-            self.supervisor.interrupt(SIGTERM, self.now);
+        if self.launch.timeout.is_some_and(|it| self.now >= it)
+            && self.supervisor.time_out(self.now)
+        {
+            self.has_timed_out = true;
+            self.ask_waits();
         }
+        self.print_complete_report();
         for index in 0..self.hosts.len() {
             let host = &self.hosts[index];
             let limit = match host.machine_id {
@@ -259,9 +287,54 @@ impl Driver<'_> {
             };
             let is_watched = host.connection.is_remote() && !host.is_closed;
             if is_watched && self.now - host.last_report_at > limit {
-                let limit = humantime::format_duration(limit);
+                let limit = format_duration(limit);
                 self.lose(index, format!("it did not answer for {limit}"));
             }
+        }
+    }
+
+    /// Begins a stall report, unless one is under way.
+    fn ask_waits(&mut self) {
+        if self.stall_report.is_none() {
+            self.reports_asked += 1;
+            self.stall_report = Some(StallReport::new(self.reports_asked, self.now));
+            for host in &self.hosts {
+                host.connection
+                    .send(HostOrder::AskWaits(self.reports_asked));
+            }
+        }
+    }
+
+    fn print_complete_report(&mut self) {
+        let statuses =
+            (self.stall_report.as_ref()).map_or(Vec::new(), |_| self.supervisor.statuses());
+        let Some(report) = (self.stall_report).take_if(|it| it.is_complete(&statuses, self.now))
+        else {
+            return;
+        };
+        let mut lines = vec![match self.launch.timeout.filter(|_| self.has_timed_out) {
+            Some(limit) => format!("the job has timed out after {}", format_duration(limit)),
+            None => {
+                let age = format_duration(Duration::from_secs(self.now.as_secs()));
+                format!("the job has run for {age}, and goes on")
+            }
+        }];
+        if self.has_started() {
+            lines.extend(report.lines(&statuses));
+        }
+        for (host, place) in self.hosts.iter().zip(&self.placement.hosts) {
+            if host.machine_id.is_none() {
+                lines.push(format!("no rank starts until {} answers", place.name));
+            }
+        }
+        let (events, transcript) = (self.events.clone(), self.launch.transcript.clone());
+        let printing = start_thread("report", move || {
+            console::announce(&lines, transcript.as_ref());
+            let _ = events.send(DriverEvent::Announced);
+        });
+        self.unprinted += usize::from(printing.is_ok());
+        if self.has_timed_out {
+            self.supervisor.interrupt(SIGTERM, self.now);
         }
     }
 

@@ -3,29 +3,32 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ChildStdin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use farside_common::notices::LauncherLine;
 use farside_common::pmi::read_line;
 use farside_common::poll::send_now;
 
 use super::capture::{self, OutputWindow};
 use super::outcome::Ending;
-use super::protocol::{HostOrder, HostPlan, HostReport};
+use super::protocol::{ANSWER_WAIT, HostOrder, HostPlan, HostReport};
 use super::rank_process::{self, RankProcess};
 use super::spawn_thread;
 use crate::os;
+use crate::os::listeners::signal_listeners;
 use crate::os::process::{self, Reaper};
 use crate::os::signals::SIGKILL;
 
 /// How often to try again on a rank whose socket was too full for a failure notice.
 const RETRY_PERIOD: Duration = Duration::from_millis(200);
+/// How often to look for answers to a report. No thread waits for them, as they are so rare.
+const LISTEN_PERIOD: Duration = Duration::from_millis(20);
 
 pub(super) enum HostEvent {
     Order(HostOrder),
@@ -44,6 +47,8 @@ struct HostRunner {
     open_outputs: usize,
     window: Arc<OutputWindow>,
     notices: Vec<u8>,
+    /// While answers to a report may come: when to look next, and when to stop.
+    listening: Option<(Instant, Instant)>,
     input: Option<Sender<Vec<u8>>>,
     reaper: Reaper,
 }
@@ -66,6 +71,7 @@ pub(super) fn serve(inbox: &Receiver<HostEvent>, events: Sender<HostEvent>, repo
         open_outputs: 0,
         window: Arc::default(),
         notices: Vec::new(),
+        listening: None,
         input: None,
         reaper,
     };
@@ -78,7 +84,8 @@ impl HostRunner {
     fn run(&mut self, inbox: &Receiver<HostEvent>) {
         let mut started = false;
         while !started || !self.running.is_empty() || self.open_outputs > 0 {
-            match inbox.recv_timeout(RETRY_PERIOD) {
+            self.listen();
+            match inbox.recv_timeout(self.listening.map_or(RETRY_PERIOD, |_| LISTEN_PERIOD)) {
                 Ok(HostEvent::Order(order)) => {
                     started |= matches!(order, HostOrder::Start(_));
                     self.execute(order);
@@ -102,11 +109,16 @@ impl HostRunner {
                     let _ = running.pmi.shutdown(Shutdown::Write);
                 }
             }
-            HostOrder::Death(rank, how) => {
-                self.notices.extend(format!("{rank} {how}\n").bytes());
-                self.send_notices();
+            HostOrder::Death(rank, how) => self.notify(&LauncherLine::Death(rank, &how)),
+            HostOrder::AskWaits(serial) => {
+                self.listening = Some((Instant::now(), Instant::now() + ANSWER_WAIT));
+                self.notify(&LauncherLine::Report(serial));
             }
             HostOrder::Signal(signal) => self.signal(signal),
+            HostOrder::PassOn(signal) => {
+                let groups = self.running.values().map(|it| it.child.id());
+                signal_listeners(&groups.collect(), signal);
+            }
             HostOrder::Input(bytes) if bytes.is_empty() => self.input = None,
             HostOrder::Input(bytes) => drop(self.input.as_ref().map(|input| input.send(bytes))),
             HostOrder::Printed(bytes) => self.window.give_back(bytes),
@@ -213,9 +225,7 @@ impl HostRunner {
         };
         running.ended.store(true, Ordering::Release);
         let _ = running.pmi.shutdown(Shutdown::Both);
-        if let Some(peer) = unreachable_peer(&running.notices) {
-            (self.report)(HostReport::Unreachable(rank, peer));
-        }
+        running.notices.receive(&*self.report);
         (self.report)(HostReport::Ended(rank, ending));
     }
 
@@ -225,20 +235,27 @@ impl HostRunner {
         }
     }
 
+    fn notify(&mut self, line: &LauncherLine<'_>) {
+        self.notices.extend(line.to_string().bytes());
+        self.send_notices();
+    }
+
     fn send_notices(&mut self) {
         for running in self.running.values_mut() {
-            let unsent = &self.notices[running.notices_sent..];
-            if !unsent.is_empty() {
-                running.notices_sent += send_now(&running.notices, unsent);
-            }
+            running.notices.send(&self.notices);
         }
     }
-}
 
-fn unreachable_peer(notices: &UnixStream) -> Option<usize> {
-    notices.set_nonblocking(true).ok()?;
-    let line = read_line(&mut BufReader::new(notices)).ok()?;
-    line.trim().parse().ok()
+    fn listen(&mut self) {
+        if let Some((next, last)) = self.listening
+            && next <= Instant::now()
+        {
+            for running in self.running.values_mut() {
+                running.notices.receive(&*self.report);
+            }
+            self.listening = (next < last).then(|| (Instant::now() + LISTEN_PERIOD, last));
+        }
+    }
 }
 
 impl Drop for HostRunner {

@@ -13,12 +13,14 @@ mod console;
 mod driver;
 mod host;
 mod hosts;
+mod notice_socket;
 mod os;
 mod outcome;
 mod placement;
 mod pmi_server;
 mod protocol;
 mod rank_process;
+mod stall_report;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -56,7 +58,9 @@ pub struct Launch {
     keep_going: bool,
     tag_output: bool,
     meant_for_one_host: bool,
-    test: Option<TestRun>,
+    timeout: Option<Duration>,
+    /// Of a launch from inside a test, which leaves the process's signals and streams alone.
+    transcript: Option<Transcript>,
 }
 
 /// Consecutive ranks that run the same command. Unset fields come from the launch.
@@ -72,13 +76,6 @@ struct AppContext {
 
 /// A name, and a value unless the launcher's own is to be passed on.
 type Variable = (OsString, Option<OsString>);
-
-/// A launch from inside a test, which leaves the process's signals and streams alone.
-#[derive(Clone, Debug)]
-struct TestRun {
-    deadline: Duration,
-    transcript: Transcript,
-}
 
 impl Launch {
     /// One rank of `program` on this host, until told otherwise.
@@ -107,7 +104,8 @@ impl Launch {
             keep_going: false,
             tag_output: false,
             meant_for_one_host: false,
-            test: None,
+            timeout: None,
+            transcript: None,
         }
     }
 
@@ -171,9 +169,17 @@ impl Launch {
         self
     }
 
+    /// Ends the job after this long, as SIGTERM would, once standard error has been told what each
+    /// rank waits for. [`Outcome::exit_code`] is then 124.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
     /// Runs the job to its end, and leaves no process behind. Meanwhile the ranks' output goes to
     /// this process's, its input goes to rank 0, and SIGINT, SIGTERM and SIGHUP go to every rank
-    /// and end the job. SIGUSR1 and SIGUSR2 are only passed on.
+    /// and end the job. SIGUSR1 and SIGUSR2 go to the processes that handle them, and SIGQUIT prints
+    /// what each rank waits for.
     ///
     /// # Errors
     ///
@@ -189,12 +195,9 @@ impl Launch {
 /// and the ranks' tagged output too.
 pub fn run_for_test(launch: Launch, deadline: Duration) -> Result<(Outcome, Vec<Ending>, Vec<u8>)> {
     let transcript = Transcript::default();
-    let mut launch = launch.bind(Bind::None).tag_output(true);
+    let mut launch = launch.bind(Bind::None).tag_output(true).timeout(deadline);
     launch.meant_for_one_host = true;
-    launch.test = Some(TestRun {
-        deadline,
-        transcript: transcript.clone(),
-    });
+    launch.transcript = Some(transcript.clone());
     let outcome = launch.run()?;
     let endings = outcome.endings.clone();
     Ok((outcome, endings, locked(&transcript).clone()))

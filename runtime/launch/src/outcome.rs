@@ -7,6 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::signals;
 
+/// The exit status of a job that ran out of time, as `timeout` has it.
+const TIMED_OUT: i32 = 124;
+
+/// Why the launcher ended a job in which no rank need have failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Interruption {
+    Signal(i32),
+    Timeout,
+}
+
 /// How one rank ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
@@ -104,7 +114,7 @@ impl fmt::Display for Failure {
 pub struct Outcome {
     pub(crate) endings: Vec<Ending>,
     pub(super) failure: Option<Failure>,
-    pub(super) interrupt: Option<i32>,
+    pub(super) interrupt: Option<Interruption>,
 }
 
 impl Outcome {
@@ -114,7 +124,8 @@ impl Outcome {
         self.failure.as_ref()
     }
 
-    /// Whether the job was ended by a signal to the launcher, or by its output being closed.
+    /// Whether the job was ended by a signal to the launcher, by its output being closed, or by its
+    /// timeout.
     pub fn interrupted(&self) -> bool {
         self.interrupt.is_some()
     }
@@ -124,13 +135,17 @@ impl Outcome {
         self.endings.iter().map(Ending::code).collect()
     }
 
-    /// The status that a launcher should exit with: 128 plus the signal if it was interrupted;
-    /// else the status of the first rank to fail, if it has one; else a 2 or 3 from any rank;
-    /// else 1 after a failure; else the lowest rank's status that is not 0.
+    /// The status that a launcher should exit with: 128 plus the signal if it was interrupted, or
+    /// 124 if by its timeout; else the status of the first rank to fail, if it has one; else a 2 or
+    /// 3 from any rank; else 1 after a failure; else the lowest rank's status that is not 0.
     pub fn exit_code(&self) -> u8 {
         let codes = || self.endings.iter().filter_map(Ending::code);
         let first_failure = self.failure.as_ref().map(|failure| failure.ending.code());
-        let code = (self.interrupt.map(|signal| 128 + signal))
+        let interrupted = self.interrupt.map(|it| match it {
+            Interruption::Signal(signal) => 128 + signal,
+            Interruption::Timeout => TIMED_OUT,
+        });
+        let code = interrupted
             .or(first_failure.flatten().filter(|&code| code != 0))
             .or_else(|| codes().find(|code| matches!(code, 2 | 3)))
             .or(first_failure.map(|_| 1))

@@ -60,7 +60,7 @@ impl Placement {
             }
         }
         let variables = variables(launch)?;
-        let input = match (&launch.test, hosts[0].is_local) {
+        let input = match (&launch.transcript, hosts[0].is_local) {
             (Some(_), _) => InputMode::Nothing,
             // Ranks are not in the terminal's foreground group, so cannot read it themselves.
             (None, true) if !io::stdin().is_terminal() => InputMode::Inherited,

@@ -13,8 +13,10 @@ use super::outcome::Ending;
 /// An agent's first line. Whatever a login script prints before it is skipped.
 pub(super) const GREETING: &str = "farside-agent ";
 /// Follows the greeting. The last number changes with the types below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
 pub(super) const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
+/// How long ranks have to say what they wait for.
+pub(super) const ANSWER_WAIT: Duration = Duration::from_secs(2);
 const MAX_FRAME: usize = 64 << 20;
 
 /// From the launcher to a host.
@@ -26,6 +28,10 @@ pub(super) enum HostOrder {
     /// This rank has died, and how.
     Death(usize, String),
     Signal(i32),
+    /// A signal for only the processes that handle it.
+    PassOn(i32),
+    /// Asks every rank what it waits for, under a serial number.
+    AskWaits(u64),
     /// For rank 0's standard input. Empty at its end.
     Input(Vec<u8>),
     /// This many bytes of the host's output have been written, so it may send as many again.
@@ -50,8 +56,10 @@ pub(super) enum HostReport {
     InputTaken,
     /// Whether a signal has now stopped this rank.
     Paused(usize, bool),
-    /// A rank, and the first peer that it knew to be unreachable. It comes just before its end.
+    /// A rank, and the first peer that it knew to be unreachable. It comes before its end.
     Unreachable(usize, usize),
+    /// A rank, the serial number that it was asked under, and what it waits for.
+    Waits(usize, u64, Vec<String>),
     Ended(usize, Ending),
     /// Every rank has ended, and all their output has been sent.
     Done,

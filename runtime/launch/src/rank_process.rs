@@ -14,6 +14,7 @@ use farside_common::variables::{HOST_VARIABLE, NOTICES_VARIABLE, PROVIDER_DEFAUL
 use super::RANKS_VARIABLE;
 use super::bind::{self, MACHINE_CORES_VARIABLE};
 use super::capture::OutputPipe;
+use super::notice_socket::NoticeSocket;
 use super::protocol::{HostPlan, InputMode, OutputStream, Program, RankSpec};
 use crate::os::{process, terminal};
 
@@ -21,9 +22,7 @@ use crate::os::{process, terminal};
 pub(super) struct RankProcess {
     pub(super) child: Child,
     pub(super) pmi: Arc<UnixStream>,
-    pub(super) notices: UnixStream,
-    /// How many bytes of the host's failure notices it has been sent.
-    pub(super) notices_sent: usize,
+    pub(super) notices: NoticeSocket,
     pub(super) ended: Arc<AtomicBool>,
     /// Until the thread that captures them takes them.
     pub(super) outputs: Vec<OutputPipe>,
@@ -32,7 +31,7 @@ pub(super) struct RankProcess {
 /// `cores` are the machine's allowed cores, sorted by socket and physical core.
 pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Result<RankProcess> {
     let (pmi, their_pmi) = UnixStream::pair()?;
-    let (notices, their_notices) = UnixStream::pair()?;
+    let (notices, their_notices) = NoticeSocket::pair(spec.rank)?;
     let sockets = [their_pmi.as_raw_fd(), their_notices.as_raw_fd()];
     let mut core_list = cores.to_vec();
     core_list.sort_unstable();
@@ -80,7 +79,6 @@ pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Res
         child,
         pmi: Arc::new(pmi),
         notices,
-        notices_sent: 0,
         ended: Arc::default(),
         outputs,
     })

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::outcome::{Ending, Failure, Outcome};
+use super::outcome::{Ending, Failure, Interruption, Outcome};
 use super::pmi_server::{Membership, PmiServer};
 use super::protocol::HostOrder;
 use crate::os::signals::{SIGKILL, SIGTERM};
@@ -37,6 +37,17 @@ pub(super) struct BarrierTimeouts {
     pub frozen: Duration,
 }
 
+/// What the launcher can tell of a rank without asking it.
+#[derive(Clone)]
+pub(super) enum RankStatus {
+    Outside,
+    Joined,
+    InBarrier,
+    Finalised,
+    Paused,
+    Ended(Ending),
+}
+
 #[derive(Clone, Default)]
 struct RankState {
     paused_at: Option<Duration>,
@@ -61,7 +72,7 @@ pub(super) struct Supervisor {
     next_stage_at: Duration,
     last_change_at: Duration,
     failures: Vec<(Duration, Failure)>,
-    interrupt: Option<(Duration, i32)>,
+    interrupt: Option<(Duration, Interruption)>,
     broadcasts: Vec<HostOrder>,
 }
 
@@ -149,7 +160,7 @@ impl Supervisor {
             how += &format!(" after rank {peer} on {host} became unreachable");
         }
         if dead {
-            let how = format!("it {how}").replace('\n', " ");
+            let how = format!("it {how}");
             self.broadcasts.push(HostOrder::Death(rank, how));
         }
         if dead && !self.keep_going && self.stage == JobStage::Running {
@@ -168,7 +179,9 @@ impl Supervisor {
 
     /// Passes a signal on. A second one ends the job at once.
     pub(super) fn interrupt(&mut self, signal: i32, now: Duration) {
-        let (first_at, _) = *self.interrupt.get_or_insert((now, signal));
+        let (first_at, _) = *self
+            .interrupt
+            .get_or_insert((now, Interruption::Signal(signal)));
         match self.stage {
             JobStage::Running | JobStage::Warned => self.signal(signal, now + INTERRUPT_GRACE),
             JobStage::Signalled if now > first_at + ECHO_WINDOW => self.kill(now),
@@ -178,7 +191,34 @@ impl Supervisor {
 
     /// Passes on a signal whose meaning is the program's own.
     pub(super) fn pass_on(&mut self, signal: i32) {
-        self.broadcasts.push(HostOrder::Signal(signal));
+        self.broadcasts.push(HostOrder::PassOn(signal));
+    }
+
+    /// Counts the job as out of time, unless it is already being ended. Says whether it does.
+    pub(super) fn time_out(&mut self, now: Duration) -> bool {
+        // Once the ranks have ended, only a reader of their output can be holding the launcher up.
+        let awaits_reader = self.running == 0 && now >= self.last_change_at + FAILURE_GRACE;
+        let is_running = self.running > 0 && self.stage == JobStage::Running;
+        let is_due = self.interrupt.is_none() && (is_running || awaits_reader);
+        if is_due {
+            self.interrupt = Some((now, Interruption::Timeout));
+        }
+        is_due
+    }
+
+    /// By rank.
+    pub(super) fn statuses(&self) -> Vec<RankStatus> {
+        let status = |(rank, state): (usize, &RankState)| match &state.ending {
+            Some(ending) => RankStatus::Ended(ending.clone()),
+            None if state.paused_at.is_some() => RankStatus::Paused,
+            None => match self.server.membership(rank) {
+                Membership::Outside => RankStatus::Outside,
+                Membership::Joined => RankStatus::Joined,
+                Membership::InBarrier => RankStatus::InBarrier,
+                Membership::Finalised => RankStatus::Finalised,
+            },
+        };
+        self.ranks.iter().enumerate().map(status).collect()
     }
 
     /// Ends the job for a reason of the launcher's own.
@@ -244,7 +284,7 @@ impl Supervisor {
         Outcome {
             endings: self.ranks.into_iter().map(ending).collect(),
             failure: failures.next().map(|first| first.followed_by(failures)),
-            interrupt: self.interrupt.map(|(_, signal)| signal),
+            interrupt: self.interrupt.map(|(_, interruption)| interruption),
         }
     }
 

@@ -1,11 +1,15 @@
-//! The launcher's failure notices: one line each, the rank and then how it died.
-//! The other way goes one line at most: the first rank that this one knew to be unreachable.
+//! A rank's end of the socket on which our launcher tells of deaths, and asks what the rank waits
+//! for. [`farside_common::notices`] has its lines.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use farside_common::notices::{LONGEST_ANSWER, LauncherLine, RankLine, take_lines};
 use farside_common::poll::send_now;
+
+/// What an answer keeps free for its last two lines.
+const ANSWER_RESERVE: usize = 128;
 
 /// Names one unreachable peer to the launcher, which cannot see a cut link and would otherwise
 /// blame only the first rank to exit.
@@ -13,16 +17,18 @@ pub(crate) struct UnreachableReport(UnixStream);
 
 impl UnreachableReport {
     pub(crate) fn send(self, rank: usize) {
-        send_now(&self.0, format!("{rank}\n").as_bytes());
+        send_now(&self.0, RankLine::Unreachable(rank).to_string().as_bytes());
     }
 }
 
-/// Readable whenever a rank has died, or the launcher has.
+/// Readable whenever a rank has died, the launcher has, or it asks for a report.
 #[derive(Debug)]
 pub(crate) struct FailureNotices {
     socket: UnixStream,
     unread: Vec<u8>,
     size: usize,
+    /// The serial number of the latest report, until it is answered.
+    asked: Option<u64>,
 }
 
 impl FailureNotices {
@@ -32,6 +38,7 @@ impl FailureNotices {
             socket,
             unread: Vec::new(),
             size,
+            asked: None,
         })
     }
 
@@ -39,23 +46,44 @@ impl FailureNotices {
         self.socket.try_clone().ok().map(UnreachableReport)
     }
 
-    /// The notices since the last call, or `None` once the launcher is gone. Never blocks.
+    /// The deaths since the last call, or `None` once the launcher is gone. Never blocks.
     pub(crate) fn read(&mut self) -> Option<Vec<(usize, String)>> {
         let open = matches!(
             self.socket.read_to_end(&mut self.unread),
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock
         );
-        let whole = self.unread.iter().rposition(|&byte| byte == b'\n');
-        let lines: Vec<u8> = self.unread.drain(..whole.map_or(0, |at| at + 1)).collect();
-        let notices: Vec<_> = String::from_utf8_lossy(&lines)
-            .lines()
-            .filter_map(|line| {
-                let (rank, how) = line.split_once(' ')?;
-                let rank = rank.parse().ok().filter(|&rank| rank < self.size)?;
-                Some((rank, how.to_owned()))
-            })
-            .collect();
-        (open || !notices.is_empty()).then_some(notices)
+        let mut deaths = Vec::new();
+        for line in take_lines(&mut self.unread).lines() {
+            match LauncherLine::parse(line) {
+                Some(LauncherLine::Death(rank, how)) if rank < self.size => {
+                    deaths.push((rank, how.to_owned()));
+                }
+                Some(LauncherLine::Report(serial)) => self.asked = Some(serial),
+                _ => {}
+            }
+        }
+        (open || !deaths.is_empty()).then_some(deaths)
+    }
+
+    /// Sends as many of the `waits` as fit, if [`Self::read`] met a request for them. Never blocks.
+    pub(crate) fn answer(&mut self, waits: impl FnOnce() -> Vec<String>) {
+        let Some(serial) = self.asked.take() else {
+            return;
+        };
+        let (mut answer, mut left_out) = (String::new(), 0);
+        for wait in waits() {
+            match RankLine::Wait(&wait).to_string() {
+                line if answer.len() + line.len() + ANSWER_RESERVE > LONGEST_ANSWER => {
+                    left_out += 1
+                }
+                line => answer += &line,
+            }
+        }
+        if left_out > 0 {
+            answer += &RankLine::Wait(&format!("{left_out} more waits")).to_string();
+        }
+        answer += &RankLine::End(serial).to_string();
+        send_now(&self.socket, answer.as_bytes());
     }
 }
 

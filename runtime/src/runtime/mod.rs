@@ -6,6 +6,7 @@ mod finish;
 #[cfg(test)]
 mod forged_packets;
 mod handlers;
+mod stall;
 mod start;
 mod state;
 mod watchdog;

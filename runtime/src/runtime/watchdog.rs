@@ -52,6 +52,9 @@ impl Watchdog {
             }
             None => {}
         }
+        if let Some((_, notices)) = &mut self.notices {
+            notices.answer(|| runtime.waits());
+        }
     }
 
     fn detect(&mut self) {

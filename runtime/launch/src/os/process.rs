@@ -11,10 +11,7 @@ use rustix::process::{self, Pid, Resource, Signal, WaitId, WaitIdOptions};
 use rustix::thread::sched_setaffinity;
 
 use super::cores;
-use super::signals::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
-
-/// Signals that reach the launcher's whole process group, and that ssh must survive to pass on.
-const CARRIED: [i32; 4] = [SIGINT, SIGTERM, SIGUSR1, SIGUSR2];
+use super::signals::WATCHED;
 
 /// Starts a rank in a process group of its own, bound to `cores` unless there are none, with
 /// `sockets` left open. It is killed if the calling thread ends first.
@@ -27,7 +24,7 @@ pub(crate) fn spawn_rank(
     let parent = process::getpid();
     let prepare = move || {
         die_with(parent)?;
-        for signal in CARRIED {
+        for signal in WATCHED {
             // SAFETY: the default action runs none of our code.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
@@ -43,11 +40,12 @@ pub(crate) fn spawn_rank(
 }
 
 /// Starts ssh or the like. It stays in our process group so that it can ask for a password, but
-/// ignores Ctrl-C, which it has to carry to the ranks. It is killed if the calling thread ends.
+/// ignores Ctrl-C and the launcher's other signals, whose orders it has to carry. It is killed if the
+/// calling thread ends.
 pub(crate) fn spawn_remote_shell(mut command: Command) -> io::Result<Child> {
     let parent = process::getpid();
     let prepare = move || {
-        ignore(&CARRIED);
+        ignore(&WATCHED);
         die_with(parent)
     };
     // SAFETY: the closure makes system calls only: it neither allocates nor locks.
@@ -116,7 +114,7 @@ impl Reaper {
             .stderr(Stdio::null())
             .process_group(0);
         let prepare = || {
-            ignore(&[SIGHUP, SIGINT, SIGTERM]);
+            ignore(&WATCHED);
             Ok(())
         };
         // SAFETY: the closure makes system calls only: it neither allocates nor locks.

@@ -1,4 +1,4 @@
-//! Catching the signals that a launcher passes on to its ranks.
+//! Catching the signals that a launcher acts on.
 #![allow(unsafe_code)]
 
 use std::sync::Mutex;
@@ -7,9 +7,11 @@ use std::{mem, ptr};
 
 use farside_common::locked;
 
-pub(crate) use libc::{SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
+pub(crate) use libc::{
+    SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+};
 
-const WATCHED: [i32; 5] = [SIGUSR1, SIGUSR2, SIGINT, SIGTERM, SIGHUP];
+pub(super) const WATCHED: [i32; 6] = [SIGUSR1, SIGUSR2, SIGQUIT, SIGINT, SIGTERM, SIGHUP];
 /// How often each of `WATCHED` has been caught.
 static CAUGHT: [AtomicU32; WATCHED.len()] = [const { AtomicU32::new(0) }; WATCHED.len()];
 /// How many `Interrupts` exist, and the actions that the first of them replaced.
@@ -86,7 +88,7 @@ pub(crate) fn name(signal: i32) -> Option<&'static str> {
         SIGTERM => "SIGTERM",
         SIGUSR1 => "SIGUSR1",
         SIGUSR2 => "SIGUSR2",
-        libc::SIGQUIT => "SIGQUIT",
+        SIGQUIT => "SIGQUIT",
         libc::SIGILL => "SIGILL",
         libc::SIGBUS => "SIGBUS",
         libc::SIGFPE => "SIGFPE",

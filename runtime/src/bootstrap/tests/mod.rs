@@ -140,3 +140,20 @@ fn deaths_arrive_whole_and_before_the_end() {
     assert_eq!(notices.read(), Some(vec![(2, "it exited".into())]));
     assert_eq!(notices.read(), None);
 }
+
+#[test]
+fn only_the_latest_report_is_answered_and_a_long_answer_is_cut_between_lines() {
+    let (mut launcher, socket) = UnixStream::pair().unwrap();
+    let mut notices = FailureNotices::new(socket, 4).unwrap();
+    notices.answer(|| panic!("nothing was asked"));
+    launcher.write_all(b"report 1\nreport 2\n").unwrap();
+    assert_eq!(notices.read(), Some(vec![]));
+    let long = "x".repeat(10_000);
+    notices.answer(|| vec!["two\nlines".into(), long.clone(), long.clone()]);
+    notices.answer(|| panic!("it has been answered"));
+    drop(notices);
+    assert_eq!(
+        std::io::read_to_string(launcher).unwrap(),
+        format!("wait two lines\nwait {long}\nwait 1 more waits\nend 2\n")
+    );
+}
