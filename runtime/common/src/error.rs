@@ -7,7 +7,9 @@
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call or an operation failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+///
+/// `Debug` gives the same text as `Display`, since that is what `main` and `unwrap` print.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting, a `FARSIDE_*` variable or a host list cannot be used.
@@ -65,12 +67,22 @@ pub enum Error {
     /// A plain handler tried to start an operation or to wait.
     #[error("a plain handler may only reply; use an async handler to start operations or wait")]
     InHandler,
-    /// Too much is queued for a rank. Nothing was sent.
+    /// Too much is queued for a rank, and the operation was tested or dropped. Nothing was sent.
     #[error("the queue for rank {rank} is full; wait for room with `Job::ready`")]
     #[non_exhaustive]
     Full {
         /// The destination.
         rank: usize,
+    },
+    /// Ranks dropped so many handles, while their queues did not move, that operations were lost.
+    #[error(
+        "{count} operations were discarded, as their handles were dropped with 1 GiB queued \
+         already; wait for some handles, or for room with `Job::ready`"
+    )]
+    #[non_exhaustive]
+    Discarded {
+        /// How many, on all ranks together.
+        count: u64,
     },
     /// A handler panicked, or could not read its argument.
     #[error("handler `{name}` failed on rank {rank}: {cause}")]
@@ -105,12 +117,21 @@ pub enum Error {
         /// Which rank noticed, how, and the addresses of both.
         cause: String,
     },
+    /// A team has shrunk without this rank, or too few of its members can reach each other.
+    #[error("{0}")]
+    LeftOut(String),
     /// The segment has been released.
     #[error("the segment has been released")]
     Released,
     /// The job has finished.
     #[error("the job has finished")]
     Finished,
+}
+
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {
@@ -136,6 +157,11 @@ pub fn out_of_range(offset: usize, count: usize, len: usize) -> Error {
 /// An [`Error::Full`].
 pub fn full(rank: usize) -> Error {
     Error::Full { rank }
+}
+
+/// An [`Error::Discarded`].
+pub fn discarded(count: u64) -> Error {
+    Error::Discarded { count }
 }
 
 /// An [`Error::Handler`].

@@ -1,7 +1,7 @@
 //! The lines on the socket between our launcher and a rank, beside PMI.
 //!
 //! The two may be of different releases. Each skips the lines that it does not know, and a rank
-//! says nothing unasked but [`RankLine::Unreachable`].
+//! says nothing unasked but [`RankLine::Unreachable`] and [`RankLine::Votes`].
 
 use std::fmt;
 
@@ -14,6 +14,8 @@ pub const LONGEST_ANSWER: usize = 16 << 10;
 pub enum LauncherLine<'a> {
     /// This rank has died, and how.
     Death(usize, &'a str),
+    /// This rank, whose death comes next, had entered this agreement. Without one it may have any.
+    Voted(usize, Option<u64>),
     /// Asks what the rank waits for, under a serial number.
     Report(u64),
 }
@@ -23,6 +25,10 @@ impl<'a> LauncherLine<'a> {
     pub fn parse(line: &'a str) -> Option<Self> {
         match line.split_once(' ')? {
             ("report", serial) => serial.parse().ok().map(Self::Report),
+            ("voted", rest) => {
+                let (rank, agreement) = rest.split_once(' ')?;
+                Some(Self::Voted(rank.parse().ok()?, agreement.parse().ok()))
+            }
             (rank, how) => Some(Self::Death(rank.parse().ok()?, how)),
         }
     }
@@ -33,6 +39,8 @@ impl fmt::Display for LauncherLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Death(rank, how) => writeln!(f, "{rank} {}", how.replace('\n', " ")),
+            Self::Voted(rank, Some(agreement)) => writeln!(f, "voted {rank} {agreement}"),
+            Self::Voted(rank, None) => writeln!(f, "voted {rank} any"),
             Self::Report(serial) => writeln!(f, "report {serial}"),
         }
     }
@@ -43,6 +51,8 @@ impl fmt::Display for LauncherLine<'_> {
 pub enum RankLine<'a> {
     /// The first peer that it knew to be unreachable.
     Unreachable(usize),
+    /// It enters this agreement on who is left.
+    Votes(u64),
     /// One thing that it waits for.
     Wait(&'a str),
     /// That was all, for the report of this serial number.
@@ -54,6 +64,7 @@ impl<'a> RankLine<'a> {
     pub fn parse(line: &'a str) -> Option<Self> {
         match line.split_once(' ') {
             Some(("wait", text)) => Some(Self::Wait(text)),
+            Some(("votes", agreement)) => agreement.parse().ok().map(Self::Votes),
             Some(("end", serial)) => serial.parse().ok().map(Self::End),
             _ => line.trim().parse().ok().map(Self::Unreachable),
         }
@@ -65,6 +76,7 @@ impl fmt::Display for RankLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreachable(peer) => writeln!(f, "{peer}"),
+            Self::Votes(agreement) => writeln!(f, "votes {agreement}"),
             Self::Wait(text) => writeln!(f, "wait {}", text.replace('\n', " ")),
             Self::End(serial) => writeln!(f, "end {serial}"),
         }

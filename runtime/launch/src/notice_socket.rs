@@ -61,7 +61,7 @@ impl NoticeSocket {
                     let waits = std::mem::take(&mut self.waits);
                     report(HostReport::Waits(self.rank, serial, waits));
                 }
-                Some(RankLine::Wait(_)) | None => {}
+                Some(RankLine::Wait(_) | RankLine::Votes(_)) | None => {}
             }
         }
     }

@@ -80,47 +80,56 @@ pub struct Atomic<'a, T> {
 
 impl<T: AtomicValue> Atomic<'_, T> {
     /// Reads it.
+    #[track_caller]
     pub fn load(self) -> Op<T> {
         self.fetch(Opcode::Load, T::zeroed())
     }
 
     /// Writes it.
+    #[track_caller]
     pub fn store(self, value: T) -> Op<()> {
         self.start(Opcode::Swap, [value, T::zeroed()], |_| Ok(()), drop)
     }
 
     /// Writes it, and gives the earlier value.
+    #[track_caller]
     pub fn swap(self, value: T) -> Op<T> {
         self.fetch(Opcode::Swap, value)
     }
 
     /// Writes `new` if it has the same bits as `expected`.
+    #[track_caller]
     pub fn compare_and_swap(self, expected: T, new: T) -> Op<T> {
         let operands = [new, expected];
         self.start(Opcode::CompareAndSwap, operands, earlier, T::from_low_bits)
     }
 
     /// Adds to it. Integers wrap.
+    #[track_caller]
     pub fn fetch_add(self, value: T) -> Op<T> {
         self.fetch(Opcode::Add, value)
     }
 
     /// Keeps the smaller. Of floats, a number beats a NaN.
+    #[track_caller]
     pub fn fetch_min(self, value: T) -> Op<T> {
         self.fetch(Opcode::Min, value)
     }
 
     /// Keeps the larger. Of floats, a number beats a NaN.
+    #[track_caller]
     pub fn fetch_max(self, value: T) -> Op<T> {
         self.fetch(Opcode::Max, value)
     }
 
     #[inline]
+    #[track_caller]
     fn fetch(self, opcode: Opcode, operand: T) -> Op<T> {
         self.start(opcode, [operand, T::zeroed()], earlier, T::from_low_bits)
     }
 
     #[inline]
+    #[track_caller]
     fn start<R>(
         self,
         opcode: Opcode,
@@ -135,28 +144,30 @@ impl<T: AtomicValue> Atomic<'_, T> {
             operand,
             expected,
         };
-        let mut start = || {
-            let offset = self.remote.locate(self.index, 1)?;
-            let (memory, lanes, rank) = self.remote.target();
-            memory.atomic(lanes, (rank, offset), amo, &mut bits)
+        let (memory, lanes, rank) = self.remote.target();
+        let started = match self.remote.locate(self.index, 1) {
+            Ok(offset) => memory.atomic(lanes, (rank, offset), amo, &mut bits),
+            Err(error) => Err(error.into()),
         };
-        let started = start();
         Op::new(self.remote.runtime(), started, convert, || at_once(bits))
     }
 }
 
 impl<T: AtomicInteger> Atomic<'_, T> {
     /// Bitwise and.
+    #[track_caller]
     pub fn fetch_and(self, value: T) -> Op<T> {
         self.fetch(Opcode::And, value)
     }
 
     /// Bitwise or.
+    #[track_caller]
     pub fn fetch_or(self, value: T) -> Op<T> {
         self.fetch(Opcode::Or, value)
     }
 
     /// Bitwise exclusive or.
+    #[track_caller]
     pub fn fetch_xor(self, value: T) -> Op<T> {
         self.fetch(Opcode::Xor, value)
     }

@@ -3,8 +3,7 @@
 use std::fmt;
 
 use crate::collective::Signature;
-use crate::collective::termination::Extent;
-use crate::lane::{Counts, Lanes, Request, Started};
+use crate::lane::{Counts, Lanes, Operation, Request, Started, Verb};
 use crate::progress::Progress;
 use crate::runtime::Runtime;
 use crate::{Builder, Counters, Error, Info, Op, Place, Result};
@@ -99,7 +98,7 @@ impl Job {
         self.runtime.states().get()
     }
 
-    /// Sends what is queued and handles what has come. It fails once any rank has.
+    /// Sends what is queued and handles what has come. It fails once any rank or link has.
     ///
     /// No program has to poll: waiting does, and so does a progress thread within about 2 ms of the
     /// last poll. Polling only makes answers quicker.
@@ -135,20 +134,22 @@ impl Job {
         self.runtime.progress().flush();
     }
 
-    /// Polls or sleeps until `condition` is true. It fails if any rank does first.
+    /// Polls or sleeps until `condition` is true. It fails if any rank or link does first.
     ///
     /// It ends promptly if a handler made the condition true, and within 128 ms if something else
     /// did. Other threads that poll evaluate the condition too, so it must be quick, change nothing,
     /// and keep to the rules for [plain handlers](Builder#handlers).
     #[inline]
+    #[track_caller]
     pub fn wait_until(&self, condition: impl Fn() -> bool + Sync) -> Result<()> {
         self.runtime.check_caller()?;
         self.runtime.progress().wait_until(None, &condition)
     }
 
     /// As [`wait_until`](Self::wait_until), for a condition that depends on `rank` alone: it fails
-    /// only if that rank does.
+    /// only if that rank does, or half a peer timeout after that rank's `finish` has failed.
     #[inline]
+    #[track_caller]
     pub fn wait_on(&self, rank: usize, condition: impl Fn() -> bool + Sync) -> Result<()> {
         self.runtime.check_target(rank)?;
         self.runtime.progress().wait_until(Some(rank), &condition)
@@ -156,14 +157,16 @@ impl Job {
 
     /// Ends when there is room for more operations on `rank`.
     ///
-    /// Starting an operation never blocks. What cannot leave yet is queued, up to 64 MiB for each
-    /// lane and peer, and past that the operation fails with [`Error::Full`]. Other threads may take
+    /// What cannot leave yet is queued, up to 64 MiB for each lane and peer. Past that an operation
+    /// waits its turn, unless [`Op::test`] withdraws it with [`Error::Full`]. Other threads may take
     /// the room first, so try in a loop.
+    #[track_caller]
     pub fn ready(&self, rank: usize) -> Op<()> {
+        let operation = Operation::new(Verb::Room, 0);
         let start = || -> Started {
             self.runtime.check_target(rank)?;
             let (lanes, lane) = (self.runtime.progress(), self.runtime.progress().current());
-            let token = lanes.with(lane, |lane| lane.await_room(rank))?;
+            let token = lanes.with(lane, |lane| lane.await_room(rank, operation))?;
             Ok(token.map(|token| Request { lane, token }))
         };
         Op::unit(self.runtime, start())
@@ -173,28 +176,26 @@ impl Job {
     /// everywhere, with the replies and calls that they led to. It is collective.
     ///
     /// It waits for a moment with nothing in flight, so other threads must let up too.
+    /// It fails on every rank if one has [discarded](Error::Discarded) an operation.
+    #[track_caller]
     pub fn quiesce(&self) -> Op<()> {
-        self.collectively(|runtime, done| {
-            let purpose = Signature::new("quiesce");
-            runtime.detect_termination(purpose, Extent::Operations, |it| done(it.map(drop)));
-        })
+        self.world().quiesce()
     }
 
     /// [Quiesces](Self::quiesce), then leaves the job and closes the network. It is collective.
     ///
     /// It fails if a rank has, or with the first error that no handle collected. It has left the job
     /// all the same, unless the error is [`Error::Mismatch`]. Later operations give [`Error::Finished`].
+    ///
+    /// An operation that another thread starts meanwhile is carried out, or else gives that error.
+    /// After a failure this rank serves the others until they have come to `finish` too.
+    #[track_caller]
     pub fn finish(&self) -> Op<()> {
-        self.collectively(Runtime::finish)
-    }
-
-    /// Starts something that takes a place in the world team's order.
-    pub(crate) fn collectively<T: Send + 'static>(
-        &self,
-        start: impl FnOnce(&'static Runtime, Box<dyn FnOnce(Result<T>) + Send>),
-    ) -> Op<T> {
-        let runtime = self.runtime;
-        Op::entered(runtime, runtime.promised(|done| start(runtime, done)))
+        let (runtime, purpose) = (self.runtime, Signature::new("finish"));
+        Op::entered(
+            runtime,
+            runtime.promised(&purpose, |done| runtime.finish(purpose, done)),
+        )
     }
 }
 

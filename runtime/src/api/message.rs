@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::lane::{Counter, Lanes, Origin, Purpose, Scratch};
+use crate::lane::{Lanes, Operation, Origin, Purpose, Scratch, Verb};
 use crate::protocol::wire::{Kind, Outgoing};
 use crate::runtime::{Name, Runtime};
 use crate::{Job, MAX_ARGS, MAX_MEDIUM, Op, Pod, Result, Segment, error};
@@ -145,7 +145,7 @@ impl<'a> Reply<'a> {
     pub fn medium(self, id: ReplyId, args: &[u64], payload: &[u8]) -> Result<()> {
         let code = prepare(self.runtime, &id.0, args, payload)?;
         self.runtime.progress().respond(self.origin, |lane, to| {
-            lane.counts().add(Counter::MessagesSent, 1);
+            lane.count_message(to);
             let label = to.label(Kind::Reply, code);
             lane.send(to, &Outgoing::new(label, args, payload));
             Ok(())
@@ -154,6 +154,7 @@ impl<'a> Reply<'a> {
 
     /// Replies with arguments, and with `data` that is in the requester's part of `segment`, from
     /// `offset`, before the handler runs.
+    #[track_caller]
     pub fn long<T: Pod>(
         self,
         id: ReplyId,
@@ -210,12 +211,14 @@ impl Job {
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline]
+    #[track_caller]
     pub fn request_short(&self, rank: usize, id: RequestId, args: &[u64]) -> Op<()> {
         self.request_medium(rank, id, args, &[])
     }
 
     /// A request with up to [`MAX_MEDIUM`] bytes of payload.
     #[inline]
+    #[track_caller]
     pub fn request_medium(
         &self,
         rank: usize,
@@ -224,6 +227,7 @@ impl Job {
         payload: &[u8],
     ) -> Op<()> {
         let runtime = self.runtime();
+        let operation = Operation::new(Verb::Request, payload.len());
         let started = prepare(runtime, &id.0, args, payload)
             .map_err(Box::new)
             .and_then(|code| {
@@ -231,18 +235,19 @@ impl Job {
                 runtime
                     .progress()
                     .issue(rank, Purpose::Records, |lane, to| {
-                        lane.counts().add(Counter::MessagesSent, 1);
+                        lane.count_message(to);
                         lane.send(
                             to,
                             &Outgoing::new(to.label(Kind::Request, code), args, payload),
                         );
-                        Ok(lane.await_credit(to))
+                        Ok(lane.await_credit(to, operation.for_handler(code)))
                     })
             });
         Op::unit(runtime, started)
     }
 
     /// A request whose `data` is in `rank`'s part of `segment`, from `offset`, before the handler runs.
+    #[track_caller]
     pub fn request_long<T: Pod>(
         &self,
         rank: usize,
@@ -252,13 +257,18 @@ impl Job {
         segment: &Segment<T>,
         offset: usize,
     ) -> Op<()> {
-        let start = || {
-            let code = prepare(self.runtime(), &id.0, args, &[])?;
-            let (memory, offset) = segment.locate_in(self.runtime(), offset, data.len())?;
-            self.runtime().check_target(rank)?;
-            let (lanes, data) = (self.runtime().progress(), bytemuck::cast_slice(data));
-            memory.request_long(lanes, (rank, offset), data, (code, args))
-        };
-        Op::unit(self.runtime(), start())
+        let runtime = self.runtime();
+        let checked = prepare(runtime, &id.0, args, &[]).and_then(|code| {
+            let place = segment.locate_in(runtime, offset, data.len())?;
+            runtime.check_target(rank).map(|()| (code, place))
+        });
+        let (lanes, data) = (runtime.progress(), bytemuck::cast_slice(data));
+        match checked {
+            Ok((code, (memory, offset))) => Op::unit(
+                runtime,
+                memory.request_long(lanes, (rank, offset), data, (code, args)),
+            ),
+            Err(error) => Op::failed(runtime, error),
+        }
     }
 }

@@ -16,9 +16,15 @@ pub(crate) type Convert<T> = fn(Output) -> Result<T>;
 /// An operation that has started. Await it, [`wait`](Self::wait) for it or [`test`](Self::test) it,
 /// from any thread.
 ///
+/// Starting never blocks: an operation that finds its queue full leaves when there is room.
+///
 /// Every error comes out here, even one in the arguments. Dropping or leaking the handle is safe
-/// and cancels nothing; an error that no one collected comes back from
+/// and cancels nothing. An error that no one collected is printed, and comes back from
 /// [`Job::finish`](crate::Job::finish).
+///
+/// Once dropped operations hold 80 MiB, a drop pauses until some have ended. It runs no handlers
+/// meanwhile, never pauses in a handler, and stops pausing while the queue has stood still for 5 s.
+/// At 1 GiB it discards the operation, which fails the next [`quiesce`](crate::Job::quiesce).
 ///
 /// It never borrows what it was given:
 ///
@@ -141,8 +147,41 @@ impl<T> Op<T> {
 
     /// Gives the result if the operation has ended, after polling the network at most once.
     /// A result is given once; asking again is an error.
+    ///
+    /// An operation that started with 64 MiB queued for its rank, and has not left since, is
+    /// withdrawn: the result is [`Error::Full`], and nothing was sent.
     pub fn test(&mut self) -> Option<Result<T>> {
         self.collect(|progress, request| Ok(progress.test(request)))
+    }
+
+    /// Gives the operation up: no error of it is reported, and it may or may not take effect.
+    ///
+    /// One that has not left yet never does. The async handler of a call is dropped at its next
+    /// `await`, so that [`Job::finish`](crate::Job::finish) does not wait for it. A plain handler
+    /// runs to its end, and so does a collective.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use farside::{Job, Rpc};
+    ///
+    /// const NEVER: Rpc<(), ()> = Rpc::new("never");
+    ///
+    /// let job = Job::builder()
+    ///     .on_async(NEVER, |_, ()| std::future::pending())
+    ///     .spawner(|task| drop(std::thread::spawn(|| futures::executor::block_on(task))))
+    ///     .start()?;
+    /// let mut call = job.call(0, NEVER, &());
+    /// if call.wait_timeout(Duration::from_millis(10)).is_none() {
+    ///     call.cancel();
+    /// }
+    /// job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn cancel(mut self) {
+        let state = std::mem::replace(&mut self.0, OpState::Collected);
+        if let OpState::Running(runtime, request, _) = state {
+            runtime.progress().cancel(request);
+        }
     }
 
     #[inline]

@@ -41,16 +41,18 @@ impl<'a, T: Pod> Remote<'a, T> {
 
     /// Writes `data` from `offset` on.
     #[inline]
+    #[track_caller]
     pub fn put(self, offset: usize, data: &[T]) -> Op<()> {
-        let start = || {
-            let offset = self.locate(offset, data.len())?;
-            let (memory, lanes, rank) = self.target();
-            memory.put_run(lanes, rank, offset, bytemuck::cast_slice(data))
+        let (memory, lanes, rank) = self.target();
+        let started = match self.locate(offset, data.len()) {
+            Ok(offset) => memory.put_run(lanes, rank, offset, bytemuck::cast_slice(data)),
+            Err(error) => Err(error.into()),
         };
-        Op::unit(self.runtime(), start())
+        Op::unit(self.runtime(), started)
     }
 
     /// Writes `data` from `offset` on, and gives it back. After a failure it is lost.
+    #[track_caller]
     pub fn put_owned(self, offset: usize, data: Vec<T>) -> Op<Vec<T>> {
         let (run, owned) = (self.run(offset, data.len()), OwnedBuffer::share(data));
         let started = self.start_put(run, PutSource::Pinned(Pinned::Owned(&owned)));
@@ -62,20 +64,23 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// Writes the elements `range` of this rank's part of `source`, from `offset` on. They should not
     /// change until the put has ended.
     #[inline]
+    #[track_caller]
     pub fn put_from(self, offset: usize, source: &Segment<T>, range: Range<usize>) -> Op<()> {
-        let start = || {
-            let source = PutSource::Pinned(self.pinned(source, &range)?);
-            self.start_put(self.run(offset, range.len()), source)
+        let started = match self.pinned(source, &range) {
+            Ok(source) => self.start_put(self.run(offset, range.len()), PutSource::Pinned(source)),
+            Err(error) => Err(error.into()),
         };
-        Op::unit(self.runtime(), start())
+        Op::unit(self.runtime(), started)
     }
 
     /// Writes `data`, run after run, to the places that `layout` names.
+    #[track_caller]
     pub fn put_strided(self, layout: Strided, data: &[T]) -> Op<()> {
         self.put_pieces(layout.pieces(self.segment), data)
     }
 
     /// Writes each element of `data` at the matching index.
+    #[track_caller]
     pub fn put_indexed(self, indexes: &[usize], data: &[T]) -> Op<()> {
         self.put_pieces(self.scattered(indexes), data)
     }
@@ -96,6 +101,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn put_signal(
         self,
         offset: usize,
@@ -103,32 +109,37 @@ impl<'a, T: Pod> Remote<'a, T> {
         signals: &Segment<u64>,
         index: usize,
     ) -> Op<()> {
-        let start = || {
-            let offset = self.locate(offset, data.len())?;
-            let signal = (signals.locate_in(self.runtime(), index, 1)?.0, index);
-            let (memory, lanes, rank) = self.target();
-            memory.put_signal(lanes, (rank, offset), bytemuck::cast_slice(data), signal)
-        };
-        Op::unit(self.runtime(), start())
+        let ((memory, lanes, rank), bytes) = (self.target(), bytemuck::cast_slice(data));
+        let offset = self.locate(offset, data.len());
+        let started =
+            match offset.and_then(|it| Ok((it, signals.locate_in(self.runtime(), index, 1)?))) {
+                Ok((offset, (signals, _))) => {
+                    memory.put_signal(lanes, (rank, offset), bytes, (signals, index))
+                }
+                Err(error) => Err(error.into()),
+            };
+        Op::unit(self.runtime(), started)
     }
 
     /// Reads `count` elements from `offset` on.
+    #[track_caller]
     pub fn get(self, offset: usize, count: usize) -> Op<Vec<T>> {
         self.get_pieces(self.run(offset, count), None, vector)
     }
 
     /// Reads one element.
     #[inline]
+    #[track_caller]
     pub fn get_one(self, offset: usize) -> Op<T> {
         let (memory, lanes, rank) = self.target();
         if size_of::<T>() > 8 || !memory.has_word_path(rank) {
             return self.get_pieces(self.run(offset, 1), None, |output| Ok(vector(output)?[0]));
         }
         let mut value = T::zeroed();
-        let located = self.locate(offset, 1);
-        let started = located.map_err(Box::new).and_then(|offset| {
-            memory.get_word(lanes, rank, offset, bytemuck::bytes_of_mut(&mut value))
-        });
+        let started = match self.locate(offset, 1) {
+            Ok(offset) => memory.get_word(lanes, rank, offset, bytemuck::bytes_of_mut(&mut value)),
+            Err(error) => Err(error.into()),
+        };
         let convert = |output: Output| {
             let bytes = &output.word()[..size_of::<T>()];
             Ok(bytemuck::pod_read_unaligned(bytes))
@@ -137,6 +148,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     }
 
     /// Fills `buffer` from `offset` on, and gives it back. After a failure it is lost.
+    #[track_caller]
     pub fn get_into(self, offset: usize, buffer: Vec<T>) -> Op<Vec<T>> {
         self.get_pieces(self.run(offset, buffer.len()), Some(buffer), vector)
     }
@@ -145,15 +157,18 @@ impl<'a, T: Pod> Remote<'a, T> {
     ///
     /// After [`Error::Unreachable`] the data may still arrive, so do not use that range again.
     #[inline]
+    #[track_caller]
     pub fn get_to(self, offset: usize, target: &Segment<T>, range: Range<usize>) -> Op<()> {
-        let start = || {
-            let run = self.run(offset, range.len())?;
-            self.start_get(run, self.pinned(target, &range)?)
+        let run = self.run(offset, range.len());
+        let started = match run.and_then(|run| Ok((run, self.pinned(target, &range)?))) {
+            Ok((run, target)) => self.start_get(run, target),
+            Err(error) => Err(error.into()),
         };
-        Op::unit(self.runtime(), start())
+        Op::unit(self.runtime(), started)
     }
 
     /// Reads the places that `layout` names, run after run.
+    #[track_caller]
     pub fn get_strided(self, layout: Strided) -> Op<Vec<T>> {
         self.get_pieces(layout.pieces(self.segment), None, vector)
     }
@@ -171,6 +186,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn get_strided_into(self, layout: Strided, buffer: Vec<T>) -> Op<Vec<T>> {
         let pieces = layout.pieces(self.segment);
         let pieces = pieces.and_then(|pieces| matching(pieces, &buffer));
@@ -178,6 +194,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     }
 
     /// Reads the element at each index.
+    #[track_caller]
     pub fn get_indexed(self, indexes: &[usize]) -> Op<Vec<T>> {
         self.get_pieces(self.scattered(indexes), None, vector)
     }
@@ -201,6 +218,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     }
 
     #[inline]
+    #[track_caller]
     fn start_put(
         self,
         pieces: Result<Pieces<impl Iterator<Item = usize>>>,
@@ -212,6 +230,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     }
 
     #[inline]
+    #[track_caller]
     fn start_get(self, pieces: Pieces<impl Iterator<Item = usize>>, into: Pinned<'_>) -> Started {
         let (memory, lanes, rank) = self.target();
         self.runtime().check_access(rank)?;
@@ -246,12 +265,14 @@ impl<'a, T: Pod> Remote<'a, T> {
     }
 
     #[inline]
+    #[track_caller]
     fn put_pieces(self, pieces: Result<Pieces<impl Iterator<Item = usize>>>, data: &[T]) -> Op<()> {
         let pieces = pieces.and_then(|pieces| matching(pieces, data));
         let source = PutSource::Borrowed(bytemuck::cast_slice(data));
         Op::unit(self.runtime(), self.start_put(pieces, source))
     }
 
+    #[track_caller]
     fn get_pieces<R>(
         self,
         pieces: Result<Pieces<impl Iterator<Item = usize>>>,

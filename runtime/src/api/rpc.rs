@@ -11,8 +11,9 @@ use std::task::Poll;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::lane::{Counter, LaneGuard, Lanes, Output, Purpose};
-use crate::progress::catch_panic;
+use crate::lane::{LaneGuard, Lanes, Operation, Output, Purpose, Target, Verb};
+use crate::progress::{catch_panic, without_pauses};
+use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{Kind, Label, Outgoing};
 use crate::runtime::{Caller, Handler, Name};
 use crate::{Context, Error, Job, MAX_CALL, Op, Result, error};
@@ -96,7 +97,68 @@ pub(crate) fn plain_handler<A: DeserializeOwned + 'static, R: Serialize + 'stati
         let context = context_of(&caller);
         conclude(caller, attempt(|| Ok(handler(&context, decode(bytes)?))));
     };
-    Handler::Typed(Box::new(run), TypeId::of::<Rpc<A, R>>())
+    Handler::Typed {
+        run: Box::new(run),
+        types: TypeId::of::<Rpc<A, R>>(),
+        is_async: false,
+    }
+}
+
+/// Gives `None` if the call is cancelled first.
+async fn run_to_end<F: Future>(
+    caller: &mut Caller,
+    future: F,
+) -> Option<Result<F::Output, String>> {
+    let mut future = pin!(Some(future));
+    let result = poll_fn(|task| {
+        let future = future.as_mut().as_pin_mut().expect("it is dropped last");
+        match without_pauses(|| catch_panic(|| future.poll(task))) {
+            Ok(Poll::Pending) if caller.suspend(task.waker()) => Poll::Pending,
+            Ok(Poll::Pending) => Poll::Ready(None),
+            Ok(Poll::Ready(value)) => Poll::Ready(Some(Ok(value))),
+            Err(cause) => Poll::Ready(Some(Err(cause))),
+        }
+    });
+    let result = result.await;
+    let _ = without_pauses(|| catch_panic(|| future.set(None)));
+    result
+}
+
+/// A typed message that is ready to leave.
+struct TypedMessage {
+    code: u16,
+    argument: Vec<u8>,
+    is_async: bool,
+}
+
+impl TypedMessage {
+    fn purpose(&self) -> Purpose {
+        match self.is_async {
+            true => Purpose::Task,
+            false => Purpose::Records,
+        }
+    }
+
+    fn describe(&self, operation: Operation) -> Operation {
+        Operation {
+            bytes: self.argument.len(),
+            ..operation.for_handler(self.code)
+        }
+    }
+
+    /// As a call if there is a `token` to answer.
+    #[inline]
+    fn send(&self, lane: &mut impl LaneGuard, to: Target, token: Option<u64>) -> Result<()> {
+        let weight = weight(self.argument.len());
+        if self.is_async {
+            lane.charge(to, WindowKind::Tasks, weight);
+        }
+        lane.count_message(to);
+        let words = [token.unwrap_or_default(), weight as u64];
+        let words = &words[usize::from(token.is_none())..1 + usize::from(self.is_async)];
+        let label = Label::new(token.map_or(Kind::OneWay, |_| Kind::Call), self.code);
+        lane.send_message(to, &Outgoing::new(label, words, &self.argument))
+    }
 }
 
 pub(crate) fn async_handler<A, F>(
@@ -111,22 +173,30 @@ where
     let run = move |mut caller: Caller, bytes: &[u8]| {
         let context = context_of(&caller);
         let (argument, handler) = (attempt(|| decode(bytes)), handler.clone());
-        caller.mark_as_async();
+        caller.mark_as_async(bytes.len());
         let task = async move {
-            let started = argument.and_then(|it| catch_panic(|| handler(context, it)));
-            let mut future = pin!(match started {
-                Ok(future) => future,
-                Err(cause) => return caller.answer(Err(cause)),
-            });
-            let result = poll_fn(|task| match catch_panic(|| future.as_mut().poll(task)) {
-                Ok(progress) => progress.map(Ok),
-                Err(cause) => Poll::Ready(Err(cause)),
-            });
-            conclude(caller, result.await);
+            while let Some(room) = caller.await_room() {
+                // It fails if the caller's rank has, and then there is room.
+                let _ = Op::unit(caller.origin().0, Ok(Some(room))).await;
+            }
+            let start = |it| without_pauses(|| catch_panic(|| handler(context, it)));
+            // The future is dropped before the message counts as handled, as it may own handles.
+            let result = match argument.and_then(start) {
+                Ok(future) => run_to_end(&mut caller, future).await,
+                Err(cause) => Some(Err(cause)),
+            };
+            match result {
+                Some(result) => conclude(caller, result),
+                None => caller.give_up(),
+            }
         };
         spawner.get().expect("a job does not start without one")(Box::pin(task));
     };
-    Handler::Typed(Box::new(run), TypeId::of::<Rpc<A, F::Output>>())
+    Handler::Typed {
+        run: Box::new(run),
+        types: TypeId::of::<Rpc<A, F::Output>>(),
+        is_async: true,
+    }
 }
 
 /// Typed messages. Their handlers are given to [`Builder::on`](crate::Builder::on) or
@@ -135,20 +205,19 @@ impl Job {
     /// Runs `rpc` on `rank`, which may be this one, and gives its result.
     ///
     /// If the handler panics the result is [`Error::Handler`], and both ranks go on.
+    #[track_caller]
     pub fn call<A, R>(&self, rank: usize, rpc: Rpc<A, R>, argument: &A) -> Op<R>
     where
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
+        let operation = Operation::new(Verb::Call, 0);
         let start = || {
-            let (code, argument) = self.prepare(rank, rpc, argument)?;
-            let lanes = self.runtime().progress();
-            lanes.issue(rank, Purpose::Records, |lane, to| {
-                let label = Label::new(Kind::Call, code);
-                let token = lane.start(to, Output::Nothing);
-                lane.counts().add(Counter::MessagesSent, 1);
+            let message = self.prepare(rank, rpc, argument)?;
+            (self.runtime().progress()).issue(rank, message.purpose(), |lane, to| {
+                let token = lane.start(to, message.describe(operation), Output::Nothing);
                 // If the connection fails meanwhile, the request has its error.
-                let _ = lane.send_message(to, &Outgoing::new(label, &[token.0], &argument));
+                let _ = message.send(lane, to, Some(token.0));
                 Ok(Some(token))
             })
         };
@@ -183,38 +252,47 @@ impl Job {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn send<A: Serialize + 'static>(
         &self,
         rank: usize,
         rpc: Rpc<A, ()>,
         argument: &A,
     ) -> Op<()> {
+        let operation = Operation::new(Verb::OneWay, 0);
         let start = || {
-            let (code, argument) = self.prepare(rank, rpc, argument)?;
-            let lanes = self.runtime().progress();
-            lanes.issue(rank, Purpose::Records, |lane, to| {
-                lane.counts().add(Counter::MessagesSent, 1);
-                let label = Label::new(Kind::OneWay, code);
-                lane.send_message(to, &Outgoing::new(label, &[], &argument))?;
-                Ok(lane.await_credit(to))
+            let message = self.prepare(rank, rpc, argument)?;
+            (self.runtime().progress()).issue(rank, message.purpose(), |lane, to| {
+                message.send(lane, to, None)?;
+                Ok(lane.await_credit(to, message.describe(operation)))
             })
         };
         Op::unit(self.runtime(), start())
     }
 
-    /// Checks a message, and gives its handler's number and its serialised argument.
-    fn prepare<A, R>(&self, rank: usize, rpc: Rpc<A, R>, argument: &A) -> Result<(u16, Vec<u8>)>
+    /// Checks a message, and serialises its argument.
+    fn prepare<A, R>(&self, rank: usize, rpc: Rpc<A, R>, argument: &A) -> Result<TypedMessage>
     where
         A: Serialize + 'static,
         R: 'static,
     {
         let handlers = self.runtime().handlers();
-        let (code, types) = (handlers.code(&rpc.name)?, TypeId::of::<Rpc<A, R>>());
-        if !matches!(handlers.get(code), Some(Handler::Typed(_, known)) if *known == types) {
-            let why = format!("{} is registered with other types", rpc.name);
-            return Err(Error::Invalid(why));
-        }
+        let (code, wanted) = (handlers.code(&rpc.name)?, TypeId::of::<Rpc<A, R>>());
+        let is_async = match handlers.get(code) {
+            Some(&Handler::Typed {
+                types, is_async, ..
+            }) if types == wanted => is_async,
+            _ => {
+                let why = format!("{} is registered with other types", rpc.name);
+                return Err(Error::Invalid(why));
+            }
+        };
         let argument = encode(argument)?;
-        self.runtime().check_target(rank).map(|()| (code, argument))
+        self.runtime().check_target(rank)?;
+        Ok(TypedMessage {
+            code,
+            argument,
+            is_async,
+        })
     }
 }

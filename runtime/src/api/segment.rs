@@ -4,10 +4,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crate::collective::Signature;
+use crate::collective::termination::Extent;
+use crate::fault::Dependence;
 use crate::memory::{Memory, Span};
 use crate::runtime::{Entered, Runtime};
-use crate::segments::SymmetricSegment;
-use crate::{Error, Job, Op, Pod, Remote, Result, error};
+use crate::segments::{Signals, SymmetricSegment, Until};
+use crate::{Error, Job, Op, Pod, Remote, Result, Team, error};
 
 /// Segments start on a page, and no page is smaller.
 const ALIGNMENT: usize = 4096;
@@ -15,13 +18,9 @@ const ALIGNMENT: usize = 4096;
 impl Job {
     /// Makes an array of `len` zeroed elements on every rank. It is collective, and every rank gives
     /// the same length and type.
+    #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Op<Segment<T>> {
-        const { assert!(align_of::<T>() <= ALIGNMENT) };
-        self.collectively(|runtime, done| {
-            runtime.allocate((len, size_of::<T>()), move |memory| {
-                done(memory.map(|memory| Segment::new(runtime, memory)))
-            });
-        })
+        self.world().alloc(len)
     }
 
     /// The bytes that [`Builder::segment`](crate::Builder::segment) asked for, if it was called.
@@ -30,11 +29,48 @@ impl Job {
     }
 }
 
+impl Team {
+    /// As [`Job::alloc`], on the members alone. [`Segment::at`] takes their ranks in the job, and
+    /// whatever would depend on every rank depends on the members.
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Op<Segment<T>> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        let team = self.clone();
+        self.collectively(Signature::new("alloc").of::<T>(), |runtime, entry, done| {
+            runtime.allocate(entry, (len, size_of::<T>()), move |memory| {
+                done(memory.map(|memory| Segment::new(team, memory)))
+            });
+        })
+    }
+
+    /// As [`Segment::release`], but it waits only for the members' operations on that segment, and
+    /// depends on no other rank.
+    ///
+    /// The team is the one that allocated the segment, or what is [left](Self::shrink) of it. In the
+    /// second case the network may hold the pages until the job ends, as a rank that was left out
+    /// may still write there.
+    #[track_caller]
+    pub fn release<T: Pod>(&self, segment: Segment<T>) -> Op<()> {
+        let checked = (segment.locate_in(self.runtime(), 0, 0)).and_then(|(memory, _)| {
+            self.members()
+                .iter()
+                .try_for_each(|&rank| memory.check_member(rank))
+        });
+        match checked {
+            Ok(()) => segment.release_on(self, Extent::Segment(segment.memory.region().id())),
+            Err(error) => Op::failed(self.runtime(), error),
+        }
+    }
+}
+
 /// Kept among the job's states, under a type that no program can name.
 struct FirstSegment(Segment<u8>);
 
 pub(super) fn keep_first(runtime: &'static Runtime, memory: SymmetricSegment) -> Result<()> {
-    (runtime.states()).set(FirstSegment(Segment::new(runtime, memory)))
+    (runtime.states()).set(FirstSegment(Segment::new(
+        Job::new(runtime).world(),
+        memory,
+    )))
 }
 
 /// An array that exists on every rank, and that any rank can read and write. From [`Job::alloc`].
@@ -53,13 +89,16 @@ pub(super) fn keep_first(runtime: &'static Runtime, memory: SymmetricSegment) ->
 pub struct Segment<T> {
     runtime: &'static Runtime,
     memory: Arc<SymmetricSegment>,
+    /// The one that allocated it.
+    team: Team,
     element: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Pod> Segment<T> {
-    fn new(runtime: &'static Runtime, memory: SymmetricSegment) -> Self {
+    fn new(team: Team, memory: SymmetricSegment) -> Self {
         Self {
-            runtime,
+            runtime: team.runtime(),
+            team,
             memory: Arc::new(memory),
             element: PhantomData,
         }
@@ -109,8 +148,22 @@ impl<T: Pod> Segment<T> {
     /// Gives the memory back. It is collective, and [quiesces](Job::quiesce) first.
     ///
     /// Clones then give [`Error::Released`], and the pages go with the last of them.
+    /// [`Team::release`] does not wait for unrelated traffic.
+    #[track_caller]
     pub fn release(self) -> Op<()> {
-        Job::new(self.runtime).collectively(|runtime, done| runtime.release(&self.memory, done))
+        self.release_on(&self.team, Extent::Operations)
+    }
+
+    #[track_caller]
+    fn release_on(&self, team: &Team, extent: Extent) -> Op<()> {
+        let call = if extent == Extent::Operations {
+            "release"
+        } else {
+            "a team's release"
+        };
+        team.collectively(Signature::new(call), |runtime, entry, done| {
+            runtime.release(entry, (&self.memory, extent), done);
+        })
     }
 
     #[inline]
@@ -154,14 +207,48 @@ impl Segment<u64> {
     /// Ends, with the word's value, once [`Remote::put_signal`] has raised this rank's word at
     /// `index` to `at_least`. The data of those puts is in place by then. It fails if any rank does.
     ///
-    /// Other ways of changing the word do not end the wait.
+    /// A put or an atomic operation on the word does not end the wait, unless it lands before the
+    /// wait starts. For those, use [`changed`](Self::changed).
+    #[track_caller]
     pub fn signalled(&self, index: usize, at_least: u64) -> Op<u64> {
+        self.await_word(index, Until::Signalled(at_least), None)
+    }
+
+    /// As [`signalled`](Self::signalled), for signals that `rank` sends: it fails only if that rank
+    /// does, or half a peer timeout after that rank's `finish` has failed. Any rank's signals count.
+    #[track_caller]
+    pub fn signalled_by(&self, rank: usize, index: usize, at_least: u64) -> Op<u64> {
+        self.await_word(index, Until::Signalled(at_least), Some(rank))
+    }
+
+    /// Ends, with the word's value, once this rank's word at `index` is no longer `old`, however
+    /// that came about. It fails if any rank does.
+    ///
+    /// Nothing announces a put, so the word is looked at about every 2 ms, and a value that comes
+    /// and goes in between is missed. A signal is quicker.
+    #[track_caller]
+    pub fn changed(&self, index: usize, old: u64) -> Op<u64> {
+        let wait = self.await_word(index, Until::ChangedFrom(old), None);
+        if !wait.is_done() && self.memory.signals().claim_timer() {
+            look_for_changes(self.runtime, self.memory.signals().clone());
+        }
+        wait
+    }
+
+    #[track_caller]
+    fn await_word(&self, index: usize, until: Until, from: Option<usize>) -> Op<u64> {
         let (runtime, signals) = (self.runtime, self.memory.signals());
-        let checked = self.locate(index, 1).and_then(|_| runtime.check_caller());
+        let checked = self.locate(index, 1).and_then(|_| match from {
+            Some(rank) => runtime
+                .check_target(rank)
+                .and_then(|()| self.memory.check_member(rank)),
+            None => runtime.check_caller(),
+        });
         let entered = match checked.map(|()| signals.load(index)) {
-            Ok(value) if value < at_least => {
-                let wait = (index, at_least);
-                Entered::Promised(signals.wait(runtime.progress(), runtime.failures(), wait))
+            Ok(value) if !until.holds(value) => {
+                let dependence = from.map_or_else(|| self.memory.dependence(), Dependence::Rank);
+                let parts = (runtime.progress(), runtime.failures());
+                Entered::Promised(signals.wait(parts, (index, until), dependence))
             }
             ended => Entered::Ended(ended),
         };
@@ -169,11 +256,21 @@ impl Segment<u64> {
     }
 }
 
+/// Goes on for as long as anything waits for a change.
+fn look_for_changes(runtime: &'static Runtime, signals: Arc<Signals>) {
+    runtime.progress().defer(Box::new(move || {
+        if signals.look_for_changes(runtime.progress()) {
+            look_for_changes(runtime, signals);
+        }
+    }));
+}
+
 impl<T> Clone for Segment<T> {
     fn clone(&self) -> Self {
         Self {
             runtime: self.runtime,
             memory: self.memory.clone(),
+            team: self.team.clone(),
             element: PhantomData,
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::collective::small::{AllReduce, Barrier, Small};
+use crate::collective::termination::{Extent, Termination};
 use crate::collective::{Collective, Communicator, Reduction, Signature, schedule};
 use crate::runtime::{RankNetwork, Runtime};
 use crate::{Job, Op, Result};
@@ -22,6 +23,7 @@ impl Job {
     }
 
     /// A [barrier](Team::barrier) of all ranks.
+    #[track_caller]
     pub fn barrier(&self) -> Op<()> {
         self.world().barrier()
     }
@@ -48,7 +50,7 @@ pub struct Team {
 }
 
 impl Team {
-    fn new(runtime: &'static Runtime, communicator: Arc<Communicator>) -> Self {
+    pub(super) fn new(runtime: &'static Runtime, communicator: Arc<Communicator>) -> Self {
         Self {
             runtime,
             communicator,
@@ -87,6 +89,7 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn split(&self, colour: usize, key: usize) -> Op<Team> {
         let runtime = self.runtime;
         self.enter(Signature::new("split"), move |collective| async move {
@@ -115,6 +118,7 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn subteam(&self, ranks: &[usize]) -> Op<Team> {
         let allowed = self.runtime.check_caller();
         let team = match allowed.and_then(|()| self.communicator.subteam(ranks)) {
@@ -141,12 +145,14 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn barrier(&self) -> Op<()> {
         self.enter_small(Signature::new(BARRIER), Barrier)
     }
 
     /// A barrier that fails on every member if two give different names. A plain
     /// [`barrier`](Self::barrier) matches any name.
+    #[track_caller]
     pub fn named_barrier(&self, name: u64) -> Op<()> {
         self.enter(Signature::new(BARRIER), move |collective| async move {
             schedule::barrier(&collective, Some(name)).await
@@ -163,15 +169,18 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn broadcast<T: Pod + Send + Sync>(&self, root: usize, data: &[T]) -> Op<Vec<T>> {
         let data = self.copy_at(root, data);
         let signature = Signature::new("broadcast").of::<T>().root(root);
+        let signature = signature.holding(size_of_val(&data[..]));
         self.enter(signature, move |collective| async move {
             schedule::broadcast(&collective, root, data).await
         })
     }
 
     /// Combines the members' `data`, element by element. The root gets the result, the rest `None`.
+    #[track_caller]
     pub fn reduce<T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -200,6 +209,7 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn all_reduce<T: Pod + Send + Sync>(
         &self,
         data: &[T],
@@ -211,6 +221,7 @@ impl Team {
     }
 
     /// Gives the root the members' equally long `data`, end to end in rank order. The rest get `None`.
+    #[track_caller]
     pub fn gather<T: Pod + Send + Sync>(&self, root: usize, data: &[T]) -> Op<Option<Vec<T>>> {
         let (signature, data) = (signature("gather", data).root(root), data.to_vec());
         self.enter(signature, move |collective| async move {
@@ -227,6 +238,7 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn all_gather<T: Pod + Send + Sync>(&self, data: &[T]) -> Op<Vec<T>> {
         let data = data.to_vec();
         self.enter(signature("all_gather", &data), |collective| async move {
@@ -245,9 +257,11 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn scatter<T: Pod + Send + Sync>(&self, root: usize, data: &[T]) -> Op<Vec<T>> {
         let data = self.copy_at(root, data);
         let signature = Signature::new("scatter").of::<T>().root(root);
+        let signature = signature.holding(size_of_val(&data[..]));
         self.enter(signature, move |collective| async move {
             schedule::scatter(&collective, root, data).await
         })
@@ -264,6 +278,7 @@ impl Team {
     /// # job.finish().wait()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
+    #[track_caller]
     pub fn all_to_all<T: Pod + Send + Sync>(&self, data: &[T]) -> Op<Vec<T>> {
         let data = data.to_vec();
         self.enter(signature("all_to_all", &data), |collective| async move {
@@ -272,6 +287,73 @@ impl Team {
     }
 
     /// For a collective that may be small enough for the shared-memory barrier.
+    /// Ends once every member has called it, and every message, transfer and atomic operation between
+    /// two members has ended, with the replies and calls among them that they led to.
+    ///
+    /// Unlike [`Job::quiesce`] it depends on no other rank, and waits for no other rank's traffic.
+    #[track_caller]
+    pub fn quiesce(&self) -> Op<()> {
+        self.collectively(
+            Signature::new("quiesce"),
+            |runtime, (team, purpose), done| {
+                let done =
+                    |quiet: Result<_>| done(quiet.and_then(|it| Termination::check_discards(&it)));
+                runtime.detect_termination(team, purpose, (Extent::Operations, true), done);
+            },
+        )
+    }
+
+    /// Agrees with the other members on who is left after a failure, and gives their team, in this
+    /// team's order. Every member that can must call it, whatever collectives it has skipped.
+    ///
+    /// All who get a team get the same one, and knew of no cut inside it. It holds most of the members
+    /// that are not known to be dead; a tie goes to the side of the lowest rank. Any other member,
+    /// such as one that was frozen, gets [`Error::LeftOut`]. A member that fails while they agree may
+    /// be in the new team, whose first collective then fails: shrink that team in turn.
+    ///
+    /// A member that has not called it may be waiting for this one, in another team's collective or
+    /// for a signal or a condition. That wait then fails with the failure in this team.
+    ///
+    /// ```
+    /// # let job = farside::Job::builder().start()?;
+    /// let mut team = job.world();
+    /// while let Err(error) = team.barrier().wait() {
+    ///     eprintln!("{error}");
+    ///     team = team.shrink().wait()?;
+    /// }
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn shrink(&self) -> Op<Team> {
+        self.collectively(Signature::new("shrink"), |runtime, entry, done| {
+            runtime.shrink(entry, move |left| {
+                done(left.map(|it| Team::new(runtime, Arc::new(it))))
+            });
+        })
+    }
+
+    pub(super) fn runtime(&self) -> &'static Runtime {
+        self.runtime
+    }
+
+    /// Starts something that the runtime builds from collectives of this team.
+    pub(super) fn collectively<T: Send + 'static>(
+        &self,
+        signature: Signature,
+        start: impl FnOnce(
+            &'static Runtime,
+            (&Arc<Communicator>, Signature),
+            Box<dyn FnOnce(Result<T>) + Send>,
+        ),
+    ) -> Op<T> {
+        let (runtime, entry) = (self.runtime, (&self.communicator, signature));
+        Op::entered(
+            runtime,
+            runtime.promised(&signature, |done| start(runtime, entry, done)),
+        )
+    }
+
     #[inline(always)]
     fn enter_small<C: Small>(&self, signature: Signature, call: C) -> Op<C::Output> {
         let (runtime, team) = (self.runtime, &self.communicator);
@@ -294,8 +376,15 @@ impl Team {
 }
 
 /// For a call to which every member brings as much.
+#[inline(always)]
+#[track_caller]
 fn signature<T>(call: &'static str, data: &[T]) -> Signature {
-    Signature::new(call).of::<T>().count(data.len())
+    // The data, and as much again on its way out and on its way in.
+    let held = 3 * size_of_val(data);
+    Signature::new(call)
+        .of::<T>()
+        .count(data.len())
+        .holding(held)
 }
 
 impl fmt::Debug for Team {

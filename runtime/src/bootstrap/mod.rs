@@ -19,7 +19,7 @@ use farside_common::variables::{
 use farside_common::{error, host};
 
 use detect::LauncherKind;
-pub(crate) use notices::{FailureNotices, UnreachableReport};
+pub(crate) use notices::{FailureNotices, Notice, Reports};
 
 use crate::os::inherit;
 use crate::{Error, Result};

@@ -17,6 +17,8 @@ pub(crate) struct Communicator {
     /// This member's rank in the team.
     pub rank: usize,
     entered: AtomicU64,
+    /// Apart from the collectives, of which members may have entered different numbers by a failure.
+    shrinks: AtomicU64,
     /// How often each list of members has been given to [`Self::subteam`], by its digest.
     subteams: Mutex<BTreeMap<u64, u64>>,
 }
@@ -25,6 +27,7 @@ pub(crate) struct Communicator {
 enum Derivation {
     Collective,
     List,
+    Agreement,
 }
 
 impl Communicator {
@@ -38,6 +41,7 @@ impl Communicator {
             members,
             rank,
             entered: AtomicU64::new(0),
+            shrinks: AtomicU64::new(0),
             subteams: Mutex::default(),
         }
     }
@@ -70,6 +74,24 @@ impl Communicator {
         let id = digest([self.id, Derivation::List as u64, list, *uses]);
         let members = ranks.iter().map(|&rank| self.members[rank]).collect();
         Ok(Self::new(id, members, rank))
+    }
+
+    /// Names the next agreement on who is left.
+    pub fn next_agreement(&self) -> u64 {
+        let number = self.shrinks.fetch_add(1, Ordering::Relaxed);
+        digest([self.id, Derivation::Agreement as u64, number])
+    }
+
+    /// The team of `ranks` that an agreement has decided on, if this member is in it.
+    pub fn decided_by(&self, agreement: u64, ranks: &[usize]) -> Option<Self> {
+        let rank = ranks.iter().position(|&rank| rank == self.rank)?;
+        let id = digest(ranks.iter().map(|&rank| rank as u64).chain([agreement]));
+        let members = ranks.iter().map(|&rank| self.members[rank]).collect();
+        Some(Self::new(id, members, rank))
+    }
+
+    pub fn has_entered(&self, key: Key) -> bool {
+        self.entered.load(Ordering::Relaxed) > key.sequence
     }
 
     /// Takes the next place in the team's order.

@@ -2,7 +2,8 @@
 //!
 //! Every member watches its neighbours in the team's [`Tree`] from start to end, and tells
 //! them when it fails. So the news crosses each edge of the tree, or else both ends of that edge
-//! notice for themselves.
+//! notice for themselves. A neighbour that has not entered passes nothing on, so a collective that
+//! lasts also has its [roll called](super::RollCalls).
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -34,6 +35,8 @@ pub(crate) trait Network: Clone + Send + Sync + 'static {
     fn next_key(&self, communicator: &Communicator) -> Key {
         communicator.next_key()
     }
+    /// Messages of this weight no longer wait for this rank to enter their collective.
+    fn release_early(&self, _weight: usize) {}
     /// A collective is about to end with this error, perhaps on another member's word.
     fn note_failure(&self, _error: &Error) {}
 }
@@ -95,7 +98,12 @@ impl<N: Network> Collective<N> {
 
     fn enter(&self) -> Result<Vec<N::Watch>> {
         let members = &self.communicator.members;
-        self.network.mailbox().enter(self.key, members)?;
+        let mailbox = self.network.mailbox();
+        let (early, entered) = mailbox.enter(self.key, &self.communicator, self.signature);
+        if early > 0 {
+            self.network.release_early(early);
+        }
+        entered?;
         if let Some(error) = self.network.first_failure(members) {
             return Err(error);
         }
@@ -113,6 +121,10 @@ impl<N: Network> Collective<N> {
                 _ = self.post(neighbour, Tag::ABORT, &abort);
             }
         }
+    }
+
+    pub fn signature(&self) -> Signature {
+        self.signature
     }
 
     pub fn rank(&self) -> usize {

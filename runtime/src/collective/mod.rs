@@ -5,11 +5,13 @@
 //! [`Collective`] ties the two together and spreads failures. On one host, the [`small`] ones try the
 //! [`SharedBarrier`] first.
 
+pub(crate) mod agreement;
 mod barrier;
 mod communicator;
 mod instance;
 mod mailbox;
 mod reduction;
+mod roll_call;
 pub(crate) mod schedule;
 mod signature;
 pub(crate) mod small;
@@ -22,7 +24,8 @@ mod wire;
 pub(crate) use barrier::{Contribution, SharedBarrier};
 pub(crate) use communicator::Communicator;
 pub(crate) use instance::{Collective, Network};
-pub(crate) use mailbox::Mailbox;
+pub(crate) use mailbox::{Mailbox, Presence, Unended};
 pub use reduction::{Reducible, Reduction};
+pub(crate) use roll_call::{RollCalls, say_of};
 pub(crate) use signature::Signature;
-pub(crate) use wire::Key;
+pub(crate) use wire::{Abort, Key};

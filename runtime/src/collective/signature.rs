@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::wire::digest;
+use crate::lane::{Operation, Site, Verb};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Signature {
     call: &'static str,
     /// The type's name and size.
@@ -13,14 +14,36 @@ pub(crate) struct Signature {
     root: Option<usize>,
     reduction: Option<&'static str>,
     segment: Option<u64>,
+    /// With the line that entered it and the bytes that it holds here, on which members need not agree.
+    operation: Operation,
 }
 
 impl Signature {
+    #[inline(always)]
+    #[track_caller]
     pub fn new(call: &'static str) -> Self {
         Self {
             call,
-            ..Self::default()
+            element: None,
+            count: None,
+            root: None,
+            reduction: None,
+            segment: None,
+            operation: Operation::new(Verb::Promised, 0),
         }
+    }
+
+    pub fn holding(mut self, bytes: usize) -> Self {
+        self.operation.bytes = bytes;
+        self
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    pub fn site(&self) -> Site {
+        self.operation.site
     }
 
     pub fn of<T>(mut self) -> Self {

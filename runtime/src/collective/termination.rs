@@ -8,13 +8,16 @@ use std::sync::Arc;
 
 use super::{Collective, Communicator, Network, Reduction, Signature, schedule};
 use crate::Result;
+use crate::fault::{Listing, Wait, name_team};
 
 /// After this many waves in a row each waits for a tick, so that a long handler is not crowded out.
 const EAGER_WAVES: u32 = 8;
 
-/// What must have ended.
+/// What must have ended, between the members of a team.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extent {
+    /// The operations on one segment, by this rank's id for it.
+    Segment(u64),
     /// Other threads may go on with their teams meanwhile.
     Operations,
     CollectivesToo,
@@ -23,7 +26,12 @@ pub(crate) enum Extent {
 /// What termination detection needs beyond messages.
 pub(crate) trait Counting: Network {
     /// How much has ever begun on this rank, and how much has ended.
-    fn begun_and_ended(&self, extent: Extent) -> [u64; 2];
+    fn begun_and_ended(&self, extent: Extent, members: &[usize]) -> [u64; 2];
+    /// How many operations this rank has discarded since it was last asked.
+    fn take_discarded(&self, members: &[usize]) -> u64;
+    /// For a wait that lasts. Shows it in stall reports, and watches every rank that this one has
+    /// talked to: a one-way message that a cut link has lost leaves nothing else waiting on that link.
+    fn list(&self, wait: Wait) -> (Listing, Self::Watch);
     /// The same network, but its messages are left out of those counts.
     fn uncounted(&self) -> Self;
     /// Runs `work` a moment later.
@@ -33,26 +41,37 @@ pub(crate) trait Counting: Network {
 type OnQuiescence<N> = Box<dyn FnOnce(Result<Termination<N>>) + Send>;
 
 /// Its waves take no place in any team's order, so any number of them may follow.
-pub(crate) struct Termination<N> {
+pub(crate) struct Termination<N: Network> {
     network: N,
     communicator: Arc<Communicator>,
     extent: Extent,
+    purpose: Signature,
+    /// By all members. `None` leaves them for a later detection to report.
+    discarded: Option<u64>,
+    listing: Option<(Listing, N::Watch)>,
 }
 
 impl<N: Counting> Termination<N> {
     /// Enters `barrier`, and calls `done` once all members have and nothing is in flight.
-    pub fn detect(barrier: Collective<N>, extent: Extent, done: OnQuiescence<N>) {
+    pub fn detect(
+        barrier: Collective<N>,
+        (extent, counts_discards): (Extent, bool),
+        done: OnQuiescence<N>,
+    ) {
         let enter = move |barrier: Collective<N>| async move {
             schedule::barrier(&barrier, None).await?;
             let network = match extent {
-                Extent::Operations => barrier.network.clone(),
                 Extent::CollectivesToo => barrier.network.uncounted(),
+                _ => barrier.network.clone(),
             };
             let communicator = Arc::new(barrier.duplicate());
             Ok(Self {
                 network,
                 communicator,
                 extent,
+                purpose: barrier.signature(),
+                discarded: counts_discards.then_some(0),
+                listing: None,
             })
         };
         barrier.run(enter, |entered| match entered {
@@ -65,18 +84,51 @@ impl<N: Counting> Termination<N> {
         self.wave(0, None, done);
     }
 
-    fn wave(self, number: u32, ended_before: Option<u64>, done: OnQuiescence<N>) {
-        let counts = self.network.begun_and_ended(self.extent).to_vec();
-        let signature = Signature::new("count of messages");
+    /// Fails if any member has discarded an operation.
+    pub fn check_discards(&self) -> Result<()> {
+        let count = self.discarded.filter(|&count| count > 0);
+        count.map_or(Ok(()), |count| Err(crate::error::discarded(count)))
+    }
+
+    fn wave(mut self, number: u32, ended_before: Option<u64>, done: OnQuiescence<N>) {
+        let members = &self.communicator.members;
+        let [begun, ended] = self.network.begun_and_ended(self.extent, members);
+        // After the counts, so that whatever ended by being discarded is in it.
+        let discarded = (self.discarded).map_or(0, |_| self.network.take_discarded(members));
+        let counts = vec![begun, ended, discarded];
         let sum =
             |wave| async move { schedule::all_reduce(&wave, counts, &Reduction::sum()).await };
-        let wave = Collective::new(self.network.clone(), &self.communicator, signature);
-        wave.run(sum, move |sums| match sums {
-            Ok(sums) if Some(sums[0]) == ended_before => done(Ok(self)),
-            Ok(sums) if number < EAGER_WAVES => self.wave(number + 1, Some(sums[1]), done),
-            Ok(sums) => (self.network.clone())
-                .defer(Box::new(move || self.wave(number, Some(sums[1]), done))),
-            Err(error) => done(Err(error)),
+        let wave = Collective::new(self.network.clone(), &self.communicator, self.purpose);
+        let key = wave.key;
+        wave.run(sum, move |sums| {
+            let [begun, ended, discarded] = match sums {
+                Ok(sums) => [sums[0], sums[1], sums[2]],
+                Err(error) => return done(Err(error)),
+            };
+            self.discarded = self.discarded.map(|earlier| earlier + discarded);
+            if Some(begun) == ended_before {
+                self.listing = None;
+                done(Ok(self));
+            } else if number < EAGER_WAVES {
+                self.wave(number + 1, Some(ended), done);
+            } else {
+                self.list([key.team, begun, ended]);
+                (self.network.clone())
+                    .defer(Box::new(move || self.wave(number, Some(ended), done)));
+            }
         });
+    }
+
+    fn list(&mut self, marker: [u64; 3]) {
+        let team = &self.communicator.members;
+        let (listing, _) = self.listing.get_or_insert_with(|| {
+            self.network.list(Wait {
+                what: format!("{} on {}", self.purpose, name_team(team)),
+                site: self.purpose.site(),
+                detail: "all have entered, and operations or handlers are unfinished".into(),
+                markers: Vec::new(),
+            })
+        });
+        listing.change(|wait| wait.markers = vec![marker]);
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, error};
 
 /// Names one collective throughout the job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub team: u64,
     pub sequence: u64,
@@ -54,7 +54,7 @@ impl Envelope {
 }
 
 /// An error on its way to the other members. Each triple is a rank, a name and a cause.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Abort {
     Lost(usize, String, String),
     Unreachable(usize, String, String),
@@ -64,8 +64,8 @@ pub(crate) enum Abort {
 
 impl Abort {
     /// `reporter` is the rank that met `error`.
-    pub fn encode(error: &Error, reporter: usize) -> Vec<u8> {
-        let abort = match error.clone() {
+    pub fn new(error: &Error, reporter: usize) -> Self {
+        match error.clone() {
             Error::Lost {
                 rank, host, cause, ..
             } => Self::Lost(rank, host, cause),
@@ -79,12 +79,23 @@ impl Abort {
             other => Self::Mismatch(format!(
                 "rank {reporter} could not take part in the collective: {other}"
             )),
-        };
+        }
+    }
+
+    pub fn encode(error: &Error, reporter: usize) -> Vec<u8> {
+        let abort = Self::new(error, reporter);
         postcard::to_stdvec(&abort).expect("numbers and strings always serialise")
     }
 
     pub fn decode(data: &[u8], job_size: usize) -> Option<Error> {
-        let (rank, error) = match postcard::from_bytes(data).ok()? {
+        postcard::from_bytes::<Self>(data)
+            .ok()?
+            .into_error(job_size)
+    }
+
+    /// `None` if it names a rank that is not in the job.
+    pub fn into_error(self, job_size: usize) -> Option<Error> {
+        let (rank, error) = match self {
             Self::Lost(rank, host, cause) => (rank, error::lost(rank, host, cause)),
             Self::Unreachable(rank, host, cause) => (rank, error::unreachable(rank, host, cause)),
             Self::Handler(rank, name, cause) => (rank, error::handler(rank, name, cause)),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Failures;
+use super::{Failures, NEXT_RANKS};
 use crate::lane::Lanes;
 use crate::os::event::nanoseconds;
 use crate::protocol::heartbeat::{ProbeTimer, TICKS_PER_TIMEOUT, Verdict};
@@ -12,9 +12,6 @@ use crate::setup::Topology;
 
 /// How many nanoseconds a broken connection waits for the launcher to say that its peer has died.
 const GRACE: u64 = 100_000_000;
-/// A wait that names no rank watches every rank that this one has talked to, and this many of the
-/// next, so that each rank is watched by some other without all talking to all.
-const NEXT_RANKS: usize = 8;
 /// The most polls of a lane in one tick. It bounds the wait of the other lanes.
 const LONGEST_BACKLOG: usize = 4096;
 
@@ -24,6 +21,7 @@ pub(crate) struct Detector {
     /// By lane and connection.
     timers: BTreeMap<(usize, usize), ProbeTimer>,
     next_tick: u64,
+    ticks: u64,
     faults_due: Option<u64>,
 }
 
@@ -34,6 +32,7 @@ impl Detector {
             failures,
             timers: BTreeMap::new(),
             next_tick: now + tick(topology),
+            ticks: 0,
             faults_due: None,
         }
     }
@@ -41,6 +40,11 @@ impl Detector {
     /// When [`Self::step`] is next due, unless a lane reports a fault sooner.
     pub fn deadline(&self) -> u64 {
         self.next_tick.min(self.faults_due.unwrap_or(u64::MAX))
+    }
+
+    /// How many ticks there have been.
+    pub fn ticks(&self) -> u64 {
+        self.ticks
     }
 
     /// Returns the ranks to give up, and why. `awaited` are needed by a wait that holds no watch.
@@ -61,6 +65,7 @@ impl Detector {
         }
         if now >= self.next_tick {
             self.next_tick = now + tick(self.topology);
+            self.ticks += 1;
             self.tick(lanes, awaited, &mut suspects);
         }
         suspects

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::DerefMut;
 
-use super::{Counts, Lane, Output, Purpose, Target, Token};
+use super::{Counts, Handled, Lane, Operation, Output, Purpose, Target, Token};
 use crate::protocol::fragments;
 use crate::protocol::wire::{MAX_MEDIUM, Outgoing};
 use crate::{Error, Result};
@@ -66,6 +66,8 @@ pub(crate) trait Lanes {
 
     /// A lane's counts of what happens without its lock.
     fn counts(&self, lane: usize) -> &Counts;
+
+    fn handled(&self, lane: usize) -> &Handled;
 }
 
 /// A locked lane.
@@ -109,8 +111,10 @@ pub(crate) struct Promise<T> {
 
 impl<T: Send + 'static> Promise<T> {
     /// If it `is_optional`, its failure matters only to its handle.
-    pub fn new(lanes: &impl Lanes, lane: usize, is_optional: bool) -> Self {
-        let token = lanes.with(lane, |lane| lane.requests.start_promised(is_optional));
+    pub fn new(lanes: &impl Lanes, lane: usize, operation: Operation, is_optional: bool) -> Self {
+        let token = lanes.with(lane, |it| {
+            it.requests.start_promised(operation, is_optional)
+        });
         Self {
             request: Request { lane, token },
             value: PhantomData,
@@ -126,6 +130,17 @@ impl<T: Send + 'static> Promise<T> {
         let result = result.map(|value| Output::Value(Box::new(value)));
         let Request { lane, token } = self.request;
         lanes.with(lane, |lane| lane.requests.complete(token, None, result));
+    }
+
+    /// For a collective of `members`. A success is given once its messages are within their windows.
+    pub fn fulfil_paced(self, lanes: &impl Lanes, result: Result<T>, members: &[usize]) {
+        let Ok(value) = result else {
+            return self.fulfil(lanes, result);
+        };
+        let (Request { lane, token }, output) = (self.request, Output::Value(Box::new(value)));
+        lanes.with(lane, |lane| {
+            lane.complete_collective(token, output, members)
+        });
     }
 
     pub fn is_wanted(&self, lanes: &impl Lanes) -> bool {

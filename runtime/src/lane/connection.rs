@@ -3,9 +3,10 @@
 //! The side that makes first contact looks the peer's address up, and sends its own in a `Hello`
 //! record. So a rank can answer without asking the launcher.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Lane, Target};
+use super::account::Traffic;
+use super::{Action, Counter, Event, Lane, Operation, Scratch, Target, Unfinished, Verb};
 use crate::protocol::sequence::Sequence;
 use crate::protocol::wire::{Kind, Outgoing};
 use crate::setup::{Address, MAX_LANES, Scope};
@@ -30,6 +31,7 @@ struct Connection {
     /// Since the failure detector last looked.
     was_heard: bool,
     arrived: Sequence,
+    traffic: Traffic,
 }
 
 /// What the failure detector sees of a connection.
@@ -86,6 +88,11 @@ impl Connections {
             Stage::Failed(error) => Err(Error::clone(error)),
             _ => Ok(()),
         }
+    }
+
+    #[inline(always)]
+    pub fn traffic(&mut self, connection: usize) -> &mut Traffic {
+        &mut self.all[connection].traffic
     }
 
     /// The peer has shown that it lives.
@@ -178,6 +185,7 @@ impl Lane {
             stage,
             was_heard: false,
             arrived: Sequence::default(),
+            traffic: Traffic::default(),
         });
         connections.by_peer_lane[rank * MAX_LANES + lane] = connections.all.len() as u32;
         let connection = connections.all.len() - 1;
@@ -239,7 +247,7 @@ impl Lane {
         if !matches!(stage, Stage::Faulted(_) | Stage::Failed(_)) {
             tracing::debug!(rank, cause, "the transport failed");
             *stage = Stage::Faulted(cause);
-            self.actions.push(Action::ReportFault);
+            self.actions.push(Action::WakeWatchdog);
         }
     }
 
@@ -250,6 +258,100 @@ impl Lane {
                 self.fault(connection, cause.to_owned());
             }
         }
+    }
+
+    /// Counts an operation's message. Call it before the message can leave.
+    #[inline(always)]
+    pub fn count_message(&mut self, to: Target) {
+        self.connections.traffic(to.connection()).sent += 1;
+    }
+
+    /// The same for a Long into this rank's segment `region`.
+    pub fn count_long(&mut self, to: Target, region: u64) {
+        self.count_message(to);
+        self.regions.count_long(region, to.connection(), [1, 0]);
+    }
+
+    /// The plain handler of `event` has ended.
+    #[inline(always)]
+    pub fn count_handled(&mut self, event: &Event, scratch: &Scratch) {
+        let from = event.origin.connection;
+        self.connections.traffic(from).handled += 1;
+        if event.is_long() {
+            self.regions.count_long(scratch.landed_in(), from, [0, 1]);
+        }
+    }
+
+    /// An operation that has been counted will never leave.
+    pub(super) fn uncount(&mut self, on: usize, operation: &Operation) {
+        let counts = &mut self.counts;
+        match operation.verb {
+            Verb::Put => {
+                counts.take_back([(Counter::Puts, 1), (Counter::BytesPut, operation.bytes)])
+            }
+            Verb::Get => {
+                counts.take_back([(Counter::Gets, 1), (Counter::BytesGot, operation.bytes)])
+            }
+            Verb::Atomic => counts.take_back([(Counter::Atomics, 1)]),
+            _ => {
+                self.connections.traffic(on).withdrawn += 1;
+                self.regions.count_long(operation.regions[0], on, [0, 1]);
+            }
+        }
+    }
+
+    /// How many messages have been sent, and how many have been counted as handled under the lock.
+    pub(super) fn messages(&self) -> [u64; 2] {
+        let each = self.connections.all.iter().map(|it| &it.traffic);
+        each.fold([0; 2], |[sent, handled], it| {
+            [sent + it.sent - it.withdrawn, handled + it.handled]
+        })
+    }
+
+    /// How many messages and requests have ever begun between this lane and the ranks that `counts`,
+    /// and how many have ended. With a `region`, only its Longs and its unfinished requests.
+    pub fn begun_and_ended(
+        &mut self,
+        counts: impl Fn(usize) -> bool,
+        region: Option<u64>,
+    ) -> [u64; 2] {
+        let mut sums = [0; 2];
+        let mut add = |[begun, ended]: [u64; 2]| sums = [sums[0] + begun, sums[1] + ended];
+        let all = &self.connections.all;
+        if let Some(region) = region {
+            let longs = self.regions.longs(region);
+            (longs.filter(|(on, _)| counts(all[*on].rank))).for_each(|(_, longs)| add(longs));
+            let on_region = |it: &Unfinished<'_>| it.operation.regions.contains(&region);
+            add([
+                self.requests.unfinished().filter(on_region).count() as u64,
+                0,
+            ]);
+            return sums;
+        }
+        for (on, Connection { rank, traffic, .. }) in all.iter().enumerate() {
+            if counts(*rank) {
+                add([traffic.sent, traffic.handled + traffic.withdrawn]);
+                add(self.requests.account(Some(on)).started_and_ended());
+            }
+        }
+        sums
+    }
+
+    /// How many operations on the ranks that `counts` were discarded since this was last asked.
+    pub fn take_discarded(&mut self, counts: impl Fn(usize) -> bool) -> u64 {
+        let each = self.connections.all.iter_mut().filter(|it| counts(it.rank));
+        each.map(|it| std::mem::take(&mut it.traffic.discarded))
+            .sum()
+    }
+
+    /// The ranks that it has a connection with.
+    pub fn contacts(&self) -> BTreeSet<usize> {
+        self.connections.all.iter().map(|it| it.rank).collect()
+    }
+
+    /// Its unfinished requests, each with its peer's rank.
+    pub fn unfinished(&self) -> impl Iterator<Item = (usize, Unfinished<'_>)> {
+        (self.requests.unfinished()).map(|it| (self.connections.peer(it.connection).0, it))
     }
 
     /// The ranks whose transport has failed, and how.
@@ -311,7 +413,8 @@ impl Lane {
     fn fail(&mut self, connection: usize, error: &Error) {
         self.abandon_route(connection);
         self.connections.all[connection].stage = Stage::Failed(Box::new(error.clone()));
-        self.sender.abandon(connection);
+        let collectives = self.sender.outbound(connection).abandon();
+        self.end_congestion(connection, collectives);
         self.receiver.abandon(connection);
         self.transfers.abandon(connection);
         self.requests.fail_connection(connection, error);

@@ -56,6 +56,26 @@ pub(crate) enum Counter {
     CollectivesHandled,
 }
 
+/// By sender: a lane's messages whose handler ended without the lane's lock.
+pub(crate) struct Handled(Box<[AtomicU64]>);
+
+impl Handled {
+    pub fn new(ranks: usize) -> Self {
+        Self((0..ranks).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    #[inline(always)]
+    pub fn add(&self, sender: usize) {
+        self.0[sender].fetch_add(1, Release);
+    }
+
+    /// Over the ranks that `counts`.
+    pub fn sum(&self, counts: impl Fn(usize) -> bool) -> u64 {
+        let each = self.0.iter().enumerate().filter(|(rank, _)| counts(*rank));
+        each.map(|(_, count)| count.load(Acquire)).sum()
+    }
+}
+
 /// Each lane has one set that its lock guards, and one that threads share.
 #[derive(Default)]
 pub(crate) struct Counts([AtomicU64; Counter::CollectivesHandled as usize + 1]);
@@ -64,6 +84,12 @@ impl Counts {
     #[inline(always)]
     pub fn add(&mut self, counter: Counter, amount: usize) {
         *self.0[counter as usize].get_mut() += amount as u64;
+    }
+
+    pub(super) fn take_back<const N: usize>(&mut self, amounts: [(Counter, usize); N]) {
+        for (counter, amount) in amounts {
+            *self.0[counter as usize].get_mut() -= amount as u64;
+        }
     }
 
     #[inline(always)]
@@ -77,7 +103,7 @@ impl Counts {
     }
 
     pub fn total(lanes: &impl Lanes) -> Self {
-        let mut total = Self::default();
+        let (mut total, mut messages) = (Self::default(), [0; 2]);
         let mut add = |counts: &Self| {
             for (sum, count) in total.0.iter_mut().zip(&counts.0) {
                 *sum.get_mut() += count.load(Acquire);
@@ -85,8 +111,15 @@ impl Counts {
         };
         for lane in 0..lanes.count() {
             add(lanes.counts(lane));
-            lanes.with(lane, |lane| add(lane.counts()));
+            let [sent, handled] = lanes.with(lane, |lane| {
+                add(lane.counts());
+                lane.messages()
+            });
+            let unlocked = lanes.handled(lane).sum(|_| true);
+            messages = [messages[0] + sent, messages[1] + handled + unlocked];
         }
+        total.add(Counter::MessagesSent, messages[0] as usize);
+        total.add(Counter::MessagesHandled, messages[1] as usize);
         total
     }
 

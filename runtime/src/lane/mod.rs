@@ -4,10 +4,16 @@
 //! [`Event`]s, and carries out its [`Action`]s once the owner's lock is released.
 
 mod access;
+mod account;
 pub(crate) mod amo;
+mod backlog;
 mod connection;
 mod connector;
 mod counters;
+mod flow;
+mod load;
+mod operation;
+mod outbound;
 mod receive;
 mod region;
 mod requests;
@@ -19,18 +25,23 @@ use std::sync::Arc;
 pub(crate) use access::{LaneGuard, Lanes, Origin, Promise, Request, Started};
 pub(crate) use connector::Connector;
 pub use counters::Counters;
-pub(crate) use counters::{Counter, Counts};
+pub(crate) use counters::{Counter, Counts, Handled};
+pub(crate) use flow::Bottleneck;
+pub(crate) use load::{Load, RECEIVE_BUDGET};
+pub(crate) use operation::{Operation, Site, Verb};
 pub(crate) use receive::{Event, HandlerKind, Scratch};
 pub(crate) use region::Region;
-pub(crate) use requests::{Output, Requests, Token};
+pub(crate) use requests::{Output, Requests, Token, Unfinished};
 pub(crate) use send::{Purpose, SendContext, Target};
 pub(crate) use transfer::Transfer;
 
+use crate::protocol::window::window_size;
 use crate::setup::{Address, Scope, Topology};
 use crate::transport::{
     Capabilities, Control, Inbound, Prepared, Readiness, RegionKey, Transports,
 };
 use connection::Connections;
+use flow::Flow;
 use receive::Receiver;
 use region::Regions;
 use send::Sender;
@@ -44,8 +55,8 @@ pub(crate) enum Action {
         peer: (usize, usize),
         hello: Option<Address>,
     },
-    /// A transport has failed, which the failure detector should know.
-    ReportFault,
+    /// A transport has failed, or a grant is withheld.
+    WakeWatchdog,
     Run(Box<dyn FnOnce() + Send>),
 }
 
@@ -60,6 +71,10 @@ pub(crate) struct Lane {
     transfers: Transfers,
     regions: Regions,
     requests: Requests,
+    flow: Flow,
+    load: &'static Load,
+    /// The bytes of responses on one connection past which its requests are held.
+    response_limit: usize,
     counts: Counts,
     actions: Vec<Action>,
 }
@@ -68,7 +83,7 @@ impl Lane {
     /// `handlers` has each handler's name and kind, by its number.
     pub fn new(
         index: usize,
-        topology: &'static Topology,
+        (topology, load): (&'static Topology, &'static Load),
         (mut transports, address): (Transports, &Address),
         handlers: Arc<[(&'static str, HandlerKind)]>,
     ) -> Self {
@@ -83,7 +98,10 @@ impl Lane {
             receiver: Receiver::new(handlers),
             transfers: Transfers::new(remote),
             regions: Regions::default(),
-            requests: Requests::default(),
+            requests: Requests::new(load),
+            flow: Flow::default(),
+            load,
+            response_limit: window_size(topology.size),
             counts: Counts::default(),
             actions: Vec::new(),
         }
@@ -116,6 +134,9 @@ impl Lane {
     /// Sends all that can leave.
     #[inline(always)]
     pub fn flush(&mut self) {
+        if self.flow.has_releasable() {
+            self.release_deferred();
+        }
         if self.transfers.has_unposted() {
             self.post_transfers();
         }
@@ -130,6 +151,7 @@ impl Lane {
         self.sender.has_output()
             || self.receiver.has_records()
             || self.transfers.has_unposted()
+            || self.flow.has_releasable()
             || self.transports.has_own_packets()
     }
 
@@ -146,7 +168,7 @@ impl Lane {
 
     /// Arms the descriptors. Nothing announces that a refused send would now be taken.
     pub fn arm(&mut self) -> Readiness {
-        if self.receiver.has_records() {
+        if self.receiver.has_records() || self.flow.has_releasable() {
             return Readiness::Ready;
         }
         let readiness = self.transports.arm();

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::{Action, Counter, Lane, Origin, Output, Token};
 use crate::protocol::fragments::{Payload, Reassembly};
+use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{
-    HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, Outgoing, PROBE, Record,
-    Validator,
+    CREDITED, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, Outgoing, PROBE,
+    Record, Validator,
 };
 use crate::setup::{Address, MAX_LANES};
 use crate::transport::{Route, TransportEvent};
@@ -30,6 +31,13 @@ pub(crate) struct Event {
     pub origin: Origin,
 }
 
+impl Event {
+    #[inline(always)]
+    pub fn is_long(&self) -> bool {
+        matches!(self.kind, Kind::LongRequest | Kind::LongReply)
+    }
+}
+
 /// A thread's copy of the record that it is handling.
 #[repr(C, align(16))]
 pub(crate) struct Scratch {
@@ -40,6 +48,8 @@ pub(crate) struct Scratch {
     /// The payload instead, if it is too large for that.
     large: Option<Payload>,
     landed: Option<Range<usize>>,
+    /// The region of the latest Long.
+    landed_in: u64,
 }
 
 impl Scratch {
@@ -51,6 +61,7 @@ impl Scratch {
             word_count: 0,
             large: None,
             landed: None,
+            landed_in: 0,
         })
     }
 
@@ -89,6 +100,25 @@ impl Scratch {
     pub fn landed(&self) -> Option<Range<usize>> {
         self.landed.clone()
     }
+
+    pub(super) fn landed_in(&self) -> u64 {
+        self.landed_in
+    }
+
+    /// The window that a record of `kind` was charged to, and its weight.
+    #[inline(always)]
+    fn charge(&self, kind: Kind) -> Option<(WindowKind, usize)> {
+        match (kind, self.words()) {
+            (Kind::Call, &[_, weight]) | (Kind::OneWay, &[weight]) => {
+                Some((WindowKind::Tasks, weight as usize))
+            }
+            (Kind::Collective, _) => {
+                let len = self.large.as_ref().map_or(self.payload_len, |it| it.len());
+                Some((WindowKind::Collectives, weight(len)))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// A checked packet with records still to take.
@@ -103,6 +133,8 @@ struct Arrival {
 pub(super) struct Receiver {
     handlers: Arc<[(&'static str, HandlerKind)]>,
     arrivals: VecDeque<Arrival>,
+    /// By connection: packets of requests that wait for its responses to leave.
+    held: BTreeMap<usize, VecDeque<Arrival>>,
     /// By connection.
     reassemblies: BTreeMap<usize, Reassembly>,
 }
@@ -112,6 +144,7 @@ impl Receiver {
         Self {
             handlers,
             arrivals: VecDeque::new(),
+            held: BTreeMap::new(),
             reassemblies: BTreeMap::new(),
         }
     }
@@ -123,6 +156,35 @@ impl Receiver {
 
     pub fn abandon(&mut self, connection: usize) {
         self.reassemblies.remove(&connection);
+        self.held.remove(&connection);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, arrival: Arrival) {
+        if !self.held.is_empty()
+            && arrival.header.flags & CREDITED != 0
+            && let Some(held) = self.held.get_mut(&arrival.connection)
+        {
+            return held.push_back(arrival);
+        }
+        self.arrivals.push_back(arrival);
+    }
+
+    /// Sets a connection's requests aside, those that have come and those that will.
+    #[cold]
+    pub fn hold(&mut self, connection: usize) {
+        if !self.is_holding(connection) {
+            self.held.insert(connection, VecDeque::new());
+            (std::mem::take(&mut self.arrivals).into_iter()).for_each(|it| self.push(it));
+        }
+    }
+
+    pub fn is_holding(&self, connection: usize) -> bool {
+        self.held.contains_key(&connection)
+    }
+
+    pub fn resume(&mut self, connection: usize) {
+        (self.arrivals).extend(self.held.remove(&connection).into_iter().flatten());
     }
 
     pub fn clear(&mut self) {
@@ -191,7 +253,7 @@ impl Lane {
         if header.flags & PROBE != 0 && self.connections.is_whole(connection) {
             self.sender.mark(connection).force_packet();
         }
-        self.receiver.arrivals.push_back(Arrival {
+        self.receiver.push(Arrival {
             bytes,
             at: HEADER_SIZE,
             connection,
@@ -236,7 +298,11 @@ impl Lane {
                 arrival.at = arrival.bytes.len() - rest.len();
                 Some(record.label)
             } else {
-                self.take_from_packet(scratch)
+                let label = self.take_from_packet(scratch);
+                if let Some((window, weight)) = label.and_then(|it| scratch.charge(it.kind)) {
+                    self.owe(connection, window, weight);
+                }
+                label
             };
             if let Some(Label { kind, code, thread }) = label {
                 let origin = Origin {
@@ -292,16 +358,17 @@ impl Lane {
     fn execute(&mut self, from: usize, record: Record<'_>, scratch: &mut Scratch) -> Option<Label> {
         use Kind::*;
         match record.label.kind {
-            Request | Reply | Call | OneWay | Collective => {
+            Request | Reply | Call | OneWay | Collective | Cancel | Control => {
                 scratch.load(record.words, record.payload, None);
             }
             LongRequest | LongReply => {
                 let Some(landed) = self.regions.store_long(&record) else {
                     self.count_malformed();
-                    self.counts.add(Counter::MessagesHandled, 1);
+                    self.connections.traffic(from).handled += 1;
                     return None;
                 };
                 scratch.load(&record.words[LONG_WORDS..], &[], Some(landed));
+                scratch.landed_in = record.word(0);
             }
             Put | Get | Atomic | Signal | Sync => {
                 let (queue, pool) = (self.sender.mark(from), self.inbound.pool());
@@ -313,6 +380,10 @@ impl Lane {
             }
             Done | Data | Refused | Answer | Failure => {
                 self.complete(from, &record, None);
+                return None;
+            }
+            Grant => {
+                self.take_grant(from, &record);
                 return None;
             }
             Hello => return None,

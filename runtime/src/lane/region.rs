@@ -1,5 +1,6 @@
 //! This rank's part of a segment, and the target's side of the records that act on it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -73,24 +74,52 @@ impl Region {
     }
 }
 
+struct Served {
+    id: u64,
+    region: Arc<Region>,
+    /// By connection: the Longs that were sent into the segment, and those that have been handled.
+    longs: BTreeMap<usize, [u64; 2]>,
+}
+
 /// The regions that one lane serves, in order of their ids.
 #[derive(Default)]
-pub(super) struct Regions(Vec<(u64, Arc<Region>)>);
+pub(super) struct Regions(Vec<Served>);
 
 impl Regions {
     pub fn insert(&mut self, region: &Arc<Region>) {
-        let place = self.0.partition_point(|(id, _)| *id < region.id);
-        self.0.insert(place, (region.id, region.clone()));
+        let served = Served {
+            id: region.id,
+            region: region.clone(),
+            longs: BTreeMap::new(),
+        };
+        let place = self.0.partition_point(|it| it.id < region.id);
+        self.0.insert(place, served);
     }
 
     pub fn remove(&mut self, id: u64) {
-        self.0.retain(|(other, _)| *other != id);
+        self.0.retain(|it| it.id != id);
+    }
+
+    #[inline]
+    fn place(&self, id: u64) -> Option<usize> {
+        self.0.binary_search_by_key(&id, |it| it.id).ok()
     }
 
     #[inline]
     fn find(&self, id: u64) -> Option<&Region> {
-        let place = self.0.binary_search_by_key(&id, |(id, _)| *id).ok()?;
-        Some(&self.0[place].1)
+        Some(&self.0[self.place(id)?].region)
+    }
+
+    pub fn count_long(&mut self, id: u64, connection: usize, [sent, handled]: [u64; 2]) {
+        if let Some(place) = self.place(id) {
+            let counts = self.0[place].longs.entry(connection).or_default();
+            *counts = [counts[0] + sent, counts[1] + handled];
+        }
+    }
+
+    pub fn longs(&self, id: u64) -> impl Iterator<Item = (usize, [u64; 2])> {
+        let longs = self.place(id).into_iter().flat_map(|it| &self.0[it].longs);
+        longs.map(|(connection, counts)| (*connection, *counts))
     }
 
     /// Stores a Long's data, unless that went ahead, and gives the elements that it is in.

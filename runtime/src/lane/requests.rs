@@ -3,8 +3,16 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::account::Account;
+use super::backlog::BacklogKey;
+use super::{Load, Operation, Verb};
 use crate::memory::{Buffer, Span};
 use crate::{Error, Result};
+
+/// A table of up to this many slots is never trimmed.
+const KEPT_SLOTS: usize = 4096;
+/// A lane tells the rank's [`Load`] of its dropped operations in steps of this many bytes.
+const LOAD_STEP: usize = 128 << 10;
 
 /// A slot, and which use of it. A late response to a failed request matches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,50 +68,115 @@ struct Slot {
     is_awaited: bool,
     /// Its failure matters only to its handle.
     is_optional: bool,
+    operation: Operation,
+    /// Its place in its connection's backlog, if that has its token.
+    key: Option<BacklogKey>,
+}
+
+impl Slot {
+    /// The memory that it takes while it is in flight. Beyond its data, that is this slot and its
+    /// places in the queues, or a collective's schedule.
+    fn cost(&self) -> usize {
+        match self.connection {
+            Some(_) => self.operation.bytes + 384,
+            None if self.is_optional => 0,
+            None => self.operation.bytes + 2048,
+        }
+    }
+}
+
+/// An unfinished request on a connection.
+pub(crate) struct Unfinished<'a> {
+    pub token: Token,
+    pub connection: usize,
+    pub operation: &'a Operation,
+    pub steps: usize,
+    /// A thread or a task is waiting for it.
+    pub is_awaited: bool,
 }
 
 /// Unlike a general slab it reuses a slot in place, as most requests store nothing but a count.
-#[derive(Default)]
 pub(crate) struct Requests {
     slots: Vec<Slot>,
     free: Vec<u32>,
+    /// The use that a new slot starts at: past every use of those that were trimmed.
+    first_use: u32,
     /// Awaited requests that have completed.
     completed: Vec<Token>,
+    /// Errors whose handle was dropped, and which the owner has yet to take.
+    unreported: Vec<Error>,
+    /// Either of those two lists has something.
+    has_news: bool,
     /// The first error whose handle was dropped.
     uncollected: Option<Error>,
-    /// Requests in flight, by connection.
-    pending: Vec<usize>,
-    started: u64,
-    ended: u64,
+    /// By connection.
+    accounts: Vec<Account>,
+    promised: Account,
+    load: &'static Load,
+    /// The change in dropped bytes that `load` has not been told.
+    untold: isize,
+    /// How often a request on a connection has started or ended.
+    activity: u64,
 }
 
 impl Requests {
+    pub(super) fn new(load: &'static Load) -> Self {
+        Self {
+            slots: Vec::new(),
+            free: Vec::new(),
+            first_use: 0,
+            completed: Vec::new(),
+            unreported: Vec::new(),
+            has_news: false,
+            uncollected: None,
+            accounts: Vec::new(),
+            promised: Account::default(),
+            load,
+            untold: 0,
+            activity: 0,
+        }
+    }
+
     pub(super) fn add_connection(&mut self) {
-        self.pending.push(0);
+        self.accounts.push(Account::default());
+    }
+
+    /// Of a connection, or without one of the promises.
+    #[inline]
+    pub(super) fn account(&mut self, connection: Option<usize>) -> &mut Account {
+        match connection {
+            Some(connection) => &mut self.accounts[connection],
+            None => &mut self.promised,
+        }
     }
 
     /// A request of one step.
     #[inline(always)]
-    pub(super) fn start(&mut self, connection: usize, output: Output) -> Token {
-        self.pending[connection] += 1;
-        self.started += 1;
-        let slot = self.allocate(Some(connection), false);
+    pub(super) fn start(&mut self, on: usize, operation: Operation, output: Output) -> Token {
+        self.accounts[on].start();
+        self.activity += 1;
+        let slot = self.allocate(Some(on), operation, false);
         if !matches!(output, Output::Nothing) {
             slot.output = output;
         }
         slot.token
     }
 
-    pub(super) fn start_promised(&mut self, is_optional: bool) -> Token {
-        self.allocate(None, is_optional).token
+    pub(super) fn start_promised(&mut self, operation: Operation, is_optional: bool) -> Token {
+        self.allocate(None, operation, is_optional).token
     }
 
     /// A free slot holds no output or error.
     #[inline(always)]
-    fn allocate(&mut self, connection: Option<usize>, is_optional: bool) -> &mut Slot {
+    fn allocate(
+        &mut self,
+        on: Option<usize>,
+        operation: Operation,
+        is_optional: bool,
+    ) -> &mut Slot {
         let index = self.free.pop().unwrap_or_else(|| self.add_slot());
         let slot = &mut self.slots[index as usize];
-        (slot.connection, slot.steps) = (connection, 1);
+        (slot.connection, slot.steps, slot.operation) = (on, 1, operation);
         (slot.has_handle, slot.is_awaited, slot.is_optional) = (true, false, is_optional);
         slot
     }
@@ -112,7 +185,7 @@ impl Requests {
     fn add_slot(&mut self) -> u32 {
         let index = self.slots.len() as u32;
         self.slots.push(Slot {
-            token: Token(index.into()),
+            token: Token(u64::from(self.first_use) << 32 | u64::from(index)),
             connection: None,
             steps: 0,
             output: Output::Nothing,
@@ -120,8 +193,57 @@ impl Requests {
             has_handle: false,
             is_awaited: false,
             is_optional: false,
+            operation: Operation::new(Verb::Promised, 0),
+            key: None,
         });
         index
+    }
+
+    /// Frees the end of a large table that is mostly unused. Says whether it did.
+    pub(super) fn trim(&mut self) -> bool {
+        let len = self.slots.len();
+        if len <= KEPT_SLOTS || self.free.len() < len - len / 8 {
+            return false;
+        }
+        // The lowest are reused first, so that the end empties even under steady use.
+        self.free.sort_unstable_by(|one, other| other.cmp(one));
+        let at_end = (self.free.iter().zip((KEPT_SLOTS..len).rev()))
+            .take_while(|&(&free, index)| free as usize == index)
+            .count();
+        self.free.drain(..at_end);
+        let uses = (self.slots.drain(len - at_end..)).map(|slot| (slot.token.0 >> 32) as u32);
+        self.first_use = uses.fold(self.first_use, u32::max);
+        self.slots.shrink_to_fit();
+        self.free.shrink_to_fit();
+        self.completed.shrink_to_fit();
+        at_end > 0
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn set_backlog_key(&mut self, token: Token, key: BacklogKey) {
+        self.slots[token.index()].key = Some(key);
+    }
+
+    /// For a request in flight on a connection: that, a key that may be its own, and what it does.
+    #[inline]
+    pub(super) fn placement(&self, token: Token) -> Option<(usize, Option<BacklogKey>, Operation)> {
+        let slot = Some(&self.slots[token.index()]).filter(|it| it.steps > 0)?;
+        Some((slot.connection?, slot.key, slot.operation))
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = Unfinished<'_>> {
+        (self.slots.iter().filter(|slot| slot.steps > 0)).filter_map(|slot| {
+            Some(Unfinished {
+                token: slot.token,
+                connection: slot.connection?,
+                operation: &slot.operation,
+                steps: slot.steps,
+                is_awaited: slot.has_handle && slot.is_awaited,
+            })
+        })
     }
 
     /// Its output so far, if `token` is in flight on `connection`.
@@ -185,7 +307,7 @@ impl Requests {
     }
 
     pub(super) fn is_waiting_on(&self, connection: usize) -> bool {
-        self.pending[connection] > 0
+        self.accounts[connection].is_waiting()
     }
 
     #[inline]
@@ -193,13 +315,25 @@ impl Requests {
         let slot = &mut self.slots[token.index()];
         slot.steps = 0;
         if let Some(connection) = slot.connection {
-            self.pending[connection] -= 1;
-            self.ended += 1;
+            self.accounts[connection].end();
+            self.activity += 1;
         }
         if !slot.has_handle {
+            let (connection, cost) = (slot.connection, slot.cost());
+            self.account(connection).end_dropped(cost);
+            self.change_load(-(cost as isize));
             self.discard(token);
         } else if slot.is_awaited {
             self.completed.push(token);
+            self.has_news = true;
+        }
+    }
+
+    #[inline]
+    fn change_load(&mut self, bytes: isize) {
+        self.untold += bytes;
+        if self.untold.unsigned_abs() >= LOAD_STEP {
+            self.load.add_dropped(std::mem::take(&mut self.untold));
         }
     }
 
@@ -207,7 +341,17 @@ impl Requests {
         if let Err(error) = self.release(token)
             && !self.slots[token.index()].is_optional
         {
-            self.uncollected.get_or_insert(error);
+            self.keep_unreported(error);
+        }
+    }
+
+    #[cold]
+    fn keep_unreported(&mut self, error: Error) {
+        self.uncollected.get_or_insert_with(|| error.clone());
+        // A lane closes with requests in flight only after a failure, which has been reported.
+        if error != Error::Finished && self.unreported.last() != Some(&error) {
+            self.unreported.push(error);
+            self.has_news = true;
         }
     }
 
@@ -250,24 +394,37 @@ impl Requests {
         self.slots[token.index()].is_awaited = true;
     }
 
+    /// Whether [`Self::take_completed`] or [`Self::take_unreported`] has something.
     #[inline(always)]
-    pub fn has_completed(&self) -> bool {
-        !self.completed.is_empty()
+    pub fn has_news(&self) -> bool {
+        self.has_news
     }
 
     /// In the order of their completion.
     #[inline]
     pub fn take_completed(&mut self) -> impl Iterator<Item = Token> {
+        self.has_news = !self.unreported.is_empty();
         self.completed.drain(..)
     }
 
-    /// The handle is gone. An unfinished request goes on.
-    pub fn detach(&mut self, token: Token) {
+    pub fn take_unreported(&mut self) -> Vec<Error> {
+        self.has_news = !self.completed.is_empty();
+        std::mem::take(&mut self.unreported)
+    }
+
+    /// The handle is gone. An unfinished request goes on, and its connection is returned.
+    #[inline]
+    pub(super) fn detach(&mut self, token: Token) -> Option<Option<usize>> {
         let slot = &mut self.slots[token.index()];
         slot.has_handle = false;
         if slot.steps == 0 {
             self.discard(token);
+            return None;
         }
+        let (connection, cost) = (slot.connection, slot.cost());
+        self.account(connection).add_dropped(cost);
+        self.change_load(cost as isize);
+        (cost > 0).then_some(connection)
     }
 
     /// As [`Self::detach`], and no one needs to hear of its failure.
@@ -280,9 +437,9 @@ impl Requests {
         self.slots[token.index()].has_handle
     }
 
-    /// How many requests on connections have ever started, and how many have ended.
-    pub fn started_and_ended(&self) -> [u64; 2] {
-        [self.started, self.ended]
+    /// It changes whenever a request on a connection starts or ends.
+    pub fn activity(&self) -> u64 {
+        self.activity
     }
 
     /// An error that no one has taken: its handle was dropped, leaked, or is still held.

@@ -2,17 +2,16 @@
 //!
 //! An operation is [`Lane::begin`], any number of records and transfers, and [`Lane::end`].
 
-use std::collections::VecDeque;
-
-use super::{Counter, Lane, Origin, Output, Token};
+use super::backlog::BacklogKey;
+use super::outbound::Outbound;
+use super::{Counter, Lane, Operation, Origin, Output, Token};
+use crate::Result;
 use crate::memory::Source;
 use crate::protocol::send_queue::{QueueConfig, SendQueue};
+use crate::protocol::window::window_size;
 use crate::protocol::wire::{Header, Kind, Label, Outgoing, SenderId};
 use crate::setup::Scope;
-use crate::{Result, error};
 
-/// Bytes that may be queued on one connection before new operations are refused.
-const QUEUE_BUDGET: usize = 64 << 20;
 /// Sends further apart than this many nanoseconds are no burst.
 const BURST_GAP: u64 = 20_000;
 
@@ -20,6 +19,8 @@ const BURST_GAP: u64 = 20_000;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     Records,
+    /// A message for an async handler.
+    Task,
     /// RMA, perhaps with a record behind it.
     Transfer,
     Response,
@@ -43,9 +44,21 @@ pub(crate) struct Target {
     sends_now: bool,
     /// Its records open a packet that later ones could join.
     opens_packet: bool,
+    /// Its place in the backlog, if that is where it goes.
+    key: Option<BacklogKey>,
 }
 
 impl Target {
+    #[inline]
+    pub(super) fn key(self) -> Option<BacklogKey> {
+        self.key
+    }
+
+    #[inline]
+    pub fn is_deferred(self) -> bool {
+        self.key.is_some()
+    }
+
     #[inline]
     pub(super) fn connection(self) -> usize {
         self.connection
@@ -60,28 +73,6 @@ impl Target {
     #[inline]
     pub fn opens_packet(self) -> bool {
         self.opens_packet
-    }
-}
-
-/// The sending half of a connection.
-struct Outbound {
-    queue: SendQueue,
-    /// `None` for the lane itself, which says nothing of where other sends go.
-    is_costly: Option<bool>,
-    is_marked: bool,
-    /// The burst in which a packet was last opened here.
-    opened_in: Option<u64>,
-    /// Memory that unfinished transfers take.
-    transfer_bytes: usize,
-    /// Requests, each with the number of the packet whose credit it waits for.
-    awaiting_credit: VecDeque<(u64, Token)>,
-    awaiting_room: Vec<Token>,
-}
-
-impl Outbound {
-    #[inline]
-    fn queued_bytes(&self) -> usize {
-        self.queue.request_bytes() + self.transfer_bytes
     }
 }
 
@@ -111,6 +102,15 @@ impl Sender {
         self.all[connection].queue.is_empty()
     }
 
+    #[inline(always)]
+    pub fn outbound(&mut self, connection: usize) -> &mut Outbound {
+        &mut self.all[connection]
+    }
+
+    pub fn each(&mut self) -> impl Iterator<Item = &mut Outbound> {
+        self.all.iter_mut()
+    }
+
     pub fn has_requests(&self, connection: usize) -> bool {
         self.all[connection].queue.request_bytes() > 0
     }
@@ -132,18 +132,6 @@ impl Sender {
     pub fn probe(&mut self, connection: usize) {
         self.mark(connection).probe();
     }
-
-    /// Counts memory that a transfer takes, or has given up, against the budget.
-    pub fn charge(&mut self, connection: usize, bytes: isize) {
-        let held = &mut self.all[connection].transfer_bytes;
-        *held = held.wrapping_add_signed(bytes);
-    }
-
-    pub fn abandon(&mut self, connection: usize) {
-        let outbound = &mut self.all[connection];
-        outbound.queue.abandon();
-        (outbound.awaiting_credit, outbound.awaiting_room) = Default::default();
-    }
 }
 
 impl Lane {
@@ -159,15 +147,8 @@ impl Lane {
             packet_size: capabilities.map_or(0, |it| it.packet_size),
             coalesce: topology.info.coalesce,
         };
-        self.sender.all.push(Outbound {
-            queue: SendQueue::new(config),
-            is_costly: (capabilities.filter(|_| scope != Scope::Own)).map(|it| it.is_costly),
-            is_marked: false,
-            opened_in: None,
-            transfer_bytes: 0,
-            awaiting_credit: VecDeque::new(),
-            awaiting_room: Vec::new(),
-        });
+        let is_costly = (capabilities.filter(|_| scope != Scope::Own)).map(|it| it.is_costly);
+        (self.sender.all).push(Outbound::new(config, is_costly, window_size(topology.size)));
     }
 
     /// Begins an operation of `thread` on `rank`. If this fails, nothing has been sent.
@@ -179,10 +160,18 @@ impl Lane {
         context: &impl SendContext,
     ) -> Result<Target> {
         let connection = self.connection_to(rank)?;
+        let (outbound, is_task) = (&self.sender.all[connection], purpose == Purpose::Task);
         if purpose != Purpose::Collective
-            && self.sender.all[connection].queued_bytes() >= QUEUE_BUDGET
+            && (outbound.queued_bytes() >= outbound.threshold || is_task && !outbound.takes_tasks())
+            && let key @ Some(_) = self.admit_operation(connection, is_task)?
         {
-            return Err(error::full(rank));
+            return Ok(Target {
+                connection,
+                thread,
+                sends_now: false,
+                opens_packet: false,
+                key,
+            });
         }
         Ok(self.target(connection, thread, purpose, context))
     }
@@ -205,13 +194,16 @@ impl Lane {
     ) -> Target {
         let (sender, outbound) = (&self.sender, &self.sender.all[connection]);
         let coalesces = self.topology.info.coalesce;
-        let opens_packet = coalesces && purpose == Purpose::Records && outbound.queue.is_empty();
+        let is_records = matches!(purpose, Purpose::Records | Purpose::Task);
+        let opens_packet = coalesces && is_records && outbound.queue.is_empty();
         let is_in_burst = || {
             outbound.opened_in == Some(sender.burst) && context.now() - sender.opened_at < BURST_GAP
         };
         let sends_now = match purpose {
             _ if !coalesces => true,
-            Purpose::Records => opens_packet && !context.has_other_senders() && !is_in_burst(),
+            Purpose::Records | Purpose::Task => {
+                opens_packet && !context.has_other_senders() && !is_in_burst()
+            }
             // The transfer itself starts at once in any case.
             Purpose::Transfer => outbound.transfer_bytes == 0,
             // More responses are about to join it while there are records to take.
@@ -223,11 +215,24 @@ impl Lane {
             thread,
             sends_now,
             opens_packet,
+            key: None,
         }
     }
 
     #[inline(always)]
-    pub fn end(&mut self, to: Target, context: &impl SendContext) {
+    pub fn end_response(&mut self, to: Target, context: &impl SendContext) {
+        self.end(to, None, context);
+        if self.sender.all[to.connection].is_marked {
+            self.limit_responses(to.connection);
+        }
+    }
+
+    /// `token` is the operation's request, if it has one.
+    #[inline(always)]
+    pub fn end(&mut self, to: Target, token: Option<Token>, context: &impl SendContext) {
+        if let Some(key) = to.key {
+            return self.seal_deferred(to.connection, key, token);
+        }
         let outbound = &self.sender.all[to.connection];
         if outbound.is_marked && (to.sends_now || outbound.queue.has_full_packet()) {
             self.send_on(to.connection, to.sends_now);
@@ -267,7 +272,11 @@ impl Lane {
 
     #[inline(always)]
     pub fn queue<'a>(&mut self, to: Target, record: &Outgoing<'a, impl Copy + Into<Source<'a>>>) {
-        self.queue_on(to.connection, record);
+        let Some(key) = to.key else {
+            return self.queue_on(to.connection, record);
+        };
+        let backlog = &mut self.sender.all[to.connection].backlog;
+        backlog.add_record(key, record.label, record.words, record.payload.into());
     }
 
     #[inline(always)]
@@ -295,8 +304,8 @@ impl Lane {
 
     /// Starts a request of one step.
     #[inline(always)]
-    pub fn start(&mut self, to: Target, output: Output) -> Token {
-        self.requests.start(to.connection, output)
+    pub fn start(&mut self, to: Target, operation: Operation, output: Output) -> Token {
+        self.requests.start(to.connection, operation, output)
     }
 
     /// Ends the step that [`Self::start`] gave a request whose other steps have all been added.
@@ -307,31 +316,32 @@ impl Lane {
 
     /// If the latest record lacks its credit, starts a request that ends when it has it.
     #[inline(always)]
-    pub fn await_credit(&mut self, to: Target) -> Option<Token> {
-        self.add_credit_step(to.connection, None)
-    }
-
-    /// The same, but it may be a step of the request `token`.
-    #[inline(always)]
-    pub(super) fn add_credit_step(&mut self, on: usize, token: Option<Token>) -> Option<Token> {
-        let packet = self.sender.all[on].queue.awaited_credit()?;
-        self.counts.add(Counter::CreditWaits, 1);
-        let token = token.inspect(|&token| self.requests.add_step(token));
-        let token = token.unwrap_or_else(|| self.requests.start(on, Output::Nothing));
-        self.sender.all[on]
-            .awaiting_credit
-            .push_back((packet, token));
+    pub fn await_credit(&mut self, to: Target, operation: Operation) -> Option<Token> {
+        let outbound = &mut self.sender.all[to.connection];
+        let packet = match to.key {
+            None => Some(outbound.queue.awaited_credit()?),
+            Some(key) => (outbound.backlog.get(key)).and_then(|it| {
+                it.awaits_credit = true;
+                None
+            }),
+        };
+        let token = self.start(to, operation, Output::Nothing);
+        packet.inspect(|&packet| self.wait_for_credit(to.connection, packet, token));
         Some(token)
     }
 
-    /// Unless half of the budget for `rank` is free, starts a request that ends when it is.
-    pub fn await_room(&mut self, rank: usize) -> Result<Option<Token>> {
-        let connection = self.connection_to(rank)?;
-        let outbound = &mut self.sender.all[connection];
-        let is_full = outbound.queued_bytes() > QUEUE_BUDGET / 2;
-        let token = is_full.then(|| self.requests.start(connection, Output::Nothing));
-        outbound.awaiting_room.extend(token);
-        Ok(token)
+    /// The same, as one more step of the request `token`.
+    pub(super) fn add_credit_step(&mut self, on: usize, token: Token) {
+        if let Some(packet) = self.sender.all[on].queue.awaited_credit() {
+            self.requests.add_step(token);
+            self.wait_for_credit(on, packet, token);
+        }
+    }
+
+    #[inline]
+    fn wait_for_credit(&mut self, on: usize, packet: u64, token: Token) {
+        self.counts.add(Counter::CreditWaits, 1);
+        (self.sender.all[on].awaiting_credit).push_back((packet, token));
     }
 
     /// Queues an empty packet for `rank`, which wakes it if it sleeps.
@@ -360,6 +370,7 @@ impl Lane {
         }
         if outbound.queue.has_output() {
             self.sender.mark(connection);
+            self.limit_responses(connection);
         }
     }
 
@@ -394,10 +405,8 @@ impl Lane {
             self.counts.add(Counter::PacketsSent, is_sent.into());
             is_sent
         });
-        if !outbound.awaiting_room.is_empty() && outbound.queued_bytes() <= QUEUE_BUDGET / 2 {
-            for token in outbound.awaiting_room.drain(..) {
-                self.requests.advance(token, connection);
-            }
+        if outbound.has_waiters {
+            self.review_queue(connection);
         }
         if let Some(cause) = fault {
             self.fault(connection, cause);

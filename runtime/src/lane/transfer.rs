@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{Counter, Lane, Target, Token};
+use super::backlog::Effect;
+use super::{Lane, Target, Token};
 use crate::Error;
 use crate::memory::Memory;
 use crate::protocol::wire::{Kind, Label, Outgoing};
@@ -40,21 +41,25 @@ pub(crate) struct Transfer {
     pub notification: Option<(Label, Vec<u64>)>,
 }
 
+impl Transfer {
+    fn bytes_held(&self) -> usize {
+        size_of::<Posting>() + usize::from(self.is_copy) * self.len
+    }
+}
+
 struct Posting {
     transfer: Transfer,
     token: Token,
     connection: usize,
     posted: usize,
     done: usize,
+    /// It is a Long reply's.
+    is_response: bool,
 }
 
 impl Posting {
     fn notifies(&self) -> Option<Kind> {
         Some(self.transfer.notification.as_ref()?.0.kind)
-    }
-
-    fn bytes_held(&self) -> isize {
-        (size_of::<Self>() + usize::from(self.transfer.is_copy) * self.transfer.len) as isize
     }
 }
 
@@ -140,6 +145,11 @@ impl Transfers {
         }
     }
 
+    pub fn trim(&mut self) {
+        self.all.shrink_to_fit();
+        (self.windows.values_mut()).for_each(|it| it.unposted.shrink_to_fit());
+    }
+
     pub fn abandon(&mut self, connection: usize) {
         if self.windows.remove(&connection).is_some() {
             for (_, place) in &mut self.all {
@@ -163,10 +173,23 @@ impl Lane {
 
     /// Starts a transfer, as one more step of the request `token`.
     pub fn start_transfer(&mut self, to: Target, token: Token, transfer: Transfer) {
-        let connection = to.connection();
         self.requests.add_step(token);
-        if matches!(transfer.notification, Some((label, _)) if !label.kind.needs_credit()) {
+        let Some(key) = to.key() else {
+            return self.post_transfer(to.connection(), token, transfer);
+        };
+        let (backlog, bytes) = (
+            &mut self.sender.outbound(to.connection()).backlog,
+            transfer.bytes_held(),
+        );
+        backlog.add_effect(key, Effect::Transfer(transfer), bytes);
+    }
+
+    pub(super) fn post_transfer(&mut self, connection: usize, token: Token, transfer: Transfer) {
+        let is_response = matches!(transfer.notification, Some((it, _)) if !it.kind.needs_credit());
+        self.sender.outbound(connection).transfer_bytes += transfer.bytes_held();
+        if is_response {
             self.sender.mark(connection).reserve_response();
+            self.sender.outbound(connection).reply_bytes += transfer.bytes_held();
         }
         let posting = Posting {
             transfer,
@@ -174,8 +197,8 @@ impl Lane {
             connection,
             posted: 0,
             done: 0,
+            is_response,
         };
-        self.sender.charge(connection, posting.bytes_held());
         let place = self.transfers.all.insert(InFlight::Parts(posting));
         let window = self.transfers.windows.entry(connection).or_default();
         window.unposted.push_back(place);
@@ -193,7 +216,7 @@ impl Lane {
         at: (RegionKey, usize),
     ) -> bool {
         let connection = to.connection();
-        let Some(route) = self.connections.route(connection) else {
+        let Some(route) = (self.connections.route(connection)).filter(|_| !to.is_deferred()) else {
             return false;
         };
         let window = self.transfers.windows.entry(connection).or_default();
@@ -291,7 +314,11 @@ impl Lane {
             self.requests.spoil(posting.token, connection, error);
             match posting.notifies() {
                 // Termination detection must not wait for it.
-                Some(Kind::LongRequest) => self.counts.add(Counter::MessagesHandled, 1),
+                Some(Kind::LongRequest) => {
+                    if let Some((.., operation)) = self.requests.placement(posting.token) {
+                        self.uncount(connection, &operation);
+                    }
+                }
                 // Its acknowledgement was a step too.
                 Some(_) => self.requests.advance(posting.token, connection),
                 None => {}
@@ -311,7 +338,7 @@ impl Lane {
         }
         self.queue_on(connection, &record);
         if self.requests.in_flight(token, connection).is_some() {
-            self.add_credit_step(connection, Some(token));
+            self.add_credit_step(connection, token);
         }
     }
 
@@ -352,9 +379,10 @@ impl Lane {
     }
 
     fn end_transfer(&mut self, posting: &Posting) {
+        let outbound = self.sender.outbound(posting.connection);
+        outbound.transfer_bytes -= posting.transfer.bytes_held();
+        outbound.reply_bytes -= usize::from(posting.is_response) * posting.transfer.bytes_held();
         // A wait for room may end with this.
-        self.sender
-            .charge(posting.connection, -posting.bytes_held());
         self.sender.mark(posting.connection);
         self.requests.advance(posting.token, posting.connection);
     }

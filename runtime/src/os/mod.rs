@@ -3,6 +3,7 @@
 
 pub(crate) mod devices;
 pub(crate) mod event;
+pub(crate) mod heap;
 pub(crate) mod inherit;
 pub(crate) mod numa;
 #[cfg(test)]

@@ -16,7 +16,10 @@ use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use super::thread::{as_handler, with_handler_rules};
 use crate::Result;
-use crate::fault::Watch;
+use crate::fault::{Wait, Watch};
+use crate::lane::Site;
+use crate::os::event::{nanoseconds, now};
+use crate::protocol::heartbeat::TICKS_PER_TIMEOUT;
 use crate::sync::{AtomicU32, RwLock, fence};
 
 type Condition<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -25,6 +28,9 @@ struct Sleeper {
     condition: Condition<'static>,
     parker: Arc<Parker>,
     lane: usize,
+    rank: Option<usize>,
+    site: Site,
+    since: u64,
 }
 
 #[derive(Default)]
@@ -58,6 +64,20 @@ impl Conditions {
         }
     }
 
+    pub fn waits(&self) -> Vec<Wait> {
+        let describe = |sleeper: &Sleeper| Wait {
+            what: match sleeper.rank {
+                Some(rank) => format!("a condition on rank {rank}"),
+                None => "a condition".into(),
+            },
+            site: sleeper.site,
+            detail: String::new(),
+            markers: vec![[Arc::as_ptr(&sleeper.parker) as u64, sleeper.since, 0]],
+        };
+        let sleepers = self.sleepers.read().unwrap_or_else(PoisonError::into_inner);
+        sleepers.iter().map(describe).collect()
+    }
+
     fn change(&self, change: impl FnOnce(&mut Vec<Sleeper>)) {
         let mut sleepers = (self.sleepers.write()).unwrap_or_else(PoisonError::into_inner);
         change(&mut sleepers);
@@ -75,13 +95,36 @@ struct ConditionWait<'a> {
     /// Set while others may evaluate the condition.
     lent: Option<(Arc<Parker>, Watch)>,
     sleeps: u32,
+    site: Site,
+    /// When it first saw that its rank was [absent](crate::fault::Failures::absence).
+    absent_since: Option<u64>,
+}
+
+impl ConditionWait<'_> {
+    #[cold]
+    fn check_absence(&mut self) -> Result<()> {
+        let Some((error, ticks)) = self.rank.and_then(|it| self.progress.failures.absence(it))
+        else {
+            return Ok(());
+        };
+        let grace = self.progress.topology.info.peer_timeout / TICKS_PER_TIMEOUT * ticks;
+        let since = *self.absent_since.get_or_insert_with(now);
+        match now() - since >= nanoseconds(grace) {
+            true => Err(error),
+            false => Ok(()),
+        }
+    }
 }
 
 impl Predicate for ConditionWait<'_> {
     #[inline]
     fn holds(&mut self, _: &PollContext<'_>) -> bool {
         with_handler_rules(self.condition) || {
-            let health = self.progress.failures.check(self.rank);
+            let failures = self.progress.failures;
+            let mut health = failures.check(self.rank);
+            if failures.has_any() {
+                health = health.and_then(|()| self.check_absence());
+            }
             health.map_err(|error| self.result = Err(error)).is_err()
         }
     }
@@ -101,6 +144,9 @@ impl Predicate for ConditionWait<'_> {
             },
             parker: parker.clone(),
             lane: poller.home.index(),
+            rank: self.rank,
+            site: self.site,
+            since: now(),
         };
         self.lent = Some((parker.clone(), self.progress.failures.watch(self.rank)));
         (self.progress.conditions).change(|sleepers| sleepers.push(sleeper));
@@ -121,6 +167,7 @@ impl Drop for ConditionWait<'_> {
 impl Progress {
     /// Fails if `rank` does, or without one if any rank does.
     #[inline]
+    #[track_caller]
     pub fn wait_until(&self, rank: Option<usize>, condition: Condition<'_>) -> Result<()> {
         let mut wait = ConditionWait {
             progress: self,
@@ -129,6 +176,8 @@ impl Progress {
             result: Ok(()),
             lent: None,
             sleeps: 0,
+            site: std::panic::Location::caller(),
+            absent_since: None,
         };
         PollContext::with(self, None, |poller| blocking::wait(poller, None, &mut wait));
         std::mem::replace(&mut wait.result, Ok(()))

@@ -11,6 +11,7 @@ mod future;
 mod handover;
 #[cfg(all(test, farside_loom))]
 mod models;
+mod pacing;
 mod parker;
 mod policy;
 mod poller;
@@ -26,19 +27,20 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 pub(crate) use background::{ProgressThread, Service};
+pub(crate) use pacing::without_pauses;
 pub(crate) use requests::Collected;
 pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
-use crate::Result;
 use crate::collective::SharedBarrier;
-use crate::fault::Failures;
+use crate::fault::{Failures, Wait};
 use crate::lane::{
-    Action, Connector, Counts, Event, Lane, Lanes, Origin, Promise, Purpose, Request, Scratch,
-    Started, Target, Token,
+    Action, Connector, Counts, Event, Handled, Lane, Lanes, Operation, Origin, Promise, Purpose,
+    Request, Scratch, Started, Target, Token,
 };
 use crate::os::event::{Descriptor, Doorbell, now};
 use crate::setup::Topology;
 use crate::transport::Readiness;
+use crate::{Error, Result};
 use conditions::Conditions;
 use handover::Handover;
 use shared_lane::{Guard, SharedLane};
@@ -47,6 +49,9 @@ use shared_lane::{Guard, SharedLane};
 pub(crate) trait Dispatcher: Sync {
     /// Says whether that was a message whose handler has now ended.
     fn dispatch(&'static self, event: &Event, scratch: &mut Scratch) -> bool;
+
+    /// An operation has failed, and its handle is gone.
+    fn report(&self, error: Error);
 }
 
 pub(crate) struct Progress {
@@ -98,7 +103,7 @@ impl Progress {
         &self.connector
     }
 
-    /// Rings when a transport has failed.
+    /// Rings when a lane has something for it.
     pub fn watchdog(&self) -> &Doorbell {
         &self.watchdog
     }
@@ -113,9 +118,9 @@ impl Progress {
 
     /// For a collective. Its waiter polls the lane that its messages use.
     #[inline]
-    pub fn promise<T: Send + 'static>(&self) -> Promise<T> {
+    pub fn promise<T: Send + 'static>(&self, operation: Operation) -> Promise<T> {
         ThreadState::with(ThreadState::note_send);
-        Promise::new(self, 0, false)
+        Promise::new(self, 0, operation, false)
     }
 
     /// Sends whatever is waiting to share a packet.
@@ -137,6 +142,11 @@ impl Progress {
     /// Call it after anything but a plain handler may have made a waited-for condition true.
     pub fn review_conditions(&self) {
         self.conditions.review(&self.lanes);
+    }
+
+    /// The conditions that threads sleep on.
+    pub fn waits(&self) -> Vec<Wait> {
+        self.conditions.waits()
     }
 
     /// After a failure, or the finish: has every thread look again.
@@ -184,9 +194,19 @@ impl Progress {
                 peer,
                 hello,
             } => (self.connector).connect(self, (lane, connection), peer, hello),
-            Action::ReportFault => self.watchdog.ring(),
+            Action::WakeWatchdog => self.watchdog.ring(),
             Action::Run(work) => work(),
         }
+    }
+
+    /// Gives back the memory of tables and queues that were large. Says whether there was any.
+    pub fn trim(&self, was_loaded: bool) -> bool {
+        let trim = |lane: &&SharedLane| {
+            let mut guard = lane.lock(self);
+            let (is_trimmed, slots) = (guard.trim(was_loaded), guard.requests().slot_count());
+            is_trimmed.then(|| guard.waiters().trim(slots)).is_some()
+        };
+        self.lanes.iter().filter(trim).count() > 0
     }
 
     pub fn close(&self) {
@@ -230,7 +250,7 @@ impl Lanes for Progress {
         let mut guard = shared.lock(self);
         let to = guard.begin((rank, thread), purpose, shared)?;
         let token = write(&mut guard, to);
-        guard.end(to, shared);
+        guard.end(to, *token.as_ref().unwrap_or(&None), shared);
         if to.opens_packet()
             && let Some(is_costly) = guard.is_costly(to)
         {
@@ -251,7 +271,7 @@ impl Lanes for Progress {
         let mut guard = shared.lock(self);
         let to = guard.begin_response(origin, shared)?;
         let written = write(&mut guard, to);
-        guard.end(to, shared);
+        guard.end_response(to, shared);
         guard.release();
         written
     }
@@ -267,5 +287,10 @@ impl Lanes for Progress {
     #[inline(always)]
     fn counts(&self, lane: usize) -> &Counts {
         self.lanes[lane].counts()
+    }
+
+    #[inline(always)]
+    fn handled(&self, lane: usize) -> &Handled {
+        self.lanes[lane].handled()
     }
 }

@@ -4,7 +4,7 @@ use super::Progress;
 use super::policy::{EVENTS_PER_POLL, Idle, LONGEST_HOLD};
 use super::shared_lane::{Guard, SharedLane};
 use super::thread::ThreadState;
-use crate::lane::{Counter, Scratch};
+use crate::lane::Scratch;
 use crate::os::event::now;
 use crate::protocol::wire::Kind;
 use crate::sync::yield_now;
@@ -69,20 +69,22 @@ impl<'a> PollContext<'a> {
             };
             let has_more = guard.has_work();
             drop(guard);
-            let handled = usize::from(dispatcher.dispatch(&event, scratch));
+            let is_handled = dispatcher.dispatch(&event, scratch);
             if matches!(event.kind, Kind::Reply | Kind::LongReply)
                 && let Some(requester) = self.thread.other_named(event.origin.thread)
             {
                 lane.wake(&requester);
             }
-            if !has_more {
-                if handled > 0 {
-                    lane.counts().add_shared(Counter::MessagesHandled, handled);
+            if !has_more && !event.is_long() {
+                if is_handled {
+                    lane.handled().add(event.origin.rank);
                 }
                 break;
             }
             guard = lane.lock(progress);
-            guard.counts().add(Counter::MessagesHandled, handled);
+            if is_handled {
+                guard.count_handled(&event, scratch);
+            }
         }
         progress.conditions.review(&progress.lanes);
     }

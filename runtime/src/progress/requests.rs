@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Progress;
 use super::blocking::{self, Predicate};
 use super::poller::PollContext;
 use super::shared_lane::Guard;
 use super::thread::in_handler;
 use super::waiters::Waiter;
-use crate::lane::{Output, Request, Token};
+use super::{Progress, pacing};
+use crate::lane::{Lane, Output, Request, Token};
 use crate::{Error, Result};
 
 /// The result, if there is one yet. The outer error is about the wait; the request then goes on.
@@ -39,9 +39,13 @@ impl Progress {
         is_taken
     }
 
-    /// Polls at most once.
+    /// Polls at most once. An operation that found its queue full, and has not left, ends with that.
     pub fn test(&self, request: Request) -> Option<Result<Output>> {
-        let take = || take(&mut self.lanes[request.lane].lock(self), request.token);
+        let take = || {
+            let mut guard = self.lanes[request.lane].lock(self);
+            guard.withdraw_if_full(request.token);
+            take(&mut guard, request.token)
+        };
         take().or_else(|| {
             if !in_handler() {
                 PollContext::with(self, Some(request.lane), |poller| poller.poll_all());
@@ -53,7 +57,8 @@ impl Progress {
     #[inline]
     pub fn wait(&self, request: Request, timeout: Option<Duration>) -> Collected {
         if in_handler() {
-            return self.test(request).map(Some).ok_or(Error::InHandler);
+            let result = take(&mut self.lanes[request.lane].lock(self), request.token);
+            return result.map(Some).ok_or(Error::InHandler);
         }
         let mut completion = HasCompleted {
             token: request.token,
@@ -66,14 +71,29 @@ impl Progress {
         Ok(completion.result)
     }
 
-    /// The handle is gone.
-    pub fn detach(&self, Request { lane, token }: Request) {
-        let mut guard = self.lanes[lane].lock(self);
-        let waiter = guard.waiters().remove(token);
-        guard.requests().detach(token);
-        guard.waiters().retire(token);
+    /// The handle is gone. If too many are, this pauses.
+    #[inline]
+    pub fn detach(&self, request: Request) {
+        if let Some(bottleneck) = self.let_go(request, Lane::detach) {
+            self.expect_work();
+            pacing::pause(self, request.lane, bottleneck);
+        }
+    }
+
+    /// The handle is gone, and no one wants the result.
+    pub fn cancel(&self, request: Request) {
+        self.let_go(request, Lane::cancel);
+        self.expect_work();
+    }
+
+    fn let_go<R>(&self, request: Request, how: impl FnOnce(&mut Lane, Token) -> R) -> R {
+        let mut guard = self.lanes[request.lane].lock(self);
+        let waiter = guard.waiters().remove(request.token);
+        let result = how(&mut guard, request.token);
+        guard.waiters().retire(request.token);
         drop(guard);
         drop(waiter);
+        result
     }
 }
 

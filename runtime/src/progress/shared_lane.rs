@@ -13,7 +13,7 @@ use super::parker::Parker;
 use super::policy::{Retry, Role, SpinBudget, UNATTENDED_AFTER, YIELDS_FOR_LOCK};
 use super::reactor::Reactor;
 use super::waiters::{Waiter, Waiters};
-use crate::lane::{Counter, Counts, Lane, LaneGuard, SendContext};
+use crate::lane::{Counter, Counts, Handled, Lane, LaneGuard, SendContext};
 use crate::os::event::{self, Descriptor};
 use crate::setup::Topology;
 use crate::sync::{AtomicBool, AtomicU32, SpinGuard, SpinLock, thread_local, yield_now};
@@ -37,6 +37,7 @@ pub(super) struct SharedLane {
     /// An executor's reactor is watching the descriptors.
     has_reactor: AtomicBool,
     counts: CachePadded<Counts>,
+    handled: Handled,
     reactor: Reactor,
     descriptors: Vec<Descriptor>,
 }
@@ -58,6 +59,7 @@ impl SharedLane {
             sleepers: CachePadded::new(AtomicU32::new(0)),
             has_reactor: AtomicBool::new(false),
             counts: CachePadded::default(),
+            handled: Handled::new(topology.size),
             reactor: Reactor::default(),
             descriptors,
         }
@@ -85,6 +87,11 @@ impl SharedLane {
     #[inline(always)]
     pub fn counts(&self) -> &Counts {
         &self.counts
+    }
+
+    #[inline(always)]
+    pub fn handled(&self) -> &Handled {
+        &self.handled
     }
 
     pub fn reactor(&self) -> &Reactor {
@@ -212,10 +219,10 @@ impl Guard<'_> {
 
     pub(super) fn retry_after(&mut self, now: u64) -> Duration {
         let Locked { lane, retry, .. } = self.locked();
-        let [started, ended] = lane.requests().started_and_ended();
+        let requests = lane.requests().activity();
         let packets =
             [Counter::PacketsSent, Counter::PacketsReceived].map(|it| lane.counts().get(it));
-        retry.after(started + ended + packets[0] + packets[1], now)
+        retry.after(requests + packets[0] + packets[1], now)
     }
 
     /// Unlocks. The progress thread finishes what is left, unless the program does first.
@@ -231,7 +238,7 @@ impl Guard<'_> {
     #[inline(always)]
     fn unlock(&mut self) {
         if let Some(mut locked) = self.locked.take()
-            && (locked.lane.requests().has_completed()
+            && (locked.lane.requests().has_news()
                 || locked.waiters.has_due()
                 || locked.lane.has_actions())
         {
@@ -245,11 +252,11 @@ fn unlock_and_notify(progress: &Progress, shared: &SharedLane, mut locked: SpinG
     thread_local!(static SPARE: Cell<Vec<Waiter>> = const { Cell::new(Vec::new()) });
     let Locked { lane, waiters, .. } = &mut *locked;
     (lane.requests().take_completed()).for_each(|token| waiters.complete(token));
-    if !waiters.has_due() && !lane.has_actions() {
+    if !waiters.has_due() && !lane.has_actions() && !lane.requests().has_news() {
         return;
     }
     let mut due = waiters.take_due(SPARE.try_with(Cell::take).unwrap_or_default());
-    let actions = lane.take_actions();
+    let (actions, errors) = (lane.take_actions(), lane.requests().take_unreported());
     drop(locked);
     // All are counted before any is woken, as the first may take this thread's core.
     for waiter in &due {
@@ -265,6 +272,9 @@ fn unlock_and_notify(progress: &Progress, shared: &SharedLane, mut locked: SpinG
     }
     let _ = SPARE.try_with(|spare| spare.set(due));
     (actions.into_iter()).for_each(|action| progress.carry_out(shared.index, action));
+    if let Some(dispatcher) = progress.dispatcher.get() {
+        (errors.into_iter()).for_each(|error| dispatcher.report(error));
+    }
 }
 
 impl LaneGuard for Guard<'_> {

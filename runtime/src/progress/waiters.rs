@@ -54,7 +54,15 @@ impl Waiters {
     }
 
     fn has_task(&self, token: Token) -> bool {
-        matches!(self.all[token.index()], Some((awaited, Waiter::Task(_))) if awaited == token)
+        let waiter = self.all.get(token.index());
+        matches!(waiter, Some(Some((awaited, Waiter::Task(_)))) if *awaited == token)
+    }
+
+    /// The lane has only so many slots now.
+    pub fn trim(&mut self, slots: usize) {
+        self.all.truncate(slots);
+        self.all.shrink_to_fit();
+        self.tasks.shrink_to_fit();
     }
 
     #[inline]

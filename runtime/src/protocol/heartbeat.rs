@@ -4,6 +4,8 @@
 
 /// Ticks in one peer timeout.
 pub(crate) const TICKS_PER_TIMEOUT: u32 = 16;
+/// A wait on a rank whose `finish` has failed lasts this many more, as its handlers may still end it.
+pub(crate) const TICKS_FOR_LEAVING: u32 = TICKS_PER_TIMEOUT / 2;
 const PROBE_FROM: u32 = 3;
 /// Silence can begin up to two ticks before the first one that counts it.
 const GIVE_UP_AT: u32 = TICKS_PER_TIMEOUT - 2;

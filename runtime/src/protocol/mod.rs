@@ -10,3 +10,4 @@ pub(crate) mod wire;
 
 #[cfg(test)]
 mod tests;
+pub(crate) mod window;

@@ -298,6 +298,18 @@ impl SendQueue {
         self.request_bytes
     }
 
+    /// The memory that queued responses take.
+    #[inline]
+    pub fn response_bytes(&self) -> usize {
+        self.responses.len() * self.config.packet_size
+    }
+
+    /// Gives back the memory of a queue that was long.
+    pub fn trim(&mut self) {
+        self.requests.shrink_to_fit();
+        self.responses.shrink_to_fit();
+    }
+
     pub fn packets_sent(&self) -> u64 {
         self.packets_sent
     }

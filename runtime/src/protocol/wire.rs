@@ -85,9 +85,9 @@ pub(crate) enum Kind {
     Data,
     /// Token. The region is gone, or the access does not fit it.
     Refused,
-    /// Token.
+    /// Token; then its weight, if it was charged to the window for tasks.
     Call,
-    /// A call that wants no answer.
+    /// As `Call` without the token: it wants no answer.
     OneWay,
     /// Token.
     Answer,
@@ -99,6 +99,12 @@ pub(crate) enum Kind {
     Hello,
     /// Its message's number, length, this part's offset, the message's kind and words.
     Fragment,
+    /// The weight that goes back to the window which the code names.
+    Grant,
+    /// The token of a call whose result no one wants.
+    Cancel,
+    /// The payload is news of a failure, or a question about a collective.
+    Control,
 }
 
 impl Kind {
@@ -113,13 +119,16 @@ impl Kind {
         use Kind::*;
         !matches!(
             self,
-            Reply | LongReply | Done | Data | Refused | Answer | Failure | Hello
+            Reply | LongReply | Done | Data | Refused | Answer | Failure | Hello | Grant
         )
     }
 
     pub fn may_be_fragmented(self) -> bool {
         use Kind::*;
-        matches!(self, Call | OneWay | Answer | Failure | Collective)
+        matches!(
+            self,
+            Call | OneWay | Answer | Failure | Collective | Control
+        )
     }
 
     #[inline(always)]
@@ -131,10 +140,12 @@ impl Kind {
             Put => (3, 3, MAX_MEDIUM),
             Get | Atomic => (5, 5, 0),
             Signal => (5, 5, MAX_MEDIUM),
-            Sync | Done | Refused => (1, 1, 0),
+            Sync | Done | Refused | Grant | Cancel => (1, 1, 0),
             Data => (2, 2, MAX_MEDIUM),
-            Call | Answer | Failure => (1, 1, MAX_MEDIUM),
-            OneWay | Hello => (0, 0, MAX_MEDIUM),
+            Call => (1, 2, MAX_MEDIUM),
+            OneWay => (0, 1, MAX_MEDIUM),
+            Answer | Failure => (1, 1, MAX_MEDIUM),
+            Hello | Control => (0, 0, MAX_MEDIUM),
             Collective => (4, 4, usize::MAX),
             Fragment => (4, 8, usize::MAX),
         };
@@ -274,6 +285,14 @@ impl<'a> Record<'a> {
         };
         kind.allows(word_count, payload_len)
             .then_some((record, rest))
+    }
+
+    /// Shows it as a record to send.
+    pub fn with_outgoing(&self, send: impl FnOnce(&Outgoing<'_>)) {
+        let mut words = [0; LONG_WORDS + MAX_ARGS];
+        let words = &mut words[..self.words.len()];
+        bytemuck::cast_slice_mut(words).copy_from_slice(self.words);
+        send(&Outgoing::new(self.label, words, self.payload));
     }
 
     /// A word that the record's kind guarantees.

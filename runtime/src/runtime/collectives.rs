@@ -8,8 +8,9 @@ use crate::collective::termination::{Counting, Extent, Termination};
 use crate::collective::{
     Collective, Communicator, Contribution, Key, Mailbox, Network, Signature, schedule,
 };
-use crate::fault::Watch;
+use crate::fault::{Listing, Wait, Watch};
 use crate::lane::{Counter, Counts, LaneGuard, Lanes, Purpose, Request};
+use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{HEADER_SIZE, Kind, Label, Outgoing, record_size};
 use crate::segments::SymmetricSegment;
 use crate::{Error, Result};
@@ -25,12 +26,13 @@ impl Runtime {
     #[inline(always)]
     pub fn promised<T: Send + 'static>(
         &'static self,
+        signature: &Signature,
         start: impl FnOnce(Box<dyn FnOnce(Result<T>) + Send>),
     ) -> Entered<T> {
         if let Err(error) = self.check_caller() {
             return Entered::Ended(Err(error));
         }
-        let promise = self.progress.promise();
+        let promise = self.progress.promise(signature.operation());
         let request = promise.request();
         start(Box::new(|result| promise.fulfil(&self.progress, result)));
         Entered::Promised(request)
@@ -44,9 +46,16 @@ impl Runtime {
         signature: Signature,
         schedule: impl FnOnce(Collective<RankNetwork>) -> F + Send + 'static,
     ) -> Entered<T> {
-        self.promised(|done| {
-            Collective::new(RankNetwork::new(self), team, signature).run(schedule, done);
-        })
+        if let Err(error) = self.check_caller() {
+            return Entered::Ended(Err(error));
+        }
+        let (progress, members) = (&self.progress, team.members.clone());
+        let promise = progress.promise(signature.operation());
+        let request = promise.request();
+        Collective::new(RankNetwork::new(self), team, signature).run(schedule, move |result| {
+            promise.fulfil_paced(progress, result, &members)
+        });
+        Entered::Promised(request)
     }
 
     /// Enters one that the shared-memory barrier may be able to settle.
@@ -70,7 +79,7 @@ impl Runtime {
             Ok(Some(values)) => return Entered::Ended(call.combine(world, values)),
             other => other.err(),
         };
-        let promise = progress.promise();
+        let promise = progress.promise(signature.operation());
         let request = promise.request();
         let resume = move |values| match values {
             Some(values) => promise.fulfil(progress, call.combine(world, values)),
@@ -81,7 +90,7 @@ impl Runtime {
         };
         match undecided {
             Some(barrier) => {
-                barrier.wait(progress, contribution, resume);
+                barrier.wait(progress, (contribution, signature), resume);
                 progress.expect_work();
             }
             None => resume(None),
@@ -89,49 +98,69 @@ impl Runtime {
         Entered::Promised(request)
     }
 
-    /// Collective. Calls `done` once everything within `extent` has ended on every rank.
+    /// Collective. Calls `done` once everything within an extent has ended between the members of
+    /// `team`. The extent comes with whether to count discarded operations.
     pub fn detect_termination(
         &'static self,
+        team: &Arc<Communicator>,
         purpose: Signature,
-        extent: Extent,
+        extent: (Extent, bool),
         done: impl FnOnce(Result<Termination<RankNetwork>>) + Send + 'static,
     ) {
         self.progress.flush();
-        let barrier = Collective::new(RankNetwork::new(self), &self.world, purpose);
+        let barrier = Collective::new(RankNetwork::new(self), team, purpose);
         Termination::detect(barrier, extent, Box::new(done));
     }
 
     /// Collective. A rank that cannot make its part still takes part, so that all get the error.
     pub fn allocate(
         &'static self,
+        (team, signature): (&Arc<Communicator>, Signature),
         (len, element): (usize, usize),
         done: impl FnOnce(Result<SymmetricSegment>) + Send + 'static,
     ) {
-        let (own, made) = self.segments.create(&self.progress, len, element);
-        Collective::new(RankNetwork::new(self), &self.world, Signature::new("alloc")).run(
+        let (segments, progress, members) = (&self.segments, &self.progress, team.members.clone());
+        let (own, made) = segments.create(progress, len, element);
+        Collective::new(RankNetwork::new(self), team, signature).run(
             move |it| async move { schedule::all_gather(&it, &[own]).await },
-            move |all| done(made.and_then(|()| self.segments.assemble(&self.progress, &own, all))),
+            move |all| done(made.and_then(|()| segments.assemble(progress, (&own, members), all))),
         );
     }
 
-    /// Collective. Lets everything in flight end, then refuses new operations on `segment`, then
-    /// lets those that raced end.
+    /// Collective. Lets everything within `extent` end, then refuses new operations on `segment`,
+    /// then lets those that raced end.
     pub fn release(
         &'static self,
-        segment: &SymmetricSegment,
+        (team, purpose): (&Arc<Communicator>, Signature),
+        (segment, extent): (&SymmetricSegment, Extent),
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
         let (progress, signals) = (&self.progress, segment.signals().clone());
-        let purpose = Signature::new("release").segment(segment.id_at(0));
-        self.detect_termination(purpose, Extent::Operations, move |first| match first {
+        let (owners, first) = (segment.members().clone(), segment.members()[0]);
+        let has_all_owners = team.members.len() == owners.len();
+        let purpose = purpose.segment(segment.id_at(first));
+        self.detect_termination(team, purpose, (extent, false), move |first| match first {
             Ok(termination) => {
                 signals.region().release();
-                signals.fail(progress, &Error::Released);
-                let remove = move |_| self.segments.remove(progress, signals.region().id(), true);
+                signals.fail(progress, |_| Some(Error::Released));
+                let remove = move |_| {
+                    let is_drained = has_all_owners && self.failures.first_among(&owners).is_none();
+                    (self.segments).remove(progress, signals.region().id(), is_drained);
+                };
                 termination.detect_again(Box::new(|second| done(second.map(remove))));
             }
             Err(error) => done(Err(error)),
         });
+    }
+
+    /// Collective, in an order of its own.
+    pub fn shrink(
+        &'static self,
+        (team, purpose): (&Arc<Communicator>, Signature),
+        done: impl FnOnce(Result<Communicator>) + Send + 'static,
+    ) {
+        self.progress.flush();
+        (self.shrinks).enter(self, team, purpose.site(), Box::new(done));
     }
 }
 
@@ -150,6 +179,16 @@ impl RankNetwork {
             is_counted: true,
         }
     }
+
+    /// Says whether a rank is among `members`.
+    fn membership(&self, members: &[usize]) -> impl Fn(usize) -> bool + use<> {
+        let mut some = (members.len() < self.runtime.topology.size).then(|| members.to_vec());
+        some.iter_mut().for_each(|it| it.sort_unstable());
+        move |rank| {
+            some.as_ref()
+                .is_none_or(|it| it.binary_search(&rank).is_ok())
+        }
+    }
 }
 
 impl Network for RankNetwork {
@@ -164,6 +203,7 @@ impl Network for RankNetwork {
         let sent = (self.runtime.progress).issue(rank, Purpose::Collective, |lane, to| {
             lane.counts()
                 .add(Counter::CollectivesSent, self.is_counted.into());
+            lane.charge(to, WindowKind::Collectives, weight(data.len()));
             lane.send_message(to, &Outgoing::new(label, &envelope, data))?;
             lane.flush();
             Ok(None)
@@ -188,8 +228,11 @@ impl Network for RankNetwork {
     }
 
     fn first_failure(&self, ranks: &[usize]) -> Option<Error> {
-        let failures = self.runtime.failures;
-        (failures.has_any()).then(|| ranks.iter().find_map(|&rank| failures.get(rank)))?
+        self.runtime.failures.first_among(ranks)
+    }
+
+    fn release_early(&self, weight: usize) {
+        self.runtime.release_budget(WindowKind::Collectives, weight);
     }
 
     fn next_key(&self, team: &Communicator) -> Key {
@@ -208,19 +251,39 @@ impl Network for RankNetwork {
 }
 
 impl Counting for RankNetwork {
-    fn begun_and_ended(&self, extent: Extent) -> [u64; 2] {
-        use Counter::*;
-        let progress = &self.runtime.progress;
-        let counts = Counts::total(progress);
-        let mut sums = [MessagesSent, MessagesHandled].map(|counter| counts.get(counter));
+    fn begun_and_ended(&self, extent: Extent, members: &[usize]) -> [u64; 2] {
+        let (progress, is_member) = (&self.runtime.progress, self.membership(members));
+        let mut sums = [0; 2];
         let mut add = |[begun, ended]: [u64; 2]| sums = [sums[0] + begun, sums[1] + ended];
+        let region = match extent {
+            Extent::Segment(region) => Some(region),
+            _ => None,
+        };
         if extent == Extent::CollectivesToo {
-            add([CollectivesSent, CollectivesHandled].map(|counter| counts.get(counter)));
+            let counts = Counts::total(progress);
+            add([Counter::CollectivesSent, Counter::CollectivesHandled].map(|it| counts.get(it)));
         }
         for lane in 0..progress.count() {
-            add(progress.with(lane, |lane| lane.requests().started_and_ended()));
+            add(progress.with(lane, |it| it.begun_and_ended(&is_member, region)));
+            add([
+                0,
+                region.map_or_else(|| progress.handled(lane).sum(&is_member), |_| 0),
+            ]);
         }
         sums
+    }
+
+    fn take_discarded(&self, members: &[usize]) -> u64 {
+        let (progress, is_member) = (&self.runtime.progress, self.membership(members));
+        let take = |lane| progress.with(lane, |it| it.take_discarded(&is_member));
+        (0..progress.count()).map(take).sum()
+    }
+
+    fn list(&self, wait: Wait) -> (Listing, Watch) {
+        (
+            self.runtime.listed.add(wait),
+            self.runtime.failures.watch(None),
+        )
     }
 
     fn uncounted(&self) -> Self {

@@ -4,17 +4,20 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, OnceLock};
 use std::task::Poll;
 
 use farside_common::locked;
 
-use super::{RankNetwork, Runtime};
+use super::Runtime;
+use super::control::ControlMessage;
 use crate::collective::termination::Extent;
-use crate::collective::{Collective, Signature, schedule};
-use crate::lane::{Counts, Lanes};
+use crate::collective::{Abort, Signature, say_of};
+use crate::fault::Wait;
+use crate::lane::{Counts, Lane, Lanes, Site};
 use crate::os::event::{nanoseconds, now};
 use crate::setup::{LauncherRequest, OnAnswer};
 use crate::{Error, Result};
@@ -22,37 +25,76 @@ use crate::{Error, Result};
 /// The nanoseconds for which a rank keeps serving after a failure, for peers that still need its
 /// last packets.
 const LINGER: u64 = 250_000_000;
-/// How many more the last fence gets after a connection has failed, which may only mean that its
+/// How many more, at most, the last fence gets after a connection has failed, which may only mean that its
 /// peer heard of the fence's end first.
 const FENCE_GRACE: u64 = 2_000_000_000;
 
 pub(super) type Finalization = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-impl Runtime {
-    /// Collective.
-    pub fn finish(&'static self, done: OnAnswer) {
-        if self.is_finishing.swap(true, SeqCst) {
-            return done(Err(Error::Finished));
-        }
-        let (give, quiescence) = oneshot(self);
-        let rest = async move { done(finalize(self, receive(quiescence).await).await) };
-        *locked(&self.finalization) = Some(Box::pin(rest));
-        let purpose = Signature::new("finish");
-        self.detect_termination(purpose, Extent::CollectivesToo, |it| give(it.map(drop)));
+/// How far this rank has come in leaving the job.
+#[derive(Default)]
+pub(super) struct Ending {
+    has_begun: AtomicBool,
+    /// On its way to the watchdog, which runs it.
+    finalization: Mutex<Option<Finalization>>,
+    failure: OnceLock<Error>,
+}
+
+impl Ending {
+    pub fn take_finalization(&self) -> Option<Finalization> {
+        locked(&self.finalization).take()
+    }
+
+    /// What `finish` has failed with, while this rank serves the survivors.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
     }
 }
 
-async fn finalize(runtime: &'static Runtime, quiescence: Result<()>) -> Result<()> {
+impl Runtime {
+    /// Collective. Other threads may start operations until the job is first found quiet. After that
+    /// they are refused, and a second count waits for those that came in between.
+    pub fn finish(&'static self, purpose: Signature, done: OnAnswer) {
+        if self.ending.has_begun.swap(true, SeqCst) {
+            return done(Err(Error::Finished));
+        }
+        let (give, quiescence) = oneshot(self);
+        let rest =
+            async move { done(finalize(self, purpose.site(), receive(quiescence).await).await) };
+        *locked(&self.ending.finalization) = Some(Box::pin(rest));
+        let extent = (Extent::CollectivesToo, true);
+        self.detect_termination(&self.world, purpose, extent, move |first| match first {
+            Ok(termination) => {
+                refuse_operations(self);
+                termination.detect_again(Box::new(move |second| {
+                    if let Ok(Err(error)) = second.as_ref().map(|it| it.check_discards()) {
+                        let _ = self.uncollected.set(error);
+                    }
+                    give(second.map(drop));
+                }));
+            }
+            Err(error) => give(Err(error)),
+        });
+    }
+}
+
+fn refuse_operations(runtime: &Runtime) {
+    let progress = &runtime.progress;
+    (0..progress.count()).for_each(|lane| progress.with(lane, Lane::refuse_operations));
+}
+
+async fn finalize(runtime: &'static Runtime, site: Site, quiescence: Result<()>) -> Result<()> {
     if let Err(Error::Mismatch(_)) = quiescence {
-        runtime.is_finishing.store(false, SeqCst);
+        runtime.ending.has_begun.store(false, SeqCst);
         return quiescence;
     }
+    let is_quiet = quiescence.is_ok();
     let (outcome, is_launcher_free) = match quiescence {
         Ok(()) if runtime.topology.size > 1 => last_fence(runtime).await,
         outcome => (outcome, true),
     };
-    if outcome.is_err() {
-        wait_for_survivors(runtime, is_launcher_free).await;
+    if let Err(error) = &outcome {
+        serve_survivors(runtime, (site, error), is_quiet).await;
     }
     let progress = &runtime.progress;
     let in_lane = |lane| progress.with(lane, |lane| lane.requests().uncollected());
@@ -76,12 +118,12 @@ async fn last_fence(runtime: &'static Runtime) -> (Result<()>, bool) {
         runtime.failures,
     );
     let _watch = failures.watch(None);
-    let timeout = 2 * nanoseconds(runtime.topology.info.peer_timeout) + FENCE_GRACE;
-    let (deadline, mut failed_at) = (now() + timeout, None);
-    let grace = |error: &Error| match error {
+    let timeout = nanoseconds(runtime.topology.info.peer_timeout);
+    let (deadline, mut failed_at) = (now() + 2 * timeout + FENCE_GRACE, None);
+    let grace = move |error: &Error| match error {
         // The launcher's refusal comes just behind its notice of the death.
         Error::Lost { .. } => LINGER,
-        _ => FENCE_GRACE,
+        _ => FENCE_GRACE.min(timeout),
     };
     let ended = until(move || match (fence.try_recv(), failures.check(None)) {
         (Ok(fenced), _) => Some((fenced, true)),
@@ -104,27 +146,39 @@ async fn last_fence(runtime: &'static Runtime) -> (Result<()>, bool) {
     }
 }
 
-/// Keeps serving until the ranks that are left have come to their end too. After a death they can
-/// agree on who is left, if they can still look each other up. With a link cut they only pause.
-async fn wait_for_survivors(runtime: &'static Runtime, is_launcher_free: bool) {
-    let (size, failures) = (runtime.topology.size, runtime.failures);
-    let is_lost = |rank| matches!(failures.get(rank), Some(Error::Lost { .. }));
-    let mut alive: Vec<_> = (0..size).filter(|&rank| !is_lost(rank)).collect();
-    let mut can_agree = is_launcher_free
-        && alive.len() < size
-        && alive.iter().all(|&rank| failures.get(rank).is_none());
-    while can_agree && let Ok(survivors) = runtime.world.subteam(&alive) {
-        let (give, barrier) = oneshot(runtime);
-        let network = RankNetwork::new(runtime);
-        Collective::new(network, &Arc::new(survivors), Signature::new("subteam"))
-            .run(|it| async move { schedule::barrier(&it, None).await }, give);
-        let before = alive.len();
-        if let Err(Error::Lost { rank, .. }) = receive(barrier).await {
-            alive.retain(|&other| other != rank);
-        }
-        can_agree = alive.len() < before;
-    }
-    if alive.len() > 1 {
+/// After `error`, keeps serving until every rank that this one can reach has come to its end too.
+/// If the job `is_quiet`, all have.
+async fn serve_survivors(runtime: &'static Runtime, (site, error): (Site, &Error), is_quiet: bool) {
+    let (own, size, failures) = (
+        runtime.topology.rank,
+        runtime.topology.size,
+        runtime.failures,
+    );
+    let progress = &runtime.progress;
+    let _ = runtime.ending.failure.set(error.clone());
+    runtime.shrinks.abstain(runtime);
+    refuse_operations(runtime);
+    let mut staying: Vec<_> = (0..size).filter(|&rank| rank != own).collect();
+    let _watches: Vec<_> = staying.iter().map(|&it| failures.watch(Some(it))).collect();
+    let listing = runtime.listed.add(Wait {
+        what: "finish after a failure".into(),
+        site,
+        detail: "operations of this rank are unfinished".into(),
+        markers: vec![[u64::MAX; 3]],
+    });
+    let is_idle = |lane| progress.with(lane, |it| it.unfinished().next().is_none());
+    until(|| (0..progress.count()).all(is_idle).then_some(())).await;
+    ControlMessage::Leaving(Abort::new(error, own)).send(runtime, 0..size);
+    until(|| {
+        staying.retain(|&it| failures.get(it).is_none() && failures.leaving(it).is_none());
+        let detail = say_of(staying.clone(), "not come to `finish`").filter(|_| !is_quiet);
+        detail.map_or(Some(()), |detail| {
+            listing.change(|wait| wait.detail = detail);
+            None
+        })
+    })
+    .await;
+    if (0..size).any(|rank| rank != own && failures.get(rank).is_none()) {
         pause(LINGER).await;
     }
 }

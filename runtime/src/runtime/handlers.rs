@@ -16,8 +16,12 @@ const GUESSES: usize = 256;
 pub(crate) enum Handler {
     Request(Box<OnMessage>),
     Reply(Box<OnMessage>),
-    /// With the types of its argument and result.
-    Typed(Box<OnTyped>, TypeId),
+    Typed {
+        run: Box<OnTyped>,
+        /// Of its argument and result.
+        types: TypeId,
+        is_async: bool,
+    },
 }
 
 /// A handler's name. The hash is made at compile time, so that sending compares no text.
@@ -76,6 +80,14 @@ impl Handlers {
         Ok(Self { all, guesses })
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn name(&self, code: u16) -> Name {
+        self.all[usize::from(code)].0
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.all.iter().map(|(name, _)| name.to_string()).collect()
     }
@@ -112,7 +124,7 @@ impl Handlers {
         let kind = |handler: &Handler| match handler {
             Handler::Request(_) => HandlerKind::Request,
             Handler::Reply(_) => HandlerKind::Reply,
-            Handler::Typed(..) => HandlerKind::Typed,
+            Handler::Typed { .. } => HandlerKind::Typed,
         };
         (self
             .all

@@ -1,40 +1,50 @@
 //! One rank: it owns the parts below, starts and finishes them, and passes a failure to each.
 
+mod caller;
 mod collectives;
+mod control;
 mod dispatch;
+mod failure;
 mod finish;
 #[cfg(test)]
 mod forged_packets;
 mod handlers;
+mod shrink;
 mod stall;
 mod start;
 mod state;
+mod tasks;
+mod upkeep;
+mod warnings;
 mod watchdog;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use farside_common::locked;
 
+pub(crate) use caller::Caller;
 pub(crate) use collectives::{Entered, RankNetwork};
-pub(crate) use dispatch::Caller;
 pub(crate) use handlers::{Handler, Handlers, Name};
 #[cfg(test)]
 pub(crate) use start::Parts;
 #[cfg(test)]
 pub(crate) use watchdog::Watchdog;
 
-use crate::bootstrap::UnreachableReport;
-use crate::collective::{Communicator, Mailbox};
-use crate::fault::Failures;
-use crate::lane::Lanes;
+use crate::bootstrap::Reports;
+use crate::collective::{Communicator, Mailbox, RollCalls};
+use crate::fault::{Failures, WaitList};
+use crate::lane::{Lanes, Load};
 use crate::progress::{Progress, in_handler};
+use crate::protocol::window::WindowKind;
 use crate::segments::Segments;
 use crate::setup::{LauncherRequest, Topology};
-use crate::{Error, Result, error};
-use finish::Finalization;
+use crate::{Error, Result};
+use finish::Ending;
+use shrink::Shrinks;
 use state::States;
+use tasks::Tasks;
+use warnings::Warnings;
 
 /// It lives as long as the process, so that handles need no reference count; finishing frees
 /// everything large.
@@ -48,12 +58,16 @@ pub(crate) struct Runtime {
     world: Arc<Communicator>,
     states: States,
     launcher: Sender<LauncherRequest>,
-    unreachable_report: Mutex<Option<UnreachableReport>>,
+    reports: Mutex<Option<Reports>>,
+    load: &'static Load,
+    tasks: Tasks,
+    shrinks: Shrinks,
+    roll_calls: Mutex<RollCalls>,
+    listed: WaitList,
+    warnings: Warnings,
     /// The first error that no handle was left to report.
     uncollected: OnceLock<Error>,
-    is_finishing: AtomicBool,
-    /// On its way to the watchdog, which runs it.
-    finalization: Mutex<Option<Finalization>>,
+    ending: Ending,
 }
 
 impl Runtime {
@@ -113,54 +127,38 @@ impl Runtime {
         }
     }
 
-    /// Keeps an error for `finish` to return.
+    /// Prints an error that no handle will report, and keeps it for `finish` to return.
     #[cold]
     pub fn report_later(&self, error: Error) {
         tracing::debug!(%error, "an error has no handle to report it");
+        (self.warnings).once(format!("no handle reports this error: {error}"));
         let _ = self.uncollected.set(error);
     }
 
-    /// Call before the program can see `error`, on which it may exit.
-    fn tell_launcher(&self, error: &Error) {
-        if let Error::Unreachable { rank, .. } = error {
-            // The lock keeps other threads from going on before it is sent.
-            let mut report = locked(&self.unreachable_report);
-            if let Some(report) = report.take() {
-                report.send(*rank);
-            }
+    fn roll_calls(&self) -> MutexGuard<'_, RollCalls> {
+        locked(&self.roll_calls)
+    }
+
+    fn release_budget(&self, kind: WindowKind, weight: usize) {
+        if self.load.budget(kind).release(weight) {
+            self.grant_withheld(kind);
         }
     }
 
-    /// Fails everything that depends on `rank`.
-    pub fn fail_rank(&self, rank: usize, error: Error) {
-        self.tell_launcher(&error);
-        if !self.failures.record(rank, &error) {
-            return;
-        }
-        tracing::warn!(%error, "a rank has failed");
+    fn grant_withheld(&self, kind: WindowKind) {
         let progress = &self.progress;
-        for lane in 0..progress.count() {
-            progress.with(lane, |lane| lane.fail_rank(rank, &error));
-        }
-        progress.barrier().leave(progress);
-        self.mailbox.rank_failed(rank, &error);
-        self.segments.fail_waits(progress, &error);
-        progress.wake_all();
+        (0..progress.count()).for_each(|it| progress.with(it, |lane| lane.grant_withheld(kind)));
     }
 
-    fn unreachable(&self, rank: usize, cause: &str) -> Error {
-        let topology = self.topology;
-        let way = match topology.local_peers.contains(&rank) {
-            true => "through shared memory".into(),
-            false => {
-                let address = self.progress.connector().describe(rank);
-                let address = address.as_deref().unwrap_or("an unknown address");
-                format!("at {address} from {}", topology.info.describe_address())
-            }
-        };
-        let (own, host) = (topology.rank, topology.place(topology.rank).host);
-        let cause = format!("rank {own} on {host} tried it {way}: {cause}");
-        error::unreachable(rank, topology.place(rank).host, cause)
+    /// The agreements that it has entered, which a launcher would know.
+    #[cfg(test)]
+    pub fn votes(&self) -> Vec<u64> {
+        self.shrinks.entered()
+    }
+
+    #[cfg(test)]
+    pub fn stall_report(&self) -> Vec<String> {
+        stall::report(self)
     }
 
     /// Takes the rank down. Everything in flight, and whatever starts later, fails.
@@ -170,6 +168,7 @@ impl Runtime {
         self.failures.finish();
         progress.close();
         self.mailbox.close();
+        self.shrinks.close();
         self.segments.close(progress);
         progress.wake_all();
     }

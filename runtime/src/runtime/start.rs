@@ -1,19 +1,20 @@
 //! From a launched process to a running rank.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use farside_common::mapping::{Handle, Mapping};
 
+use super::tasks::Tasks;
+use super::warnings::Warnings;
 use super::watchdog::Watchdog;
 use super::{Handlers, Runtime};
 use crate::bootstrap::FailureNotices;
 use crate::collective::{Communicator, Mailbox, SharedBarrier};
 use crate::fault::Failures;
-use crate::lane::{Connector, Lane};
+use crate::lane::{Connector, Lane, Load};
 use crate::progress::{Progress, ProgressThread, Service, ThreadState};
 use crate::segments::{Segments, SymmetricSegment};
 use crate::setup::{self, Address, LauncherClient, LauncherRequest, Overrides, Topology};
@@ -91,12 +92,18 @@ impl Runtime {
         notices: Option<&FailureNotices>,
     ) -> io::Result<(&'static Self, Receiver<LauncherRequest>)> {
         let topology: &Topology = Box::leak(Box::new(parts.topology));
-        let failures: &Failures = Box::leak(Box::new(Failures::new(topology.size)));
+        let failures: &Failures = Box::leak(Box::new(Failures::new(topology.rank, topology.size)));
+        let load: &Load = Box::leak(Box::default());
         let (launcher, requests) = mpsc::channel();
         let (mut lanes, kinds) = (Vec::new(), parts.handlers.kinds());
         for (transports, address) in parts.lanes {
             let descriptors = transports.descriptors()?;
-            let lane = Lane::new(lanes.len(), topology, (transports, &address), kinds.clone());
+            let lane = Lane::new(
+                lanes.len(),
+                (topology, load),
+                (transports, &address),
+                kinds.clone(),
+            );
             lanes.push((lane, descriptors));
         }
         let barrier = SharedBarrier::new(topology, parts.barrier);
@@ -105,6 +112,7 @@ impl Runtime {
         let runtime: &Self = Box::leak(Box::new(Self {
             topology,
             failures,
+            tasks: Tasks::new(parts.handlers.count()),
             handlers: parts.handlers,
             segments: Segments::new(topology, failures, &progress),
             progress,
@@ -112,10 +120,14 @@ impl Runtime {
             world: Arc::new(Communicator::world(topology.rank, topology.size)),
             states: Default::default(),
             launcher,
-            unreachable_report: Mutex::new(notices.and_then(FailureNotices::report)),
+            reports: Mutex::new(notices.and_then(FailureNotices::reports)),
+            load,
+            shrinks: Default::default(),
+            roll_calls: Mutex::default(),
+            listed: Default::default(),
+            warnings: Warnings::new(topology.rank),
             uncollected: OnceLock::new(),
-            is_finishing: AtomicBool::new(false),
-            finalization: Mutex::default(),
+            ending: Default::default(),
         }));
         runtime.progress.set_dispatcher(runtime);
         Ok((runtime, requests))
@@ -129,12 +141,16 @@ impl Runtime {
     ) -> Result<SymmetricSegment> {
         let (own, made) = self.segments.create(&self.progress, len, 1);
         let all = launcher.gather("segment", made.map(|()| cast_slice(&[own]).to_vec()))?;
-        (self.segments).assemble(&self.progress, &own, Ok(pod_collect_to_vec(&all)))
+        (self.segments).assemble(
+            &self.progress,
+            (&own, self.world.members.clone()),
+            Ok(pod_collect_to_vec(&all)),
+        )
     }
 
     /// Serves a [`LauncherRequest::Lookup`]. If that fails and something needed the address, what
     /// depends on `rank` gets the launcher's error.
-    pub fn look_up(&self, rank: usize, ask: impl FnOnce() -> Result<Vec<Address>>) {
+    pub fn look_up(&'static self, rank: usize, ask: impl FnOnce() -> Result<Vec<Address>>) {
         let connector = self.progress.connector();
         let (found, failure) = match connector.needs_lookup(rank).then(ask) {
             Some(Err(error)) => (Vec::new(), Some(error)),
@@ -149,7 +165,7 @@ impl Runtime {
 
     /// The only thread that ever waits for the launcher, which may be slow or stopped.
     fn serve_launcher_requests(
-        &self,
+        &'static self,
         mut launcher: LauncherClient,
         requests: Receiver<LauncherRequest>,
     ) {

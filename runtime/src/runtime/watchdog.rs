@@ -5,24 +5,30 @@ use std::io;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use farside_common::locked;
-
 use super::Runtime;
 use super::finish::Finalization;
+use super::stall::{self, StallMonitor};
+use super::upkeep::Upkeep;
 use crate::Error;
-use crate::bootstrap::FailureNotices;
+use crate::bootstrap::{FailureNotices, Notice};
 use crate::fault::Detector;
 use crate::os::event::{Descriptor, now};
 use crate::progress::Service;
 
 /// How often the finalization looks at the time.
 const FINALIZATION_TICK: Duration = Duration::from_millis(20);
+/// The nanoseconds for which a report to the launcher waits for the answers to its roll calls.
+const ROLL_CALL_TIME: u64 = 300_000_000;
 
 pub(crate) struct Watchdog {
     runtime: &'static Runtime,
     detector: Detector,
     notices: Option<(Descriptor, FailureNotices)>,
     finalization: Option<Finalization>,
+    upkeep: Upkeep,
+    stalls: StallMonitor,
+    /// When to tell the launcher what this rank waits for.
+    report_due: Option<u64>,
 }
 
 impl Watchdog {
@@ -33,15 +39,27 @@ impl Watchdog {
             detector: Detector::new(runtime.topology, runtime.failures, now()),
             notices: descriptor.zip(notices),
             finalization: None,
+            upkeep: Upkeep::new(now()),
+            stalls: StallMonitor::new(runtime.topology.stall_warning, now()),
+            report_due: None,
         })
     }
 
     fn hear_launcher(&mut self) {
         let (runtime, topology) = (self.runtime, self.runtime.topology);
         match self.notices.as_mut().map(|(_, notices)| notices.read()) {
-            Some(Some(deaths)) => {
-                for (rank, how) in deaths {
-                    runtime.fail_rank(rank, topology.lost(rank, how));
+            Some(Some(notices)) => {
+                for notice in notices {
+                    match notice {
+                        Notice::Voted(rank, name) => runtime.failures.record_vote(rank, name),
+                        Notice::Death(rank, how) => {
+                            runtime.fail_rank(rank, topology.lost(rank, how))
+                        }
+                        Notice::Report => {
+                            stall::call_rolls(runtime, true);
+                            self.report_due.get_or_insert(now() + ROLL_CALL_TIME);
+                        }
+                    }
                 }
             }
             Some(None) => {
@@ -52,20 +70,41 @@ impl Watchdog {
             }
             None => {}
         }
-        if let Some((_, notices)) = &mut self.notices {
-            notices.answer(|| runtime.waits());
+        if self.report_due.take_if(|due| now() >= *due).is_some()
+            && let Some((_, notices)) = &mut self.notices
+        {
+            notices.answer(stall::report(runtime));
         }
     }
 
     fn detect(&mut self) {
         let (runtime, progress) = (self.runtime, &self.runtime.progress);
+        let ticks = self.detector.ticks();
         for (rank, cause) in self
             .detector
             .step(progress, &progress.barrier().absent(), now())
         {
             runtime.fail_rank(rank, runtime.unreachable(rank, &cause));
         }
-        progress.rearm();
+        if self.detector.ticks() > ticks {
+            stall::call_rolls(runtime, false);
+            if runtime.failures.has_any() {
+                runtime.shrinks.tick(runtime);
+                let all = runtime.segments.all_signals();
+                all.iter().for_each(|it| it.age(progress, runtime.failures));
+            }
+        }
+    }
+
+    /// Returns when it is next due.
+    fn watch(&mut self) -> u64 {
+        self.hear_launcher();
+        self.detect();
+        let upkeep = self.upkeep.step(self.runtime, now());
+        let stalls = self.stalls.step(self.runtime, now());
+        self.runtime.progress.rearm();
+        let report = self.report_due.unwrap_or(u64::MAX);
+        self.detector.deadline().min(upkeep).min(stalls).min(report)
     }
 }
 
@@ -73,17 +112,16 @@ impl Service for Watchdog {
     fn step(&mut self) -> Option<Duration> {
         let runtime = self.runtime;
         runtime.progress.watchdog().clear();
-        if runtime.failures.is_finished() {
-            self.notices = None;
-        } else {
-            self.hear_launcher();
-            self.detect();
+        let mut due = u64::MAX;
+        match runtime.failures.is_finished() {
+            true => self.notices = None,
+            false => due = self.watch(),
         }
         let mut context = Context::from_waker(Waker::noop());
         self.finalization =
-            (self.finalization.take()).or_else(|| locked(&runtime.finalization).take());
+            (self.finalization.take()).or_else(|| runtime.ending.take_finalization());
         (self.finalization).take_if(|rest| rest.as_mut().poll(&mut context).is_ready());
-        let longest = Duration::from_nanos(self.detector.deadline().saturating_sub(now()));
+        let longest = Duration::from_nanos(due.saturating_sub(now()));
         match (self.finalization.is_some(), runtime.failures.is_finished()) {
             (true, true) => Some(FINALIZATION_TICK),
             (true, false) => Some(longest.min(FINALIZATION_TICK)),

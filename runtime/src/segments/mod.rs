@@ -15,9 +15,9 @@ use farside_common::locked;
 use farside_common::mapping::{self, Handle, Mapping};
 
 pub(crate) use rma::{Pieces, Pinned, PutSource};
-pub(crate) use signals::Signals;
+pub(crate) use signals::{Signals, Until};
 
-use crate::fault::Failures;
+use crate::fault::{Dependence, Failures, name_team};
 use crate::lane::{Lanes, Region};
 use crate::memory::Span;
 use crate::setup::{MAX_LANES, Scope, Topology};
@@ -113,18 +113,20 @@ impl Segments {
         mapping.map_err(error::system("map a segment"))
     }
 
-    /// Ends an allocation whose `own` part was made, given every rank's descriptor.
+    /// Ends an allocation whose `own` part was made, given the descriptor of each of `members`.
     pub fn assemble(
         &self,
         lanes: &impl Lanes,
-        own: &SegmentDescriptor,
+        (own, members): (&SegmentDescriptor, Arc<[usize]>),
         all: Result<Vec<SegmentDescriptor>>,
     ) -> Result<SymmetricSegment> {
         // A collective that a failed rank spoils may yet have ended well for some members.
         let is_unused = matches!(all, Ok(_) | Err(Error::Mismatch(_)));
-        let descriptors = all
-            .and_then(|all| self.compare(&all).map(|()| all))
+        let all = all
+            .and_then(|all| self.compare(&all, &members).map(|()| all))
             .inspect_err(|_| self.remove(lanes, own.id, is_unused))?;
+        let mut descriptors = vec![SegmentDescriptor::default(); self.topology.size];
+        (members.iter().zip(all)).for_each(|(&rank, it)| descriptors[rank] = it);
         let signals = self.signals(own.id).ok_or(Error::Finished)?;
         tracing::debug!(own.id, own.len, own.element, "allocated a segment");
         let local_peers = self.topology.local_peers.iter();
@@ -135,32 +137,36 @@ impl Segments {
             region: signals.region().clone(),
             signals,
             len: own.len as usize,
+            members,
             descriptors,
             local_parts: local_peers.map(|_| OnceLock::new()).collect(),
         })
     }
 
-    fn compare(&self, all: &[SegmentDescriptor]) -> Result<()> {
+    fn compare(&self, all: &[SegmentDescriptor], members: &[usize]) -> Result<()> {
         let differs = |it: &SegmentDescriptor| (it.len, it.element) != (all[0].len, all[0].element);
-        if let Some(rank) = all.iter().position(differs) {
-            let (first, other) = (all[0].shape(), all[rank].shape());
+        if let Some(place) = all.iter().position(differs) {
+            let (first, other) = (all[0].shape(), all[place].shape());
             return Err(Error::Mismatch(format!(
-                "rank 0 allocated {first} where rank {rank} allocated {other}"
+                "rank {} allocated {first} where rank {} allocated {other}",
+                members[0], members[place]
             )));
         }
-        all.iter().position(|it| it.id == 0).map_or(Ok(()), |rank| {
-            let (host, shape) = (self.topology.place(rank).host, all[rank].shape());
-            Err(Error::System(format!(
-                "rank {rank} on {host} could not allocate {shape}"
-            )))
-        })
+        all.iter()
+            .position(|it| it.id == 0)
+            .map_or(Ok(()), |place| {
+                let rank = members[place];
+                let (host, shape) = (self.topology.place(rank).host, all[place].shape());
+                Err(Error::System(format!(
+                    "rank {rank} on {host} could not allocate {shape}"
+                )))
+            })
     }
 
     /// Takes a part away. It `is_drained` if no rank ever had its key, or all have stopped using it.
+    /// Otherwise a failed rank may be halfway through a write, and it stays until the lane closes.
     pub fn remove(&self, lanes: &impl Lanes, id: u64, is_drained: bool) {
         let _unmapped_last = locked(&self.live).remove(&id);
-        // A failed rank may be halfway through a write, so then it stays until the lane closes.
-        let is_drained = is_drained && !self.failures.has_any();
         for lane in 0..lanes.count() {
             drop(lanes.with(lane, |lane| lane.remove_region(id, is_drained)));
         }
@@ -170,14 +176,20 @@ impl Segments {
         locked(&self.live).get(&id).cloned()
     }
 
-    /// Ends every wait for a signal.
-    pub fn fail_waits(&self, lanes: &impl Lanes, error: &Error) {
-        let live = locked(&self.live).clone();
-        live.values().for_each(|signals| signals.fail(lanes, error));
+    /// The waits of every part.
+    pub fn all_signals(&self) -> Vec<Arc<Signals>> {
+        locked(&self.live).values().cloned().collect()
+    }
+
+    /// Ends every wait for a word that a known failure spoils.
+    pub fn fail_waits(&self, lanes: &impl Lanes) {
+        for signals in self.all_signals() {
+            signals.fail(lanes, |on| self.failures.check_all(on).err());
+        }
     }
 
     pub fn close(&self, lanes: &impl Lanes) {
-        self.fail_waits(lanes, &Error::Finished);
+        self.fail_waits(lanes);
         let _unmapped_unlocked = std::mem::take(&mut *locked(&self.live));
     }
 }
@@ -199,9 +211,12 @@ pub(crate) struct SymmetricSegment {
     signals: Arc<Signals>,
     /// In elements.
     len: usize,
+    /// The ranks that have a part.
+    members: Arc<[usize]>,
+    /// By rank in the job.
     descriptors: Vec<SegmentDescriptor>,
     /// The local peers' parts, each mapped on first use.
-    local_parts: Vec<OnceLock<Result<Mapping>>>,
+    local_parts: Vec<OnceLock<Result<Arc<Mapping>>>>,
 }
 
 impl SymmetricSegment {
@@ -225,6 +240,34 @@ impl SymmetricSegment {
         self.descriptors[rank].id
     }
 
+    pub fn members(&self) -> &Arc<[usize]> {
+        &self.members
+    }
+
+    /// What a wait for one of its words depends on, unless it names a rank.
+    pub fn dependence(&self) -> Dependence {
+        match self.members.len() == self.topology.size {
+            true => Dependence::Job,
+            false => Dependence::Team(self.members.clone()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn check_member(&self, rank: usize) -> Result<()> {
+        match self.id_at(rank) {
+            0 => Err(self.no_part(rank)),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn no_part(&self, rank: usize) -> Error {
+        let team = name_team(&self.members);
+        Error::Invalid(format!(
+            "rank {rank} has no part in this segment, which {team} allocated"
+        ))
+    }
+
     /// The part of `rank`, if this process can copy to and from it.
     #[inline(always)]
     fn local_part(&self, rank: usize) -> Result<Option<Span<'_>>> {
@@ -232,15 +275,23 @@ impl SymmetricSegment {
         if rank == self.topology.rank {
             return Ok(Some(self.region.span()));
         }
+        self.check_member(rank)?;
         let Ok(place) = self.topology.local_peers.binary_search(&rank) else {
             return Ok(None);
         };
         self.failures.check(Some(rank))?;
-        match self.local_parts[place].get_or_init(|| self.attach(rank)) {
-            Ok(mapping) => Ok(Some(Span::of(mapping))),
+        match self.local_parts[place].get_or_init(|| self.attach(rank).map(Arc::new)) {
+            Ok(mapping) => Ok(Some(Span::of(&**mapping))),
             // The peer's part is gone too if a release has overtaken this access.
             Err(error) => self.region.check().and(Err(error.clone())),
         }
+    }
+
+    /// The memory that [`Self::local_part`] has given for `rank`.
+    fn local_mapping(&self, rank: usize) -> Result<Arc<Mapping>> {
+        let place = self.topology.local_peers.binary_search(&rank);
+        let attached = place.ok().and_then(|it| self.local_parts[it].get());
+        attached.map_or_else(|| Ok(self.region.mapping().clone()), Result::clone)
     }
 
     #[cold]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::SymmetricSegment;
 use super::rma::{Pieces, Pinned, count_put, put_in_place};
 use crate::Result;
-use crate::lane::{Counter, LaneGuard, Lanes, Origin, Output, Purpose, Started, Target, Token};
+use crate::lane::{
+    LaneGuard, Lanes, Operation, Origin, Output, Purpose, Started, Target, Token, Verb,
+};
 use crate::memory::{Buffer, OwnedBuffer, Span};
 use crate::protocol::wire::{Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, Outgoing};
 
@@ -24,10 +26,12 @@ struct NotifiedPut<'a> {
     offset: usize,
     data: &'a [u8],
     way: Way<'a>,
+    operation: Operation,
 }
 
 impl SymmetricSegment {
     /// Adds 1 to the word `index` of `signals` after the put.
+    #[track_caller]
     pub fn put_signal(
         &self,
         lanes: &impl Lanes,
@@ -35,7 +39,9 @@ impl SymmetricSegment {
         data: &[u8],
         (signals, index): (&Self, usize),
     ) -> Started {
-        let put = NotifiedPut::new(self, rank, offset, data)?;
+        signals.check_member(rank)?;
+        let operation = self.operation(Verb::Put, data.len(), Some(Pinned::Segment(signals, 0)));
+        let put = NotifiedPut::new(self, (rank, offset), data, operation)?;
         if rank == self.topology.rank {
             put_in_place(
                 lanes,
@@ -44,14 +50,14 @@ impl SymmetricSegment {
                 data.into(),
             )?;
             if signals.region.signal(8 * index) == Some(true) {
-                signals.signals.wake(lanes);
+                signals.signals.wake(lanes, index);
             }
             return Ok(None);
         }
         lanes.issue(rank, put.purpose(), |lane, to| {
             put.prepare(lane, to)?;
             count_put(lane, data.len());
-            let token = lane.start(to, Output::Nothing);
+            let token = lane.start(to, operation, Output::Nothing);
             let (signal, place) = (8 * index as u64, offset as u64);
             let words = [
                 token.0,
@@ -64,6 +70,7 @@ impl SymmetricSegment {
         })
     }
 
+    #[track_caller]
     pub fn request_long(
         &self,
         lanes: &impl Lanes,
@@ -71,13 +78,15 @@ impl SymmetricSegment {
         data: &[u8],
         (code, args): (u16, &[u64]),
     ) -> Started {
-        let put = NotifiedPut::new(self, rank, offset, data)?;
+        let operation = (self.operation(Verb::Request, data.len(), None)).for_handler(code);
+        let put = NotifiedPut::new(self, (rank, offset), data, operation)?;
         lanes.issue(rank, put.purpose(), |lane, to| {
             let token = put.send_long(lane, to, to.label(Kind::LongRequest, code), args)?;
-            Ok(token.or_else(|| lane.await_credit(to)))
+            Ok(token.or_else(|| lane.await_credit(to, operation)))
         })
     }
 
+    #[track_caller]
     pub fn reply_long(
         &self,
         lanes: &impl Lanes,
@@ -85,7 +94,8 @@ impl SymmetricSegment {
         data: &[u8],
         (code, args): (u16, &[u64]),
     ) -> Result<()> {
-        let put = NotifiedPut::new(self, origin.rank, offset, data)?;
+        let operation = (self.operation(Verb::Reply, data.len(), None)).for_handler(code);
+        let put = NotifiedPut::new(self, (origin.rank, offset), data, operation)?;
         lanes.respond(origin, |lane, to| {
             if let Some(token) = put.send_long(lane, to, to.label(Kind::LongReply, code), args)? {
                 lane.requests().forget(token);
@@ -99,9 +109,9 @@ impl<'a> NotifiedPut<'a> {
     /// Writes nothing at the target, as the operation may yet be refused.
     fn new(
         segment: &'a SymmetricSegment,
-        rank: usize,
-        offset: usize,
+        (rank, offset): (usize, usize),
         data: &'a [u8],
+        operation: Operation,
     ) -> Result<Self> {
         let way = match segment.local_part(rank)? {
             Some(target) => Way::InPlace(target.part(offset, data.len())),
@@ -113,6 +123,7 @@ impl<'a> NotifiedPut<'a> {
             offset,
             data,
             way,
+            operation,
         })
     }
 
@@ -126,8 +137,21 @@ impl<'a> NotifiedPut<'a> {
     /// The first step under the lock, once the operation has been admitted.
     fn prepare(&self, lane: &mut impl LaneGuard, to: Target) -> Result<()> {
         match self.way {
+            Way::InPlace(_) if to.is_deferred() => {
+                let part = self.segment.local_mapping(lane.peer(to).0)?;
+                let (offset, data) = (self.offset, self.data.to_vec());
+                let store =
+                    move || (Span::of(&*part).part(offset, data.len())).store_release(&data[..]);
+                lane.defer_store(to, self.data.len(), Box::new(store));
+            }
             Way::InPlace(place) if self.data.len() <= MAX_MEDIUM => place.store_release(self.data),
-            Way::InPlace(place) => lane.unlocked(|| place.store_release(self.data)),
+            Way::InPlace(place) => {
+                lane.unlocked(|| place.store_release(self.data));
+                // Nothing has counted it yet. A reply has its handler, which is still counted.
+                if self.operation.verb != Verb::Reply {
+                    lane.check_not_closing()?;
+                }
+            }
             _ => {}
         }
         lane.check(to)?;
@@ -147,7 +171,7 @@ impl<'a> NotifiedPut<'a> {
         let words = &mut words[..LONG_WORDS + args.len()];
         words[..LONG_WORDS].copy_from_slice(&[id, self.offset as u64, self.data.len() as u64]);
         words[LONG_WORDS..].copy_from_slice(args);
-        lane.counts().add(Counter::MessagesSent, 1);
+        lane.count_long(to, self.segment.region.id());
         Ok(self.send(lane, to, None, label, words))
     }
 
@@ -174,7 +198,7 @@ impl<'a> NotifiedPut<'a> {
             .segment
             .describe_write(lane.peer(to), Pinned::Owned(copy), place);
         (transfer.is_copy, transfer.notification) = (true, Some((label, words.to_vec())));
-        let started = token.unwrap_or_else(|| lane.start(to, Output::Nothing));
+        let started = token.unwrap_or_else(|| lane.start(to, self.operation, Output::Nothing));
         lane.start_transfer(to, started, transfer);
         if token.is_none() {
             lane.seal(to, started);

@@ -9,7 +9,9 @@ use std::sync::atomic::fence;
 use super::SymmetricSegment;
 use crate::Result;
 use crate::lane::amo::AmoOp;
-use crate::lane::{Counter, Lane, LaneGuard, Lanes, Output, Purpose, Started, Transfer};
+use crate::lane::{
+    Counter, Lane, LaneGuard, Lanes, Operation, Output, Purpose, Started, Transfer, Verb,
+};
 use crate::memory::{Buffer, OwnedBuffer, Source, Span};
 use crate::protocol::wire::{Kind, Label, MAX_MEDIUM, Outgoing};
 use crate::transport::{Capabilities, RegionKey, RmaCapabilities};
@@ -127,6 +129,7 @@ impl RmaPolicy {
 impl SymmetricSegment {
     /// A put of one borrowed run. It is [`Self::put`] with short ways for a single record or write.
     #[inline(always)]
+    #[track_caller]
     pub fn put_run(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
         let (piece, len) = (Pieces::one(offset, data.len()), data.len());
         if let Some(target) = self.local_part(rank)? {
@@ -135,9 +138,10 @@ impl SymmetricSegment {
         if !self.policy.is_eager(1, len, MAX_MEDIUM) {
             return self.write_run(lanes, rank, offset, data);
         }
+        let operation = self.operation(Verb::Put, len, None);
         lanes.issue(rank, Purpose::Records, |lane, to| {
             count_put(lane, len);
-            let token = lane.start(to, Output::Nothing);
+            let token = lane.start(to, operation, Output::Nothing);
             let words = [token.0, self.id_at(rank), offset as u64];
             lane.send(to, &Outgoing::new(Kind::Put, &words, data));
             Ok(Some(token))
@@ -145,15 +149,17 @@ impl SymmetricSegment {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn write_run(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
         if !self.policy.is_copied_by_transport(data.len()) {
             let piece = Pieces::one(offset, data.len());
             return self.put(lanes, rank, piece, PutSource::Borrowed(data));
         }
+        let operation = self.operation(Verb::Put, data.len(), None);
         lanes.issue(rank, Purpose::Transfer, |lane, to| {
             self.check_under_lock(None)?;
             count_put(lane, data.len());
-            let (token, peer) = (lane.start(to, Output::Nothing), lane.peer(to));
+            let (token, peer) = (lane.start(to, operation, Output::Nothing), lane.peer(to));
             if !lane.write_copy(to, token, data, (self.key(peer), offset)) {
                 let (copy, place) = (OwnedBuffer::share(data.to_vec()), (0, offset, data.len()));
                 let mut transfer = self.describe_write(peer, Pinned::Owned(&copy), place);
@@ -166,6 +172,7 @@ impl SymmetricSegment {
     }
 
     #[inline]
+    #[track_caller]
     pub fn put(
         &self,
         lanes: &impl Lanes,
@@ -191,6 +198,7 @@ impl SymmetricSegment {
                 (Purpose::Transfer, Some(Pinned::Owned(copy)))
             }
         };
+        let operation = self.operation(Verb::Put, source.len(), pinned);
         lanes.issue(rank, purpose, |lane, to| {
             self.check_under_lock(pinned)?;
             count_put(lane, source.len());
@@ -198,7 +206,7 @@ impl SymmetricSegment {
                 PutSource::Pinned(Pinned::Owned(buffer)) => Output::Buffer(buffer.clone()),
                 _ => Output::Nothing,
             };
-            let (token, mut copied) = (lane.start(to, output), 0);
+            let (token, mut copied) = (lane.start(to, operation, output), 0);
             // If the connection fails during a pause, the request has its error.
             let _ = pieces.places().try_for_each(|(here, there)| {
                 let Some(pinned) = pinned else {
@@ -225,6 +233,7 @@ impl SymmetricSegment {
     }
 
     #[inline]
+    #[track_caller]
     pub fn get(
         &self,
         lanes: &impl Lanes,
@@ -242,11 +251,12 @@ impl SymmetricSegment {
         } else {
             Purpose::Transfer
         };
+        let operation = self.operation(Verb::Get, count * len, Some(into));
         lanes.issue(rank, purpose, |lane, to| {
             self.check_under_lock(Some(into))?;
             count_get(lane, count * len);
             let (buffer, start, _) = into.parts();
-            let (token, mut copied) = (lane.start(to, Output::Buffer(buffer)), 0);
+            let (token, mut copied) = (lane.start(to, operation, Output::Buffer(buffer)), 0);
             let _ = pieces.places().try_for_each(|(here, there)| {
                 if is_eager {
                     let [there, len, here] = [there, len, start + here].map(|it| it as u64);
@@ -273,6 +283,7 @@ impl SymmetricSegment {
 
     /// Up to eight bytes, which go into `word` if there is nothing to wait for.
     #[inline]
+    #[track_caller]
     pub fn get_word(
         &self,
         lanes: &impl Lanes,
@@ -284,9 +295,10 @@ impl SymmetricSegment {
         if let Some(source) = self.local_part(rank)? {
             return get_in_place(lanes, source, Pieces::one(offset, len), word.into());
         }
+        let operation = self.operation(Verb::Get, len, None);
         lanes.issue(rank, Purpose::Records, |lane, to| {
             count_get(lane, len);
-            let token = lane.start(to, Output::Word([0; 8]));
+            let token = lane.start(to, operation, Output::Word([0; 8]));
             let words = [token.0, self.id_at(rank), offset as u64, len as u64, 0];
             lane.send(to, &Outgoing::bare(Kind::Get, &words));
             Ok(Some(token))
@@ -295,6 +307,7 @@ impl SymmetricSegment {
 
     /// The word's earlier bits go into `earlier` if there is nothing to wait for.
     #[inline]
+    #[track_caller]
     pub fn atomic(
         &self,
         lanes: &impl Lanes,
@@ -310,9 +323,10 @@ impl SymmetricSegment {
             *earlier = amo.apply(place).expect("elements are aligned");
             return Ok(None);
         }
+        let operation = self.operation(Verb::Atomic, 0, None);
         lanes.issue(rank, Purpose::Records, |lane, to| {
             lane.counts().add(Counter::Atomics, 1);
-            let token = lane.start(to, Output::Word([0; 8]));
+            let token = lane.start(to, operation, Output::Word([0; 8]));
             let words = [
                 token.0,
                 self.id_at(rank),
@@ -326,6 +340,22 @@ impl SymmetricSegment {
             );
             Ok(Some(token))
         })
+    }
+
+    /// An operation on this segment, and perhaps a `local` one.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn operation(
+        &self,
+        verb: Verb,
+        bytes: usize,
+        local: Option<Pinned<'_>>,
+    ) -> Operation {
+        let local = match local {
+            Some(Pinned::Segment(segment, _)) => segment.region.id(),
+            _ => 0,
+        };
+        Operation::new(verb, bytes).on([self.region.id(), local])
     }
 
     /// For an operation that may hand the transport this segment, and a `local` one.

@@ -118,7 +118,9 @@ fn open(
     let published = (addresses.clone()).and_then(|all| exchange.put(ADDRESSES, &all));
     let mine = published.map(|()| lanes as u8);
     let counts = exchange.agree("open", mine, |_, counts| Ok(LaneCounts(counts)))?;
-    let topology = Topology::new(rank, wireup.key, info, wireup.layout, counts);
+    let stall_warning = settings.stall_warning;
+    let mut topology = Topology::new(rank, wireup.key, info, wireup.layout, counts);
+    topology.stall_warning = stall_warning;
     Ok((topology, addresses?, endpoints?))
 }
 

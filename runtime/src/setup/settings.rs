@@ -14,6 +14,7 @@ pub(crate) const MAX_LANES: usize = 8;
 const CREDITS: RangeInclusive<usize> = 1..=1024;
 const DEFAULT_CREDITS: usize = 32;
 const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_STALL_WARNING: Duration = Duration::from_secs(5 * 60);
 const LONGEST_PEER_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// What a thread does while it waits for the network.
@@ -74,6 +75,8 @@ pub(super) struct Settings {
     pub credits: usize,
     pub fallback: bool,
     pub strict: bool,
+    /// 0 for none.
+    pub stall_warning: Duration,
 }
 
 impl Settings {
@@ -110,6 +113,8 @@ impl Settings {
                 .checked("fallback", given.fallback, switch, Ok)?
                 .unwrap_or(true),
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
+            stall_warning: (from.checked("stall_warning", None, duration_or_zero, Ok)?)
+                .unwrap_or(DEFAULT_STALL_WARNING),
         })
     }
 }
@@ -164,6 +169,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|_| "it must be a time with a unit, such as 30s".into())
 }
 
+fn duration_or_zero(text: &str) -> Result<Duration, String> {
+    match text {
+        "0" => Ok(Duration::ZERO),
+        _ => duration(text),
+    }
+}
+
 fn usable_timeout(timeout: Duration) -> Result<Duration, String> {
     if timeout.is_zero() || timeout > LONGEST_PEER_TIMEOUT {
         return Err("it must be more than zero and at most 365 days".into());
@@ -191,6 +203,7 @@ mod tests {
             ("FARSIDE_PROVIDER", " TCP "),
             ("FARSIDE_PEER_TIMEOUT", "1.5s"),
             ("FARSIDE_CREDITS", ""),
+            ("FARSIDE_STALL_WARNING", " 0"),
         ];
         let overrides = Overrides {
             lanes: Some(3),
@@ -207,6 +220,7 @@ mod tests {
             credits: 32,
             fallback: true,
             strict: false,
+            stall_warning: Duration::ZERO,
         };
         assert_eq!(resolve(overrides, &variables), Ok(expected));
     }

@@ -70,6 +70,8 @@ pub(crate) struct Topology {
     pub info: Info,
     /// This machine has more ranks than cores.
     pub is_oversubscribed: bool,
+    /// How long a wait may make no progress before it is printed; 0 for ever.
+    pub stall_warning: Duration,
     /// The ranks that share memory with this one, itself included, in order.
     pub local_peers: Vec<usize>,
     layout: Layout,
@@ -90,6 +92,7 @@ impl Topology {
             key,
             info,
             is_oversubscribed: layout.host_of(rank).is_oversubscribed,
+            stall_warning: Duration::ZERO,
             local_peers: layout.local_peers(rank),
             layout,
             lanes,

@@ -75,9 +75,11 @@ impl SimulatedLauncher {
         }
     }
 
-    pub fn report_death(&mut self, dead: usize) {
+    pub fn report_death(&mut self, dead: usize, votes: &[u64]) {
         for rank in (0..self.addresses.len()).filter(|&rank| rank != dead) {
+            let votes = votes.to_vec();
             self.answer(rank, move |runtime| {
+                (votes.into_iter()).for_each(|it| runtime.failures().record_vote(dead, Some(it)));
                 runtime.fail_rank(dead, runtime.topology().lost(dead, "it was killed".into()));
             });
         }

@@ -4,6 +4,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use farside_common::locked;
 
+use crate::os::simulated::time;
+
 /// The bytes in each rank's part of the segment.
 pub(super) const SEGMENT: usize = 256 << 10;
 pub(super) const LONGEST: usize = 400 << 10;
@@ -33,8 +35,28 @@ struct Expected {
     words: [u64; 2],
 }
 
+/// A team that `shrink` gave.
+#[derive(Debug, PartialEq)]
+pub(super) struct Shrunk {
+    pub rank: usize,
+    /// The teams between the world and this one.
+    pub lineage: Vec<Vec<usize>>,
+    pub members: Vec<usize>,
+}
+
+/// What the ranks did about failures.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Recovery {
+    pub teams: Vec<Shrunk>,
+    /// When each wait began and ended.
+    pub waits: Vec<[u64; 2]>,
+    /// How many ranks did a whole round of work on a shrunk team.
+    pub workers: usize,
+}
+
 #[derive(Default)]
 struct Books {
+    recovery: Recovery,
     messages: Vec<Entry>,
     memories: Vec<Expected>,
 }
@@ -45,6 +67,7 @@ pub(super) struct Ledger(Arc<Mutex<Books>>);
 impl Ledger {
     pub fn new(ranks: usize) -> Self {
         Self(Arc::new(Mutex::new(Books {
+            recovery: Recovery::default(),
             messages: Vec::new(),
             memories: vec![Expected::default(); ranks],
         })))
@@ -107,8 +130,26 @@ impl Ledger {
         ([bytes, &[0][..]].concat(), *words)
     }
 
-    /// The handlers that share it are never dropped.
-    pub fn clear(&self) {
-        *locked(&self.0) = Books::default();
+    pub async fn timed<T>(&self, wait: impl Future<Output = T>) -> T {
+        let (began, result) = (time(), wait.await);
+        locked(&self.0).recovery.waits.push([began, time()]);
+        result
+    }
+
+    pub fn shrunk(&self, rank: usize, lineage: &[Vec<usize>], members: &[usize]) {
+        locked(&self.0).recovery.teams.push(Shrunk {
+            rank,
+            lineage: lineage.to_vec(),
+            members: members.to_vec(),
+        });
+    }
+
+    pub fn worked(&self) {
+        locked(&self.0).recovery.workers += 1;
+    }
+
+    /// Empties it, since the handlers that share it are never dropped.
+    pub fn clear(&self) -> Recovery {
+        std::mem::take(&mut *locked(&self.0)).recovery
     }
 }

@@ -8,6 +8,7 @@ mod launcher;
 mod ledger;
 mod program;
 mod rank;
+mod regroup;
 mod tests;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -25,7 +26,7 @@ use crate::transport::Transports;
 use crate::transport::simulated::SimulatedNetwork;
 use crate::{Info, WaitMode};
 use launcher::SimulatedLauncher;
-use ledger::Ledger;
+use ledger::{Ledger, Recovery};
 use rank::SimulatedRank;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -37,7 +38,7 @@ const NO_PEER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// A run that has not ended after so much simulated time is stuck.
 const DEADLINE: u64 = 20_000 * MILLISECOND;
 
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 enum Incident {
     Kill(usize),
     /// For so many nanoseconds.
@@ -55,6 +56,12 @@ struct Trace {
     digest: u64,
     /// By rank: what its program returned. `None` if it never did.
     results: Vec<Option<crate::Result<()>>>,
+    /// By rank: whether it was killed, or frozen for good.
+    is_gone: Vec<bool>,
+    /// Each incident, with its time.
+    incidents: Vec<(u64, Incident)>,
+    ended_at: u64,
+    recovery: Recovery,
 }
 
 /// What may go wrong in a run.
@@ -133,7 +140,14 @@ impl Simulation {
                 handlers,
             };
             let builder = program::handlers(&ledger);
-            let main = |job, tasks| program::run(job, tasks, ledger.clone(), program_seed);
+            let main = |job, tasks| {
+                program::run(
+                    job,
+                    tasks,
+                    ledger.clone(),
+                    (program_seed, faults != Faults::KillsFreezesAndCuts),
+                )
+            };
             ranks.push(SimulatedRank::new(builder, parts, main));
         }
         Self {
@@ -149,17 +163,31 @@ impl Simulation {
     }
 
     fn run(mut self) -> Trace {
+        let mut incidents = Vec::new();
         for step in 0.. {
             while let Some((_, incident)) = self.incidents.pop_if(|(due, _)| *due <= step) {
                 self.suffer(incident);
+                incidents.push((time(), incident));
             }
             if self.ranks.iter().all(SimulatedRank::has_ended) || !self.step() {
                 break;
             }
         }
+        for (rank, it) in self
+            .ranks
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| !it.has_ended())
+        {
+            println!("rank {rank} is stuck in {:#?}", it.stall_report());
+        }
+        let is_gone = self.ranks.iter().map(SimulatedRank::is_gone).collect();
         let results = self.ranks.drain(..).map(SimulatedRank::end).collect();
-        self.ledger.clear();
         Trace {
+            is_gone,
+            incidents,
+            ended_at: time(),
+            recovery: self.ledger.clear(),
             digest: self.digest.finish(),
             results,
         }
@@ -169,8 +197,8 @@ impl Simulation {
         incident.hash(&mut self.digest);
         match incident {
             Incident::Kill(rank) => {
-                self.ranks[rank].kill();
-                self.launcher.report_death(rank);
+                let votes = self.ranks[rank].kill();
+                self.launcher.report_death(rank, &votes);
             }
             Incident::Freeze(rank, length) => {
                 self.ranks[rank].freeze(time().saturating_add(length))
@@ -251,7 +279,12 @@ fn incidents(random: &mut Rng, size: usize, faults: Faults) -> Vec<(u64, Inciden
             (_, _) => Incident::Cut(rank, (rank + other) % size),
         };
         let latest = [10, 100, 400][random.usize(..3)] * size as u64;
-        incidents.push((random.u64(..latest), incident));
+        // Often soon after the one before, in what that has led to.
+        let after = incidents
+            .last()
+            .filter(|_| random.bool())
+            .map_or(0, |&(step, _)| step);
+        incidents.push((after + random.u64(..latest), incident));
     }
     incidents.sort_by_key(|&(step, _)| std::cmp::Reverse(step));
     incidents

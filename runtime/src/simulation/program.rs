@@ -8,11 +8,12 @@ use fastrand::Rng;
 
 use super::ledger::{LONGEST, Ledger, SEGMENT, contents};
 use super::rank::{Executor, compute};
+use super::regroup::regroup;
 use super::{MILLISECOND, PEER_TIMEOUT};
 use crate::os::event::nanoseconds;
 use crate::{
-    Builder, Context, Group, Job, MAX_MEDIUM, Message, Reduction, ReplyId, RequestId, Result, Rpc,
-    Segment, Strided, Team,
+    Builder, Context, Error, Group, Job, MAX_MEDIUM, Message, Reduction, ReplyId, RequestId,
+    Result, Rpc, Segment, Strided, Team,
 };
 
 const ECHO: RequestId = RequestId::new("echo");
@@ -121,6 +122,8 @@ struct Worker {
     bytes: Segment<u8>,
     words: Segment<u64>,
     phase: u8,
+    /// For longer than the peer timeout.
+    may_pause: bool,
 }
 
 impl Worker {
@@ -128,8 +131,8 @@ impl Worker {
         for _ in 0..OPERATIONS_PER_TASK {
             let to = random.usize(..self.job.size());
             match random.u8(..100) {
-                0 => compute(2 * nanoseconds(PEER_TIMEOUT)).await,
-                1..10 => compute(random.u64(..3 * MILLISECOND)).await,
+                0 if self.may_pause => compute(2 * nanoseconds(PEER_TIMEOUT)).await,
+                0..10 => compute(random.u64(..3 * MILLISECOND)).await,
                 10..55 => self.message(to, &mut random).await?,
                 _ => self.access(to, &mut random).await?,
             }
@@ -273,7 +276,12 @@ async fn collective(team: &Team, random: &mut Rng) -> Result<()> {
     Ok(())
 }
 
-async fn before_finish(job: &Job, executor: &Executor, ledger: &Ledger, seed: u64) -> Result<()> {
+async fn before_finish(
+    job: &Job,
+    executor: &Executor,
+    ledger: &Ledger,
+    (seed, may_pause): (u64, bool),
+) -> Result<()> {
     let (bytes, words) = (job.alloc(SEGMENT), job.alloc(2));
     let mut worker = Worker {
         job: job.clone(),
@@ -281,6 +289,7 @@ async fn before_finish(job: &Job, executor: &Executor, ledger: &Ledger, seed: u6
         bytes: bytes.await?,
         words: words.await?,
         phase: 1,
+        may_pause,
     };
     *locked(job.state::<Landing>().unwrap()) = Some(worker.bytes.clone());
     job.barrier().await?;
@@ -310,14 +319,43 @@ async fn before_finish(job: &Job, executor: &Executor, ledger: &Ledger, seed: u6
     worker.message(own.usize(..job.size()), &mut own).await
 }
 
-pub(super) async fn run(job: Job, executor: Executor, ledger: Ledger, seed: u64) -> Result<()> {
+/// Sends while `finish` is counting. A message is handled by the end, or else it is refused.
+async fn race_finish(job: Job, ledger: Ledger, mut random: Rng) {
+    for _ in 0..4 {
+        compute(random.u64(..MILLISECOND)).await;
+        let to = random.usize(..job.size());
+        let id = ledger.send(to, 0, 2);
+        if let Some(Err(Error::Finished)) = job.send(to, NOTE, &(id, Bytes(Vec::new()))).test() {
+            ledger.handle(id, to, &[]);
+        }
+    }
+}
+
+/// A rank that `may_pause` computes for long, which a bound on the time to an error cannot allow.
+pub(super) async fn run(
+    job: Job,
+    executor: Executor,
+    ledger: Ledger,
+    (seed, may_pause): (u64, bool),
+) -> Result<()> {
     let landing = Landing::default();
     job.set_state(landing.clone())?;
     let _emptied = Emptied(landing);
-    let outcome = before_finish(&job, &executor, &ledger, seed >> 1).await;
-    outcome
-        .and(job.finish().await)
-        .map(|()| ledger.check_handled(2))
+    let mut outcome = ledger
+        .timed(before_finish(
+            &job,
+            &executor,
+            &ledger,
+            (seed >> 1, may_pause),
+        ))
+        .await;
+    // In some runs, some ranks go straight to `finish`.
+    let mut random = Rng::with_seed(seed.wrapping_add(job.rank() as u64));
+    if outcome.is_err() && (seed % 4 > 0 || random.bool()) {
+        outcome = regroup(&job, &ledger).await.and(outcome);
+    }
+    let _racer = executor.spawn(race_finish(job.clone(), ledger.clone(), random));
+    (outcome.and(ledger.timed(job.finish()).await)).map(|()| ledger.check_handled(2))
 }
 
 /// A job never drops its state, so the segment is taken out of it.

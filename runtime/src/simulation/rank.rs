@@ -219,14 +219,24 @@ impl SimulatedRank {
         self.frozen_until = self.frozen_until.max(until);
     }
 
-    /// Its endpoints go, as they would with its process.
-    pub fn kill(&mut self) {
+    /// Its endpoints go, as they would with its process. Returns the agreements that it had entered.
+    pub fn kill(&mut self) -> Vec<u64> {
         self.freeze(NEVER);
         self.runtime.progress().close();
+        self.runtime.votes()
+    }
+
+    /// Whether it is dead, or frozen for good.
+    pub fn is_gone(&self) -> bool {
+        self.frozen_until == NEVER
     }
 
     pub fn has_ended(&self) -> bool {
-        self.result.is_some() || self.frozen_until == NEVER
+        self.result.is_some() || self.is_gone()
+    }
+
+    pub fn stall_report(&self) -> Vec<String> {
+        self.runtime.stall_report()
     }
 
     /// Frees what it holds, and gives what its program returned.

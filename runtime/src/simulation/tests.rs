@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::thread;
 
-use super::{Faults, Simulation, Trace};
+use super::{Faults, Incident, PEER_TIMEOUT, START, Simulation, Trace};
 use crate::Error;
+use crate::os::event::nanoseconds;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("FARSIDE_TEST_SEED") else {
@@ -49,7 +50,7 @@ fn a_lost_packet_fails_the_link_by_name_and_leaves_no_rank_stuck() {
             match result {
                 // The other rank may have given up before the launcher's last barrier.
                 Some(Ok(()) | Err(Error::Launch(_))) => {}
-                Some(Err(Error::Unreachable { cause, .. })) => {
+                Some(Err(Error::Unreachable { cause, .. } | Error::LeftOut(cause))) => {
                     named += usize::from(cause.contains("the link lost"));
                 }
                 other => panic!("FARSIDE_TEST_SEED={seed}: {other:?}"),
@@ -82,5 +83,75 @@ fn runs_replay_exactly_with_and_without_kills_freezes_and_cuts() {
     assert!(
         seeds.count() < 50 || lost > 0 && unreachable > 0,
         "no failure was noticed"
+    );
+}
+
+/// Gives the time from the last fault to the end of the last survivor, in peer timeouts.
+fn check_recovery(seed: u64, trace: &Trace) -> f64 {
+    let context = format!("FARSIDE_TEST_SEED={seed}, {:?}", trace.incidents);
+    for (rank, result) in trace
+        .results
+        .iter()
+        .enumerate()
+        .filter(|it| !trace.is_gone[it.0])
+    {
+        match result {
+            Some(
+                Ok(()) | Err(Error::Lost { .. } | Error::Unreachable { .. } | Error::LeftOut(_)),
+            ) => {}
+            other => panic!("{context}: rank {rank}: {other:?}"),
+        }
+    }
+    let teams = || (trace.recovery.teams.iter()).filter(|it| !trace.is_gone[it.rank]);
+    for (one, other) in teams().flat_map(|one| teams().map(move |other| (one, other))) {
+        let is_same_shrink = one.lineage == other.lineage;
+        assert!(
+            !is_same_shrink || one.members == other.members,
+            "{context}: {one:?}, {other:?}"
+        );
+    }
+    // A rank that thaws is news to the others, and to itself.
+    let end_of = |&(time, incident): &(u64, Incident)| match incident {
+        Incident::Freeze(_, length) => time.checked_add(length).unwrap_or(time).min(trace.ended_at),
+        _ => time,
+    };
+    let last_fault = trace.incidents.iter().map(end_of).max().unwrap_or(START);
+    let timeouts = |nanos: u64| nanos as f64 / nanoseconds(PEER_TIMEOUT) as f64;
+    for &[began, ended] in &trace.recovery.waits {
+        let late = timeouts(ended.saturating_sub(began.max(last_fault)));
+        assert!(late <= 3.0, "{context}: a wait took {late} peer timeouts");
+    }
+    timeouts(trace.ended_at - last_fault)
+}
+
+#[test]
+fn after_kills_freezes_and_cuts_survivors_agree_on_one_team_and_none_waits_for_long() {
+    let seeds = seeds(0..600);
+    let share = |half| {
+        let each = seeds.clone().skip(half).step_by(2).map(|seed| {
+            let trace = simulate(seed, Faults::KillsFreezesAndCuts);
+            (
+                check_recovery(seed, &trace),
+                seed,
+                trace.recovery.workers > 0,
+            )
+        });
+        each.collect::<Vec<_>>()
+    };
+    let mut runs = thread::scope(|scope| {
+        let other = scope.spawn(|| share(1));
+        [share(0), other.join().unwrap()].concat()
+    });
+    runs.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let (count, regrouped) = (runs.len(), runs.iter().filter(|it| it.2).count());
+    let (median, (worst, seed, _)) = (runs[count / 2].0, runs[count - 1]);
+    let late = runs.iter().filter(|it| it.0 > 3.0).count();
+    println!(
+        "{count} runs, of which {regrouped} worked on a shrunk team. All had ended {median:.2} peer \
+         timeouts after the last fault in the median, and {worst:.2} at worst (seed {seed}); {late} took over 3"
+    );
+    assert!(
+        count < 50 || regrouped > count / 4,
+        "only {regrouped} runs regrouped"
     );
 }

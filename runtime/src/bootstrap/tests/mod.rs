@@ -52,7 +52,7 @@ fn a_death_fails_the_fence_and_is_reported() {
         until_readable([notices.as_fd()], Duration::from_secs(30));
         assert_eq!(
             notices.read().unwrap(),
-            [(1, "it exited with status 7".into())]
+            [Notice::Death(1, "it exited with status 7".into())]
         );
         bootstrap.finalize().unwrap();
     });
@@ -132,12 +132,16 @@ fn deaths_arrive_whole_and_before_the_end() {
     let (mut launcher, socket) = UnixStream::pair().unwrap();
     let mut notices = FailureNotices::new(socket, 4).unwrap();
     launcher
-        .write_all(b"9 no such rank\nnonsense\n2 it ex")
+        .write_all(b"9 no such rank\nnonsense\nvoted 2 7\nvoted 2 any\n2 it ex")
         .unwrap();
-    assert_eq!(notices.read(), Some(vec![]));
+    let votes = vec![Notice::Voted(2, Some(7)), Notice::Voted(2, None)];
+    assert_eq!(notices.read(), Some(votes));
     launcher.write_all(b"ited\n").unwrap();
     launcher.shutdown(std::net::Shutdown::Both).unwrap();
-    assert_eq!(notices.read(), Some(vec![(2, "it exited".into())]));
+    assert_eq!(
+        notices.read(),
+        Some(vec![Notice::Death(2, "it exited".into())])
+    );
     assert_eq!(notices.read(), None);
 }
 
@@ -145,12 +149,12 @@ fn deaths_arrive_whole_and_before_the_end() {
 fn only_the_latest_report_is_answered_and_a_long_answer_is_cut_between_lines() {
     let (mut launcher, socket) = UnixStream::pair().unwrap();
     let mut notices = FailureNotices::new(socket, 4).unwrap();
-    notices.answer(|| panic!("nothing was asked"));
+    notices.answer(vec!["nothing was asked".into()]);
     launcher.write_all(b"report 1\nreport 2\n").unwrap();
-    assert_eq!(notices.read(), Some(vec![]));
+    assert_eq!(notices.read(), Some(vec![Notice::Report, Notice::Report]));
     let long = "x".repeat(10_000);
-    notices.answer(|| vec!["two\nlines".into(), long.clone(), long.clone()]);
-    notices.answer(|| panic!("it has been answered"));
+    notices.answer(vec!["two\nlines".into(), long.clone(), long.clone()]);
+    notices.answer(vec!["it has been answered".into()]);
     drop(notices);
     assert_eq!(
         std::io::read_to_string(launcher).unwrap(),

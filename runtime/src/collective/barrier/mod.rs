@@ -14,6 +14,7 @@ use farside_common::mapping::Mapping;
 pub(crate) use slots::Contribution;
 use slots::{MAX_MEMBERS, Member, Vote};
 
+use super::Signature;
 use crate::lane::{Counter, Lanes};
 use crate::memory::Span;
 use crate::setup::Topology;
@@ -27,6 +28,7 @@ type Values = Option<Vec<u64>>;
 
 struct Pending {
     contribution: Contribution,
+    signature: Signature,
     /// The collectives after it, up to this sequence, go by their schedule.
     declines_below: Option<u64>,
     resume: Box<dyn FnOnce(Values) + Send>,
@@ -165,6 +167,13 @@ impl SharedBarrier {
         (self.participation.lock().as_ref().and_then(absent)).unwrap_or_default()
     }
 
+    /// The place in the order and the signature of the first pending collective.
+    pub fn first_pending(&self) -> Option<(u64, Signature)> {
+        let participation = self.participation.lock();
+        let first = participation.as_ref()?.pending.front()?;
+        Some((first.contribution.sequence, first.signature))
+    }
+
     /// For good, since a rank has failed or this one is ending. The schedules report that.
     pub fn leave(&self, lanes: &impl Lanes) {
         let Some(mut left) = self.participation.lock().take() else {
@@ -242,13 +251,14 @@ impl BarrierGuard<'_> {
     pub fn wait(
         mut self,
         lanes: &impl Lanes,
-        contribution: Contribution,
+        (contribution, signature): (Contribution, Signature),
         resume: impl FnOnce(Values) + Send + 'static,
     ) {
         // `finish` waits for it as for a message.
         lanes.counts(0).add_shared(Counter::CollectivesSent, 1);
         self.participation().pending.push_back(Pending {
             contribution,
+            signature,
             declines_below: None,
             resume: Box::new(resume),
         });

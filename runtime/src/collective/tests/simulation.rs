@@ -227,6 +227,6 @@ impl Simulation {
     /// `listener` learns that `rank` has failed.
     pub fn tell(&self, listener: usize, rank: usize, error: Error) {
         self.shared.wires.lock().unwrap().failures[listener].push((rank, error.clone()));
-        self.mailbox(listener).rank_failed(rank, &error);
+        self.mailbox(listener).fail_teams_with(&[rank], &error);
     }
 }

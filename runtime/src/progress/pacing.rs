@@ -1,0 +1,39 @@
+//! Pausing a thread that drops handles faster than their operations end.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::thread::in_handler;
+use crate::lane::{Bottleneck, Lanes};
+
+/// The thread may hold a lock that a handler wants, so it waits this long at most for any movement.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(5);
+/// There is much in the queue, so a late look costs no throughput.
+const LOOK_EVERY: Duration = Duration::from_micros(500);
+
+thread_local!(static MAY_PAUSE: Cell<bool> = const { Cell::new(true) });
+
+/// For an async handler, which the queue may be waiting for. `work` must not panic.
+pub(crate) fn without_pauses<R>(work: impl FnOnce() -> R) -> R {
+    let before = MAY_PAUSE.replace(false);
+    let result = work();
+    MAY_PAUSE.set(before);
+    result
+}
+
+/// Sleeps until there is room. It runs no handlers: the progress thread has the lane meanwhile.
+#[cold]
+pub(super) fn pause(lanes: &impl Lanes, lane: usize, bottleneck: Bottleneck) {
+    if in_handler() || !MAY_PAUSE.get() || std::thread::panicking() {
+        return;
+    }
+    let (mut seen, mut moved_at) = (None, Instant::now());
+    while let Some(progress) = lanes.with(lane, |lane| lane.drop_progress(bottleneck)) {
+        if seen.replace(progress) != Some(progress) {
+            moved_at = Instant::now();
+        } else if moved_at.elapsed() >= LONGEST_STANDSTILL {
+            return lanes.with(lane, |lane| lane.stop_pausing(bottleneck));
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+}

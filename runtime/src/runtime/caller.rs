@@ -1,0 +1,127 @@
+//! The sender of a typed message, as its handler holds it.
+
+use std::task::Waker;
+
+use super::Runtime;
+use super::dispatch::note_unheard_failure;
+use super::tasks::CallKey;
+use crate::lane::{Counter, Event, LaneGuard, Lanes, Operation, Origin, Request, Verb};
+use crate::protocol::window::{WindowKind, weight};
+use crate::protocol::wire::{Kind, Label, Outgoing};
+
+/// The message counts as handled once this is dropped, and a caller that has had no answer by then
+/// gets an error.
+pub(crate) struct Caller {
+    runtime: &'static Runtime,
+    event: Event,
+    /// The caller's request; `None` if no answer is wanted.
+    token: Option<u64>,
+    is_answered: bool,
+    /// What its task is charged to the budget; 0 for a plain handler.
+    weight: usize,
+    was_suspended: bool,
+}
+
+impl Caller {
+    pub(super) fn new(runtime: &'static Runtime, event: &Event, token: Option<u64>) -> Self {
+        Self {
+            runtime,
+            event: *event,
+            token,
+            is_answered: false,
+            weight: 0,
+            was_suspended: false,
+        }
+    }
+
+    pub fn origin(&self) -> (&'static Runtime, &Origin) {
+        (self.runtime, &self.event.origin)
+    }
+
+    pub fn wants_answer(&self) -> bool {
+        self.token.is_some()
+    }
+
+    /// Its handler goes on in a task, after the poll that started it. The argument took `bytes`.
+    pub fn mark_as_async(&mut self, bytes: usize) {
+        self.weight = weight(bytes);
+        self.runtime
+            .load
+            .budget(WindowKind::Tasks)
+            .charge(self.weight);
+        self.runtime.tasks.begin(self.event.code);
+    }
+
+    /// For its task, before the handler starts: a request to wait for, and then to ask again, while
+    /// too many answers to this caller have yet to leave.
+    pub fn await_room(&self) -> Option<Request> {
+        let (origin, operation) = (&self.event.origin, Operation::new(Verb::Room, 0));
+        let lane = self.token.map(|_| origin.local_lane)?;
+        let token =
+            (self.runtime.progress).with(lane, |it| it.await_response_room(origin, operation));
+        token.map(|token| Request { lane, token })
+    }
+
+    /// Its task has to wait. Returns false if the caller has cancelled it.
+    pub fn suspend(&mut self, waker: &Waker) -> bool {
+        self.was_suspended = true;
+        self.key()
+            .is_none_or(|key| self.runtime.tasks.suspend(key, waker))
+    }
+
+    fn key(&self) -> Option<CallKey> {
+        Some(CallKey::new(&self.event.origin, self.token?))
+    }
+
+    /// Gives the serialised result, or the reason why there is none.
+    pub fn answer(mut self, result: Result<Vec<u8>, String>) {
+        self.conclude(result);
+    }
+
+    /// Answers a call that was cancelled.
+    pub fn give_up(mut self) {
+        self.respond(Kind::Failure, b"it was cancelled", false);
+    }
+
+    fn conclude(&mut self, result: Result<Vec<u8>, String>) {
+        match result {
+            Err(cause) if self.token.is_none() => {
+                self.is_answered = true;
+                note_unheard_failure(self.runtime, &self.event, cause);
+            }
+            Err(cause) => self.respond(Kind::Failure, cause.as_bytes(), true),
+            Ok(answer) => self.respond(Kind::Answer, &answer, false),
+        }
+    }
+
+    fn respond(&mut self, kind: Kind, data: &[u8], has_panicked: bool) {
+        self.is_answered = true;
+        let Some(token) = self.token else {
+            return;
+        };
+        let label = Label::new(kind, self.event.code);
+        // It fails only if the caller's rank has.
+        let _ = (self.runtime.progress).respond(&self.event.origin, |lane, to| {
+            (lane.counts()).add(Counter::HandlerPanics, has_panicked.into());
+            lane.send_message(to, &Outgoing::new(label, &[token], data))
+        });
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            self.conclude(Err("its executor dropped it before it ended".into()));
+        }
+        let (runtime, origin) = (self.runtime, &self.event.origin);
+        if self.weight > 0 {
+            (runtime.tasks).end(self.event.code, self.key().filter(|_| self.was_suspended));
+            // First, so that `finish` admits an operation only while some handler is uncounted.
+            runtime.release_budget(WindowKind::Tasks, self.weight);
+        }
+        runtime.progress.handled(origin.local_lane).add(origin.rank);
+        if self.weight > 0 {
+            runtime.progress.review_conditions();
+        }
+    }
+}
