@@ -26,23 +26,56 @@ pub(crate) trait Service {
     }
 }
 
+/// What replaces the progress thread if a handler holds it for long.
+pub(super) trait Backup {
+    fn before_handler(&self);
+
+    /// After each poll.
+    fn after_handlers(&self);
+
+    /// Another thread is the progress thread now.
+    fn is_replaced(&self) -> bool;
+}
+
+/// For simulations and models, which start no threads.
+#[cfg(test)]
+impl Backup for () {
+    fn before_handler(&self) {}
+
+    fn after_handlers(&self) {}
+
+    fn is_replaced(&self) -> bool {
+        false
+    }
+}
+
+/// It ends with the job, or once it has been replaced.
 pub(crate) struct ProgressThread<'a> {
     progress: &'a Progress,
+    backup: &'a dyn Backup,
     /// By lane: it is armed, and the program sleeps on it and should be the one to wake.
     is_left_to_program: Vec<bool>,
     /// The lanes that it sleeps on; `None` if it did not sleep.
     watched: Option<Vec<&'a SharedLane>>,
+    is_new: bool,
     deferred_due: Option<u64>,
     /// By lane: when a poll last found something, if that was a moment ago and it needs a timer.
     news_at: Vec<Option<u64>>,
 }
 
 impl<'a> ProgressThread<'a> {
+    #[cfg(test)]
     pub fn new(progress: &'a Progress) -> Self {
+        Self::with_backup(progress, &())
+    }
+
+    pub(super) fn with_backup(progress: &'a Progress, backup: &'a dyn Backup) -> Self {
         Self {
             progress,
+            backup,
             is_left_to_program: vec![false; progress.lanes.len()],
             watched: None,
+            is_new: true,
             deferred_due: None,
             news_at: vec![None; progress.lanes.len()],
         }
@@ -59,8 +92,8 @@ impl<'a> ProgressThread<'a> {
         }
     }
 
-    /// Returns how long the lane can be left.
-    fn poll(&mut self, home: &SharedLane) -> Duration {
+    /// Returns how long the lane can be left, unless this thread has been replaced.
+    fn poll(&mut self, home: &SharedLane) -> Option<Duration> {
         let (progress, election) = (self.progress, home.election());
         if !home.has_sleeper() && election.parked() > 0 && !election.is_attended(now()) {
             election.evict();
@@ -70,24 +103,29 @@ impl<'a> ProgressThread<'a> {
             yield_now();
         }
         let happened = PollContext::with(progress, Some(home.index()), |poller| {
-            poller.poll(poller.home, false, || Some(poller.home.lock(progress)))
+            let lock = || Some(poller.home.lock(progress));
+            poller.poll_with(poller.home, false, lock, |_| self.backup.before_handler())
         });
+        self.backup.after_handlers();
+        if self.backup.is_replaced() {
+            return None;
+        }
         if home.needs_timer() {
             // Nothing would say that there is more, and providers move RMA in polls that report
             // nothing. So after news it spins, as a waiting thread would.
             let (time, news_at) = (now(), &mut self.news_at[home.index()]);
             if happened == Some(true) {
                 *news_at = Some(time);
-                return Duration::ZERO;
+                return Some(Duration::ZERO);
             }
             let has_spun = |at: &mut u64| home.spin_budget().has_run_out(time - *at);
             news_at.take_if(has_spun);
             if news_at.is_some() {
                 yield_now();
-                return Duration::ZERO;
+                return Some(Duration::ZERO);
             }
         }
-        progress.arm(home)
+        Some(progress.arm(home))
     }
 }
 
@@ -105,15 +143,17 @@ impl Service for ProgressThread<'_> {
         if self.deferred_due.take_if(|due| *due <= now()).is_some() {
             handover.run_deferred();
         }
-        if handover.take_over() {
+        if handover.take_over() | std::mem::take(&mut self.is_new) {
             self.is_left_to_program.fill(false);
+            // The last poller may be in a long handler, and has not reviewed what came before it.
+            progress.review_conditions();
         }
         let (mut longest, mut watched) = (Duration::MAX, Vec::new());
         let has_lanes = handover.has_lanes();
         for lane in progress.lanes.iter().filter(|_| has_lanes) {
             let is_watched = || lane.has_sleeper() || lane.has_reactor();
             if !(self.is_left_to_program[lane.index()] && is_watched()) {
-                let sleep = self.poll(lane);
+                let sleep = self.poll(lane)?;
                 self.is_left_to_program[lane.index()] = sleep == Duration::MAX && is_watched();
                 longest = longest.min(sleep);
             }

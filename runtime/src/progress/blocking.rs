@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::executor::{block_in_place, is_on_executor};
 use super::policy::{Idle, LONGEST_SLEEP, Step, Wait};
 use super::poller::PollContext;
 use super::shared_lane::SharedLane;
@@ -53,7 +54,7 @@ pub(super) fn wait(
         thread.parker(),
         poller.progress.topology.info.wait,
     );
-    let (mut time, has_sent) = (thread.read_clock(), thread.take_send());
+    let (time, has_sent) = (thread.read_clock(), thread.take_send());
     let deadline = timeout.map_or(u64::MAX, |it| time.saturating_add(nanoseconds(it)));
     thread.wait_history().enter(time);
     let _guard = WaitGuard(poller);
@@ -61,6 +62,27 @@ pub(super) fn wait(
         election.take_over(parker, time);
     }
     let mut wait = Wait::new(mode, has_sent, time);
+    if !drive(poller, &mut wait, (time, deadline), predicate, true) {
+        block_in_place(|| {
+            let times = (thread.read_clock(), deadline);
+            drive(poller, &mut wait, times, predicate, false);
+        });
+    }
+}
+
+/// Says whether the wait has ended. If it `minds_executor`, then on an executor's thread it gives
+/// up before it would sleep, or once the wait is long.
+#[inline(always)]
+fn drive(
+    poller: PollContext<'_>,
+    wait: &mut Wait,
+    (mut time, deadline): (u64, u64),
+    predicate: &mut impl Predicate,
+    mut minds_executor: bool,
+) -> bool {
+    let PollContext { thread, home, .. } = poller;
+    let (election, parker) = (home.election(), thread.parker());
+    let mut holds_up_tasks = || std::mem::take(&mut minds_executor) && is_on_executor();
     loop {
         election.enter(parker);
         let mut longest_sleep = || {
@@ -68,13 +90,16 @@ pub(super) fn wait(
             predicate.prepare_to_block(&poller).min(remaining)
         };
         match wait.next(home.role(parker, time), election.parked(), time) {
+            _ if wait.is_long(time) && holds_up_tasks() => return false,
+            Step::Park | Step::PollOnceThenPark if holds_up_tasks() => return false,
             Step::Poll => {
                 poller.hold_for_senders();
                 if poller.spin(time) {
                     wait.note_activity(time);
                 } else {
                     match wait.when_idle(home.spin_budget(), election.parked(), time) {
-                        Idle::Sleep => sleep(&poller, &mut wait, time, longest_sleep()),
+                        Idle::Sleep if holds_up_tasks() => return false,
+                        Idle::Sleep => sleep(&poller, wait, time, longest_sleep()),
                         idle => {
                             // The failure detector must hear of a wait that never sleeps, too.
                             wait.has_outlasted_spin(time).then(longest_sleep);
@@ -98,7 +123,7 @@ pub(super) fn wait(
             }
         }
         if predicate.holds(&poller) || time >= deadline {
-            return;
+            return true;
         }
         let is_fresh;
         (time, is_fresh) = thread.recent_time();

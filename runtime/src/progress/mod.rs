@@ -7,6 +7,7 @@ mod background;
 mod blocking;
 mod conditions;
 mod election;
+mod executor;
 mod future;
 mod handover;
 #[cfg(all(test, farside_loom))]
@@ -18,6 +19,7 @@ mod polling;
 mod reactor;
 mod requests;
 mod shared_lane;
+mod standby;
 mod thread;
 mod waiters;
 
@@ -25,8 +27,11 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub(crate) use background::{ProgressThread, Service};
+#[cfg(test)]
+pub(crate) use background::ProgressThread;
+pub(crate) use background::Service;
 pub(crate) use requests::Collected;
+pub(crate) use standby::start_progress_thread;
 pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
 use crate::Result;

@@ -27,6 +27,10 @@ pub(super) const POLLS_PER_READING: u32 = 8;
 pub(super) const YIELDS_FOR_LOCK: usize = 64;
 /// No sleep is longer. It only matters to conditions that nothing announces.
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(128);
+/// The progress thread, its standby, and those that it replaced, which are still in their handlers.
+pub(super) const MAX_PROGRESS_THREADS: usize = 64;
+/// The least and the most time from the first handler of a poll to the standby's first look.
+pub(super) const STANDBY_TIMER: (u64, u64) = (TICK / 2, 3 * TICK / 2);
 
 /// How long a poller spins before it sleeps, and how long if news ended its last sleep early.
 const SHORT_SPIN: u64 = 200_000;
@@ -149,10 +153,16 @@ impl Wait {
         budget.when_idle(now - self.active_at, keeps_core_for)
     }
 
+    /// Whether it is no longer a quick one, though traffic or the mode may keep it from sleeping.
+    #[inline(always)]
+    pub fn is_long(&self, now: u64) -> bool {
+        now - self.began > SHORT_SPIN
+    }
+
     /// Whether it has lasted so long that it would have slept, were it allowed to.
     #[inline(always)]
     pub fn has_outlasted_spin(&self, now: u64) -> bool {
-        self.mode == WaitMode::Spin && now - self.began > SHORT_SPIN
+        self.mode == WaitMode::Spin && self.is_long(now)
     }
 }
 
@@ -209,6 +219,13 @@ impl SpinBudget {
 /// The `nth` sleep of a wait for a condition. The more threads sleep, the less often each looks.
 pub(super) fn condition_sleep(nth: u32, parked: u32) -> Duration {
     (FIRST_SLEEP * (parked.clamp(1, 16) << nth.min(7))).min(LONGEST_SLEEP)
+}
+
+/// How long a handler must go on after the standby's `nth` look, to count as long. Long handlers
+/// that came together are found one by one, so a new standby is quick if others were `replaced`.
+pub(super) fn standby_patience(nth: u32, replaced: usize) -> Duration {
+    let is_quick = nth <= 4 && replaced > 0;
+    Duration::from_nanos(if is_quick { TICK / 8 } else { TICK })
 }
 
 /// Whether a thread that ends a wait keeps the poller's role while others sleep. It does if it came

@@ -38,11 +38,29 @@ impl<'a> PollContext<'a> {
     /// Sends what is queued, takes what has come and runs its handlers. Says whether anything
     /// happened, unless `lock` fails.
     #[inline(always)]
-    pub fn poll(
+    fn poll(
         &self,
         lane: &'a SharedLane,
         is_spinning: bool,
         lock: impl FnOnce() -> Option<Guard<'a>>,
+    ) -> Option<bool> {
+        self.poll_with(lane, is_spinning, lock, |count| {
+            // The handler may be long, and this poll may have taken the news that the progress
+            // thread sleeps on.
+            if count == 0 {
+                self.progress.expect_work();
+            }
+        })
+    }
+
+    /// As [`Self::poll`]. It tells `before_handler` how many handlers this poll has run.
+    #[inline(always)]
+    pub fn poll_with(
+        &self,
+        lane: &'a SharedLane,
+        is_spinning: bool,
+        lock: impl FnOnce() -> Option<Guard<'a>>,
+        before_handler: impl Fn(usize),
     ) -> Option<bool> {
         let is_in_barrier = lane.index() == 0 && self.progress.barrier.is_waiting();
         if is_in_barrier && self.progress.barrier.poll(self.progress) {
@@ -52,12 +70,19 @@ impl<'a> PollContext<'a> {
         if !guard.poll(is_spinning && !is_in_barrier) {
             return Some(false);
         }
-        (self.thread).with_scratch(|scratch| self.dispatch_events(lane, guard, scratch));
+        (self.thread)
+            .with_scratch(|scratch| self.dispatch_events(lane, guard, scratch, before_handler));
         Some(true)
     }
 
     #[inline(never)]
-    fn dispatch_events(&self, lane: &'a SharedLane, mut guard: Guard<'a>, scratch: &mut Scratch) {
+    fn dispatch_events(
+        &self,
+        lane: &'a SharedLane,
+        mut guard: Guard<'a>,
+        scratch: &mut Scratch,
+        before_handler: impl Fn(usize),
+    ) {
         let progress = self.progress;
         let dispatcher = *progress.dispatcher.get().expect("it is set at the start");
         for count in 0.. {
@@ -69,6 +94,7 @@ impl<'a> PollContext<'a> {
             };
             let has_more = guard.has_work();
             drop(guard);
+            before_handler(count);
             let handled = usize::from(dispatcher.dispatch(&event, scratch));
             if matches!(event.kind, Kind::Reply | Kind::LongReply)
                 && let Some(requester) = self.thread.other_named(event.origin.thread)

@@ -1,6 +1,7 @@
 //! The driver of `Job::poll`. Of many threads that call it one polls, and the idle ones back off.
 
 use super::Progress;
+use super::executor::is_on_executor;
 use super::policy::{PollStep, UNATTENDED_AFTER};
 use super::poller::PollContext;
 use crate::WaitMode;
@@ -60,6 +61,7 @@ fn as_follower(poller: PollContext<'_>) {
         }
         PollStep::PollAll => _ = poller.poll_all(),
         PollStep::Return => {}
+        // Such a thread has other tasks to run, and must not sleep.
         _ if is_on_executor() => {}
         step => {
             election.enter(parker);
@@ -75,12 +77,4 @@ fn as_follower(poller: PollContext<'_>) {
         }
     }
     calls.note_return(thread.read_clock());
-}
-
-/// Such a thread has other tasks to run, and must not sleep.
-fn is_on_executor() -> bool {
-    #[cfg(feature = "tokio")]
-    return tokio::runtime::Handle::try_current().is_ok();
-    #[cfg(not(feature = "tokio"))]
-    false
 }

@@ -14,7 +14,7 @@ use crate::bootstrap::FailureNotices;
 use crate::collective::{Communicator, Mailbox, SharedBarrier};
 use crate::fault::Failures;
 use crate::lane::{Connector, Lane};
-use crate::progress::{Progress, ProgressThread, Service, ThreadState};
+use crate::progress::{Progress, Service, ThreadState, start_progress_thread};
 use crate::segments::{Segments, SymmetricSegment};
 use crate::setup::{self, Address, LauncherClient, LauncherRequest, Overrides, Topology};
 use crate::transport::{AnyTransport, Ofi, Shm, Transports};
@@ -68,9 +68,7 @@ impl Runtime {
         ThreadState::with(|_| ());
         let watchdog = Watchdog::new(runtime, notices);
         let mut watchdog = watchdog.map_err(error::system("open a descriptor"))?;
-        spawn("farside-progress", || {
-            ProgressThread::new(&runtime.progress).run()
-        })?;
+        start_progress_thread(&runtime.progress).map_err(error::system("start a thread"))?;
         spawn("farside-watchdog", move || watchdog.run())?;
         // No rank may send, and so start to time a peer out, before all can answer probes.
         launcher.fence().inspect_err(|_| {
