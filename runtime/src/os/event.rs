@@ -27,7 +27,21 @@ pub(crate) fn now() -> u64 {
     if let Some(time) = simulated::read_clock() {
         return time;
     }
-    let time = clock_gettime(ClockId::Monotonic);
+    read(ClockId::Monotonic)
+}
+
+/// The nanoseconds for which the calling thread has run. It takes a system call.
+pub(crate) fn cpu_time() -> u64 {
+    #[cfg(test)]
+    if let Some(time) = simulated::read_clock() {
+        return time;
+    }
+    read(ClockId::ThreadCPUTime)
+}
+
+#[inline]
+fn read(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

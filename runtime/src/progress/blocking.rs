@@ -57,6 +57,7 @@ pub(super) fn wait(
     let (time, has_sent) = (thread.read_clock(), thread.take_send());
     let deadline = timeout.map_or(u64::MAX, |it| time.saturating_add(nanoseconds(it)));
     thread.wait_history().enter(time);
+    thread.poll_loop().note_wait();
     let _guard = WaitGuard(poller);
     if has_sent && !election.is_holding_packet() || election.is_vacant() {
         election.take_over(parker, time);

@@ -14,6 +14,7 @@ mod handover;
 mod models;
 mod parker;
 mod policy;
+mod poll_loop;
 mod poller;
 mod polling;
 mod reactor;

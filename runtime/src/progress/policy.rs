@@ -1,4 +1,5 @@
-//! Every constant of progress, and what a thread does next. Nothing here acts, or reads a clock.
+//! The constants of progress, and what a thread does next. Nothing here acts, or reads a clock.
+//! [`poll_loop`](super::poll_loop) does the same for `Job::poll`.
 //!
 //! Times are in nanoseconds. The constants were tuned on two cores.
 
@@ -36,22 +37,15 @@ pub(super) const STANDBY_TIMER: (u64, u64) = (TICK / 2, 3 * TICK / 2);
 const SHORT_SPIN: u64 = 200_000;
 const LONG_SPIN: u64 = 2_000_000;
 /// A poller that finds nothing for this long may be keeping a sender off its core.
-const YIELD_AFTER: u64 = 30_000;
+pub(super) const YIELD_AFTER: u64 = 30_000;
 /// A thread whose response is due within a round trip only yields, which costs far less than
 /// sleeping and being woken: this many times, or for this long.
-const YIELDS: u32 = 2;
+pub(super) const YIELDS: u32 = 2;
 const YIELDING: u64 = 50_000;
 /// A thread that waits again this soon need not have woken another to poll.
 const QUICK_RETURN: u64 = 20_000;
 /// The first sleep of a thread whose condition may come true without any message.
 const FIRST_SLEEP: Duration = Duration::from_millis(1);
-/// A `poll` this soon after the last had no real work before it, and so many make a tight loop.
-const TIGHT_GAP: u64 = 400;
-const TIGHT_LOOP: u32 = 12;
-/// Every wake-up costs the poller a timer interrupt, so a back-off grows with the number of
-/// threads that are backing off.
-const BACK_OFF_PER_THREAD: Duration = Duration::from_micros(500);
-const LONGEST_BACK_OFF: Duration = Duration::from_millis(16);
 /// A poller looks at another lane once in this many polls, and if it finds work, for so many more.
 const VISIT_EVERY: u32 = 8;
 const VISITS_AFTER_WORK: u32 = 256;
@@ -250,88 +244,6 @@ impl WaitHistory {
     }
 }
 
-/// What `Job::poll` does in a thread that is not the poller.
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum PollStep {
-    TakeOver,
-    PollAll,
-    Yield,
-    BackOff(Duration),
-    Return,
-}
-
-/// A thread's calls of `Job::poll`.
-#[derive(Default)]
-pub(super) struct PollLoop {
-    returned_at: Cell<u64>,
-    /// When one of them last found something.
-    active_at: Cell<u64>,
-    tight_calls: Cell<u32>,
-    back_offs: Cell<u32>,
-    yields_left: Cell<u32>,
-}
-
-impl PollLoop {
-    /// `is_holding_packet`: the poller is holding a packet back for threads like this one.
-    pub fn next(
-        &self,
-        role: Role,
-        has_sent: bool,
-        is_holding_packet: bool,
-        parked: u32,
-        now: u64,
-    ) -> PollStep {
-        let is_tight = now - self.returned_at.get() < TIGHT_GAP;
-        (self.tight_calls).update(|calls| if is_tight { calls.saturating_add(1) } else { 0 });
-        if has_sent {
-            self.back_offs.set(0);
-            self.yields_left.set(YIELDS);
-        }
-        let (is_attended, yields_left) = (role == Role::Attended, self.yields_left.get());
-        if has_sent && !is_holding_packet || is_tight && !is_attended {
-            self.back_offs.set(0);
-            self.active_at.set(now);
-            PollStep::TakeOver
-        } else if !is_attended {
-            PollStep::PollAll
-        } else if is_tight && yields_left > 0 {
-            self.yields_left.set(yields_left - 1);
-            PollStep::Yield
-        } else if self.tight_calls.get() >= TIGHT_LOOP {
-            let length = BACK_OFF_PER_THREAD * ((parked + 1) << self.back_offs.get().min(5));
-            PollStep::BackOff(length.min(LONGEST_BACK_OFF))
-        } else {
-            PollStep::Return
-        }
-    }
-
-    pub fn note_back_off(&self, was_woken: bool) {
-        (self.back_offs).update(|count| {
-            if was_woken {
-                0
-            } else {
-                count.saturating_add(1)
-            }
-        });
-    }
-
-    #[inline]
-    pub fn note_return(&self, now: u64) {
-        self.returned_at.set(now);
-    }
-
-    /// After a poll as the poller. It never sleeps, as the caller has more to do.
-    #[inline]
-    pub fn after_poll(&self, was_active: bool, now: u64) -> Option<Idle> {
-        if was_active {
-            self.active_at.set(now);
-            return None;
-        }
-        let is_long = now.saturating_sub(self.active_at.get()) > YIELD_AFTER;
-        Some(if is_long { Idle::Yield } else { Idle::Spin })
-    }
-}
-
 /// Which other lanes a spinning poller also polls.
 #[derive(Default)]
 pub(super) struct Visits {
@@ -439,24 +351,5 @@ mod tests {
         assert_eq!(idle(WaitMode::Adaptive, 0, SHORT_SPIN), Idle::Sleep);
         assert_eq!(idle(WaitMode::Spin, 0, u64::MAX / 2), Idle::Spin);
         assert_eq!(idle(WaitMode::Sleep, 0, 0), Idle::Sleep);
-    }
-
-    #[test]
-    fn only_a_tight_loop_beside_a_poller_backs_off_and_never_for_long() {
-        let longest_back_off = |gap: u64| {
-            let (calls, mut longest) = (PollLoop::default(), Duration::ZERO);
-            for call in 1..100 {
-                let now = TICK + call * gap;
-                if let PollStep::BackOff(length) = calls.next(Role::Attended, false, false, 3, now)
-                {
-                    longest = longest.max(length);
-                    calls.note_back_off(false);
-                }
-                calls.note_return(now);
-            }
-            longest
-        };
-        assert_eq!(longest_back_off(TIGHT_GAP - 1), LONGEST_BACK_OFF);
-        assert_eq!(longest_back_off(TIGHT_GAP), Duration::ZERO);
     }
 }

@@ -2,9 +2,11 @@
 
 use super::Progress;
 use super::executor::is_on_executor;
-use super::policy::{PollStep, UNATTENDED_AFTER};
+use super::policy::UNATTENDED_AFTER;
+use super::poll_loop::PollStep;
 use super::poller::PollContext;
 use crate::WaitMode;
+use crate::os::event::cpu_time;
 use crate::sync::yield_now;
 
 impl Progress {
@@ -32,11 +34,14 @@ fn as_poller(poller: PollContext<'_>) {
         true => (thread.read_clock(), true),
         false => thread.recent_time(),
     };
+    if is_fresh {
+        thread.poll_loop().note_poller_time(now, cpu_time);
+    }
     if is_fresh && election.seen(now) > UNATTENDED_AFTER && !has_sent {
         // It polls between pieces of work, so a thread that only waits should be the poller.
         poller.poll_all();
         election.resign(thread.parker());
-        return thread.poll_loop().note_return(thread.read_clock());
+        return (thread.poll_loop()).note_return(thread.read_clock(), cpu_time);
     }
     poller.hold_for_senders();
     if let Some(idle) = (thread.poll_loop()).after_poll(poller.spin(now) || has_sent, now) {
@@ -53,7 +58,7 @@ fn as_follower(poller: PollContext<'_>) {
         has_sent,
         election.is_holding_packet(),
         election.parked(),
-        now,
+        (now, cpu_time),
     ) {
         PollStep::TakeOver => {
             election.take_over(parker, now);
@@ -76,5 +81,5 @@ fn as_follower(poller: PollContext<'_>) {
             election.exit(parker);
         }
     }
-    calls.note_return(thread.read_clock());
+    calls.note_return(thread.read_clock(), cpu_time);
 }

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use farside_common::locked;
 
 use super::parker::Parker;
-use super::policy::{POLLS_PER_READING, PollLoop, Visits, WaitHistory};
+use super::policy::{POLLS_PER_READING, Visits, WaitHistory};
+use super::poll_loop::PollLoop;
 use crate::lane::Scratch;
 use crate::os::event::now;
 use crate::sync::thread_local;

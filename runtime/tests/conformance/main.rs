@@ -5,6 +5,7 @@
 //! `FARSIDE_TEST_ONLY=atomics,signal` keeps those whose path contains one of the words.
 
 mod atomics;
+mod blocking;
 mod calls;
 mod examples;
 mod executors;
@@ -14,6 +15,7 @@ mod footprint;
 mod handlers;
 mod handles;
 mod lifecycle;
+mod long_handlers;
 mod messages;
 mod model;
 mod segments;
@@ -115,32 +117,37 @@ macro_rules! jobs {
 }
 
 mod jobs {
+    pub(crate) use crate::blocking::*;
     pub(crate) use crate::calls::oversized;
     pub(crate) use crate::executors::tokio_without_io;
     pub(crate) use crate::failure::{busy_in_handlers, computing, deserting, killed, stopped};
     pub(crate) use crate::lifecycle::{
         disagreeing, uncollected_error, unheard_panic, without_tokio,
     };
+    pub(crate) use crate::long_handlers::*;
     pub(crate) use crate::stand_in::{counts::*, losses::*, shortages::*};
     pub(crate) use crate::{behaviours, sixteen_ranks};
 }
 
 jobs! {
-    tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error];
+    tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error,
+        long_handlers_delay_no_one, waits_free_their_tokio_worker];
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
-        unheard_panic, without_tokio, tokio_without_io, sixteen_ranks];
+        unheard_panic, without_tokio, tokio_without_io, sixteen_ranks, long_handlers_delay_no_one,
+        handlers_past_the_thread_limit_wait, waits_free_their_tokio_worker];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
-    lanes = UNEQUAL_LANES: [behaviours, killed];
-    one_credit = ONE_CREDIT: [behaviours];
+    lanes = UNEQUAL_LANES: [behaviours, killed, long_handlers_delay_no_one];
+    one_credit = ONE_CREDIT: [behaviours, long_handlers_delay_no_one];
     uncoalesced = UNCOALESCED: [behaviours];
     strict = STRICT: [behaviours, killed];
     libfabric2 = LIBFABRIC2: [behaviours, killed];
-    alone = ALONE: [behaviours, oversized];
+    alone = ALONE: [behaviours, oversized, waits_warn_only_where_they_stop_tasks,
+        polling_between_irregular_work_does_not_sleep];
     efa = EFA: [behaviours, killed, stopped, computing, a_long_put_keeps_its_sleeping_target_awake,
         steady_transfers_register_nothing_and_draw_no_key, a_small_put_allocates_nothing,
         puts_wait_for_a_pool_that_cannot_grow, later_packets_do_not_hide_a_dropped_one,
-        a_long_put_is_one_write, errors_on_the_event_queue_are_read];
+        a_long_put_is_one_write, errors_on_the_event_queue_are_read, long_handlers_delay_no_one];
     cxi = CXI: [behaviours, killed, refused_packets_and_replies_wait,
         a_refused_registration_fails_alone];
     cxi_client_keys = CXI_CLIENT_KEYS: [behaviours,
