@@ -107,7 +107,8 @@ impl Job {
     /// A thread that calls this in a tight loop, with under 0.4 µs between calls, sleeps while another
     /// thread is polling: at first for 0.5 ms per such thread, then longer, and never over 16 ms.
     /// The reply to its own request ends this back-off. It never sleeps on a thread of a tokio runtime, or
-    /// with [`WaitMode::Spin`](crate::WaitMode).
+    /// with [`WaitMode::Spin`](crate::WaitMode). Work between calls earns 20 times its length of tight
+    /// looping without sleep, up to 20 ms, so irregular work stays awake too.
     #[inline]
     pub fn poll(&self) -> Result<()> {
         self.polling(Progress::poll)
