@@ -9,7 +9,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::policy::{Idle, Role, YIELD_AFTER, YIELDS};
+use super::policy::{Idle, LONGEST_HOLD, Role, YIELD_AFTER, YIELDS};
 
 /// A `poll` this soon after the last had no real work before it, and so many make a tight loop.
 const TIGHT_GAP: u64 = 400;
@@ -24,9 +24,12 @@ const SLEEP_PER_LOOP: u64 = 64;
 const ALLOWANCE_PER_WORK: u64 = 20;
 /// It bounds how long a thread that turns from work to spinning competes with the poller.
 const LARGEST_ALLOWANCE: u64 = 20_000_000;
-/// The thread may have been off its core for most of an interval this long. It counts as work if
-/// the thread ran for half this long, which is more than blocking and waking take.
+/// The thread may have been off its core for most of an interval this long.
 const LONG_INTERVAL: u64 = 100_000;
+/// Such an interval is work if the thread ran for longer than blocking and waking take; or, if it
+/// includes calls of the runtime, for longer than sending and holding a packet back do.
+const LEAST_WORK: u64 = 80_000;
+const LEAST_WORK_AMID_CALLS: u64 = LONGEST_HOLD + 50_000;
 
 /// What `Job::poll` does in a thread that is not the poller.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -48,8 +51,6 @@ pub(super) struct PollLoop {
     /// The time in tight loops since it last slept or sent.
     looped: Cell<u64>,
     back_offs: Cell<u32>,
-    /// It has sent since it last slept.
-    has_sent: Cell<bool>,
     was_woken: Cell<bool>,
     /// Its caches are cold, so the next gap says nothing.
     has_just_slept: Cell<bool>,
@@ -78,7 +79,6 @@ impl PollLoop {
         if has_sent {
             self.back_offs.set(0);
             self.looped.set(0);
-            self.has_sent.set(true);
             self.yields_left.set(YIELDS);
         }
         let (is_attended, yields_left) = (role == Role::Attended, self.yields_left.get());
@@ -101,9 +101,9 @@ impl PollLoop {
     fn back_off(&self, threads: u64, cpu: impl Fn() -> u64) -> PollStep {
         let length = BACK_OFF_PER_THREAD * (threads << self.back_offs.get().min(5));
         let length = length.min(LONGEST_BACK_OFF);
-        // A reply ended its last sleep, so one will probably end this one, however long.
-        let awaits_reply = self.has_sent.get() && self.was_woken.get();
-        let has_looped = awaits_reply || self.looped.get() >= length / (SLEEP_PER_LOOP * threads);
+        // What cut its last sleep short, such as a reply, will probably end this one too.
+        let has_looped =
+            self.was_woken.get() || self.looped.get() >= length / (SLEEP_PER_LOOP * threads);
         match has_looped && self.allowance.is_spent(cpu) {
             true => PollStep::BackOff(Duration::from_nanos(length)),
             false => PollStep::Return,
@@ -120,7 +120,6 @@ impl PollLoop {
         let count = self.back_offs.get().saturating_add(1);
         self.back_offs.set(if was_woken { 0 } else { count });
         self.looped.set(0);
-        self.has_sent.set(false);
         self.was_woken.set(was_woken);
         self.has_just_slept.set(true);
     }
@@ -188,8 +187,7 @@ impl LoopAllowance {
         let add = |sum: &Cell<u64>| sum.update(|before| before + length);
         match (spent_on, length) {
             _ if since == 0 => self.settled_at.set(None),
-            (SpentOn::Runtime, LONG_INTERVAL..) => self.settle(0, cpu()),
-            (_, LONG_INTERVAL..) => self.settle(length, cpu()),
+            (_, LONG_INTERVAL..) => self.settle(spent_on, length, cpu()),
             (SpentOn::Program | SpentOn::Runtime, ..TIGHT_GAP) => {
                 add(&self.looping);
                 return length;
@@ -202,18 +200,23 @@ impl LoopAllowance {
 
     fn is_spent(&self, cpu: impl Fn() -> u64) -> bool {
         if self.looping.get() >= self.left.get() && self.work.get() > 0 {
-            self.settle(0, cpu());
+            self.settle(SpentOn::Runtime, 0, cpu());
         }
         self.looping.get() >= self.left.get()
     }
 
     /// The `interval` that has just ended may have been work too.
     #[cold]
-    fn settle(&self, interval: u64, cpu: u64) {
+    fn settle(&self, spent_on: SpentOn, interval: u64, cpu: u64) {
+        let least_work = match spent_on {
+            SpentOn::Program => LEAST_WORK,
+            SpentOn::Unknown => LEAST_WORK_AMID_CALLS,
+            SpentOn::Runtime => u64::MAX,
+        };
         let (work, looping, other) = (self.work.take(), self.looping.take(), self.other.take());
         let work = match self.settled_at.replace(Some(cpu)) {
             Some(before) => match cpu.saturating_sub(before + looping + other) {
-                ran if ran >= LONG_INTERVAL / 2 => ran.min(work + interval),
+                ran if ran >= least_work => ran.min(work + interval),
                 ran => ran.min(work),
             },
             // With nothing to check it against, it gets the benefit of the doubt, once.
@@ -303,6 +306,18 @@ mod tests {
             thread.spin(50);
         }
         assert_eq!(thread.slept, 0);
+    }
+
+    #[test]
+    fn a_slow_send_is_no_work() {
+        let mut thread = Caller::default();
+        for _ in 0..100 {
+            let slept = thread.slept;
+            thread.descheduled += LONG_INTERVAL;
+            thread.poll_after(LONGEST_HOLD, true);
+            thread.spin(200);
+            assert!(thread.slept > slept);
+        }
     }
 
     #[test]
