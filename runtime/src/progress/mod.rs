@@ -7,6 +7,7 @@ mod background;
 mod blocking;
 mod conditions;
 mod election;
+mod executor;
 mod future;
 mod handover;
 #[cfg(all(test, farside_loom))]
@@ -14,11 +15,13 @@ mod models;
 mod pacing;
 mod parker;
 mod policy;
+mod poll_loop;
 mod poller;
 mod polling;
 mod reactor;
 mod requests;
 mod shared_lane;
+mod standby;
 mod thread;
 mod waiters;
 
@@ -26,9 +29,12 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub(crate) use background::{ProgressThread, Service};
+#[cfg(test)]
+pub(crate) use background::ProgressThread;
+pub(crate) use background::Service;
 pub(crate) use pacing::without_pauses;
 pub(crate) use requests::Collected;
+pub(crate) use standby::start_progress_thread;
 pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
 use crate::collective::SharedBarrier;

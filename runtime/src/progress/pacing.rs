@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use super::executor::{block_in_place, is_on_executor};
 use super::thread::in_handler;
 use crate::lane::{Bottleneck, Lanes};
 
@@ -27,6 +28,13 @@ pub(super) fn pause(lanes: &impl Lanes, lane: usize, bottleneck: Bottleneck) {
     if in_handler() || !MAY_PAUSE.get() || std::thread::panicking() {
         return;
     }
+    match is_on_executor() {
+        true => block_in_place(|| sleep_until_room(lanes, lane, bottleneck)),
+        false => sleep_until_room(lanes, lane, bottleneck),
+    }
+}
+
+fn sleep_until_room(lanes: &impl Lanes, lane: usize, bottleneck: Bottleneck) {
     let (mut seen, mut moved_at) = (None, Instant::now());
     while let Some(progress) = lanes.with(lane, |lane| lane.drop_progress(bottleneck)) {
         if seen.replace(progress) != Some(progress) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{process, thread};
 
-use farside::{Error, Job, MAX_MEDIUM, Op, Reduction, Rpc, Segment};
+use farside::{Error, Job, MAX_MEDIUM, Op, Reduction, Rpc, Segment, Team};
 use rustix::process::Signal;
 
 use crate::calls::{BOUNCE, DOUBLE, HELD, MIRROR, text};
@@ -109,7 +109,9 @@ fn survivors_go_on(job: &Job, data: &Segment<u8>) -> Checked {
     let count = team.all_reduce(&[1], Reduction::sum()).wait()?;
     assert_eq!(count, [alive.len()]);
     assert_same(&local(data, 0, LEN), noise(job.rank(), LEN));
-    Ok(team.barrier().wait()?)
+    let left = job.world().shrink().wait()?;
+    assert_eq!(left.members(), alive);
+    work_on(job, &left)
 }
 
 pub fn deserting(setup: &Setup) {
@@ -158,4 +160,63 @@ pub fn busy_in_handlers(setup: &Setup) {
         }
         Ok(job.finish().wait()?)
     });
+}
+
+/// Two of six ranks freeze, and thaw once they are left out. One survivor goes straight to `finish`.
+pub fn regrouping(setup: &Setup) {
+    setup.run(setup.ranks_of(6).keep_going(true), || {
+        let job = crate::start(setup.builder().peer_timeout(PEER_TIMEOUT))?;
+        let old = job.alloc::<u64>(1).wait()?;
+        let frozen = [Process::of(&job, 0)?, Process::of(&job, 4)?];
+        job.barrier().wait()?;
+        match job.rank() {
+            0 => frozen[0].signal(Signal::STOP),
+            4 => frozen[1].signal(Signal::STOP),
+            _ => {}
+        }
+        if job.rank() % 4 == 0 {
+            assert_fails!(job.world().shrink().wait(), Error::LeftOut(_));
+            assert_fails!(job.finish().wait(), Error::Unreachable { .. });
+            return Ok(());
+        }
+        match job.rank() {
+            // It never enters the barrier, and waits for a rank that does.
+            1 => assert_fails!(
+                old.signalled_by(5, 0, 1).wait(),
+                Error::Unreachable { rank: 0 | 4, .. }
+            ),
+            _ => assert_fails!(job.barrier().wait(), Error::Unreachable { rank: 0 | 4, .. }),
+        }
+        if job.rank() != 3 {
+            let team = job.world().shrink().wait()?;
+            assert_eq!(team.members(), [1, 2, 5]);
+            // Rank 3 serves from `finish`, however long the others take.
+            thread::sleep(PEER_TIMEOUT);
+            assert_eq!(job.call(3, DOUBLE, &2).wait()?, 4);
+            work_on(&job, &team)?;
+            team.release(old).wait()?;
+        }
+        if job.rank() == 1 {
+            frozen.iter().for_each(|it| it.signal(Signal::CONT));
+        }
+        assert_fails!(job.finish().wait(), Error::Unreachable { .. });
+        Ok(())
+    });
+}
+
+fn work_on(job: &Job, team: &Team) -> Checked {
+    let (bytes, words) = (team.alloc::<u8>(LEN).wait()?, team.alloc::<u64>(2).wait()?);
+    let after = |steps: usize| team.members()[(team.rank() + steps) % team.size()];
+    drop(words.at(after(1)).atomic(1).fetch_add(3));
+    drop(
+        bytes
+            .at(after(1))
+            .put_signal(0, noise(after(1), LEN), &words, 0),
+    );
+    words.signalled_by(after(team.size() - 1), 0, 1).wait()?;
+    assert_same(&local(&bytes, 0, LEN), noise(job.rank(), LEN));
+    team.quiesce().wait()?;
+    assert_eq!(local(&words, 0, 2), [1, 3]);
+    bytes.release().wait()?;
+    Ok(team.release(words).wait()?)
 }

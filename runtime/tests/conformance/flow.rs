@@ -3,10 +3,10 @@
 use std::sync::Mutex;
 use std::{env, iter, mem};
 
-use farside::{Builder, Error, Group, Job, MAX_MEDIUM, ReplyId, RequestId, Rpc};
+use farside::{Builder, Error, Group, Job, MAX_MEDIUM, ReplyId, RequestId, Rpc, Strided};
 use rustix::process::Signal;
 
-use crate::calls::DOUBLE;
+use crate::calls::{BOUNCE, DOUBLE, MIRROR, text};
 use crate::messages::{NOTE, NOTES};
 use crate::support::{
     A_WHILE, Checked, Process, Tally, assert_fails, assert_same, behaviours, local, next, noise,
@@ -146,7 +146,12 @@ fn a_hundred_thousand_operations_may_be_outstanding(job: &Job) -> Checked {
 
 fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Checked {
     const BUDGET: usize = 64 << 20;
+    const LONG: usize = 100_000;
     let (mut accepted, words) = (0, job.alloc::<u64>(2 * MAX_MEDIUM).wait()?);
+    let (later, counts) = (
+        job.alloc::<u8>(6 * LONG).wait()?,
+        job.alloc::<u64>(2).wait()?,
+    );
     with_last_rank_stopped(job, |last, resume| {
         let send = || job.request_medium(last, NOTE, &[], noise(0, MAX_MEDIUM));
         let credit_waits = job.counters().credit_waits;
@@ -167,11 +172,35 @@ fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Che
         assert!(job.counters().credit_waits > credit_waits);
 
         for data in [&[1][..], &[1; 2 * MAX_MEDIUM]] {
-            let signalled = words.at(last).put_signal(0, data, &words, 0);
-            assert_fails!(signalled.wait(), Error::Full { .. });
-            let long = job.request_long(last, NOTE, &[], data, &words, 0);
-            assert_fails!(long.wait(), Error::Full { .. });
+            let before = job.counters();
+            let mut signalled = words.at(last).put_signal(0, data, &words, 0);
+            assert_fails!(signalled.test().unwrap(), Error::Full { .. });
+            let mut long = job.request_long(last, NOTE, &[], data, &words, 0);
+            assert_fails!(long.test().unwrap(), Error::Full { .. });
+            job.request_long(last, NOTE, &[], data, &words, 0).cancel();
+            let after = job.counters();
+            assert_eq!(
+                (after.puts, after.messages_sent),
+                (before.puts, before.messages_sent)
+            );
         }
+
+        // Whatever is not tested waits its turn.
+        let (mut puts, at) = (Group::new(), later.at(last));
+        let (short, long) = (noise(1, 100), noise(2, LONG));
+        puts.push(at.put(0, short));
+        puts.push(at.put(LONG, long));
+        puts.push(at.put_strided(Strided::new(2 * LONG, 50).repeat(1, 0).repeat(2, 50), short));
+        puts.push(at.put_signal(3 * LONG, short, &counts, 0));
+        puts.push(at.put_signal(4 * LONG, long, &counts, 0));
+        puts.push(job.request_long(last, NOTE, &[], long, &later, 5 * LONG));
+        drop(counts.at(last).atomic(1).fetch_add(7));
+        let mut mirrored = job.call(last, MIRROR, &text(300_000));
+        let (bounced, got) = (
+            job.call(last, BOUNCE, &0),
+            words.at(last).get(0, words.len()),
+        );
+        assert!(mirrored.wait_timeout(A_WHILE).is_none());
 
         let mut room = job.ready(last);
         assert!(room.wait_timeout(A_WHILE).is_none());
@@ -179,13 +208,30 @@ fn a_stalled_receiver_fills_the_queue_and_ready_waits_for_room(job: &Job) -> Che
         resume();
         room.wait()?;
         waiting.push(send());
-        accepted += 1;
+        accepted += 2;
+        puts.wait()?;
+        assert!(mirrored.wait()? == text(300_000) && bounced.wait()? == 0);
+        assert!(got.wait()?.iter().all(|&word| word == 0));
         Ok(Group::from_iter(waiting).wait().map(drop)?)
     })?;
     let is_untouched = local(&words, 0, words.len()).iter().all(|&word| word == 0);
     assert!(is_untouched, "a refused operation wrote its data");
     let accepted = job.world().broadcast(0, &[accepted]).wait()?[0];
-    words.release().wait()?;
+    if is_stoppable(job) {
+        for (nth, is_long) in [false, true, false, false, true, true]
+            .into_iter()
+            .enumerate()
+        {
+            let expected = if is_long {
+                noise(2, LONG)
+            } else {
+                noise(1, 100)
+            };
+            assert_same(&local(&later, nth * LONG, expected.len()), expected);
+        }
+        assert_eq!(local(&counts, 0, 2), [2, 7]);
+    }
+    Group::from_iter([words.release(), later.release(), counts.release()]).wait()?;
     NOTES.collect(job, if next(job) == 0 { accepted } else { 0 })
 }
 

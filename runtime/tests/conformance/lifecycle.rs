@@ -1,6 +1,8 @@
 //! How a job starts and ends.
 
-use std::thread;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use farside::{Builder, Error, Group, Job, RequestId, Rpc};
 
@@ -8,7 +10,7 @@ use crate::calls::{self, BOUNCE, DOUBLE, text};
 use crate::flow::{RELAY, RELAYED};
 use crate::messages::{NOTE, NOTES};
 use crate::setup::{Setup, rank_before_start};
-use crate::support::{A_WHILE, Checked, ON_PURPOSE, Tally, assert_fails, next, noise};
+use crate::support::{A_WHILE, Checked, ON_PURPOSE, Tally, assert_fails, next, noise, on_threads};
 
 const FAREWELL: Rpc<String, ()> = Rpc::new("farewell");
 
@@ -119,4 +121,54 @@ pub fn without_tokio(setup: &Setup) {
         assert_eq!(FAREWELLS.get(), 9);
         Ok(())
     });
+}
+
+/// Threads send until they are refused, while their rank finishes. Each message whose handle ended
+/// well is handled once, and no other is. A file carries the counts, as the job is over by then.
+pub fn racing_finish(setup: &Setup) {
+    const PLAIN: Rpc<(), ()> = Rpc::new("racing");
+    const IN_TASK: Rpc<(), ()> = Rpc::new("racing in a task");
+    const RACING: farside::RequestId = farside::RequestId::new("racing");
+    static HANDLED: Tally = Tally::new();
+    let directory = (!farside::launch::is_rank()).then(|| tempfile::tempdir().unwrap());
+    let path = directory.as_ref().map_or(Path::new(""), |it| it.path());
+    setup.run(setup.ranks_of(2).env("COUNTS", path), || {
+        let builder = setup.builder().on(PLAIN, |_, ()| HANDLED.add(1));
+        let builder = builder.on_request(RACING, |_, _, _| HANDLED.add(1));
+        let job = crate::start(builder.on_async(IN_TASK, |_, ()| async { HANDLED.add(1) }))?;
+        let (to, accepted) = (1 - job.rank(), Tally::new());
+        let send = |way| match way {
+            0 => job.send(to, PLAIN, &()),
+            1 => job.send(to, IN_TASK, &()),
+            2 => job.call(to, PLAIN, &()),
+            _ => job.request_short(to, RACING, &[]),
+        };
+        let pause = |micros| thread::sleep(Duration::from_micros(fastrand::u64(..micros)));
+        job.barrier().wait()?;
+        on_threads(3, |thread| {
+            while thread > 0 {
+                match send(fastrand::u8(..4)).wait() {
+                    Err(Error::Finished) => return Ok(()),
+                    sent => sent.map(|()| accepted.add(1))?,
+                }
+                pause(3000);
+            }
+            pause(5000);
+            Ok(job.finish().wait()?)
+        });
+        let counts = Path::new(&env::var("COUNTS").unwrap()).to_owned();
+        fs::write(
+            counts.join(format!("accepted by {to}")),
+            accepted.get().to_string(),
+        )
+        .unwrap();
+        let handled = counts.join(format!("handled by {}", job.rank()));
+        fs::write(handled, HANDLED.get().to_string()).unwrap();
+        Ok(())
+    });
+    if directory.is_some() {
+        let count =
+            |what, rank| fs::read_to_string(path.join(format!("{what} by {rank}"))).unwrap();
+        (0..2).for_each(|rank| assert_eq!(count("accepted", rank), count("handled", rank)));
+    }
 }

@@ -91,6 +91,11 @@ fn ranks_that_allocate_differently_all_get_an_error(job: &Job) -> Checked {
             _ => job.alloc::<u8>(8).wait().map(drop),
         };
         assert_fails!(other_type, Error::Mismatch(_));
+        let same_size = match job.rank() {
+            0 => job.alloc::<u64>(1).wait().map(drop),
+            _ => job.alloc::<f64>(1).wait().map(drop),
+        };
+        assert_fails!(same_size, Error::Mismatch(text) if text.contains("alloc of f64"));
     }
     let segment = job.alloc::<usize>(1).wait()?;
     segment.at(next(job)).put(0, &[job.rank()]).wait()?;

@@ -1,5 +1,6 @@
 //! What the behaviours share.
 
+use std::os::fd::OwnedFd;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -7,7 +8,9 @@ use std::{fs, process, thread};
 
 use bytemuck::Pod;
 use farside::{Job, Segment};
+use rustix::io::dup;
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::stdio::{dup2_stderr, stderr};
 use tokio::runtime::{self, Runtime};
 
 /// A name, and a check that every rank runs.
@@ -165,5 +168,46 @@ impl Process {
                 status.is_ok_and(|status| status.contains("(stopped)"))
             })
         });
+    }
+}
+
+/// What this process writes to standard error, for as long as this lives.
+pub struct Stderr {
+    file: tempfile::NamedTempFile,
+    earlier: OwnedFd,
+}
+
+impl Stderr {
+    pub fn capture() -> Self {
+        let (file, earlier) = (
+            tempfile::NamedTempFile::new().unwrap(),
+            dup(stderr()).unwrap(),
+        );
+        dup2_stderr(file.as_file()).unwrap();
+        Self { file, earlier }
+    }
+
+    pub fn lines_with(&self, words: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.file.path()).unwrap();
+        text.lines()
+            .filter(|it| it.contains(words))
+            .map(String::from)
+            .collect()
+    }
+
+    /// Waits for the first such line.
+    #[track_caller]
+    pub fn line_with(&self, words: &str) -> String {
+        without_polling_until(|| !self.lines_with(words).is_empty());
+        self.lines_with(words).remove(0)
+    }
+}
+
+impl Drop for Stderr {
+    fn drop(&mut self) {
+        dup2_stderr(&self.earlier).unwrap();
+        if thread::panicking() {
+            eprintln!("{}", self.lines_with("").join("\n"));
+        }
     }
 }
