@@ -2,6 +2,7 @@
 
 mod appfile;
 mod endings;
+mod limits;
 mod ranks;
 mod reports;
 mod streams;

@@ -164,5 +164,15 @@ pub fn check_size(what: &'static str, size: usize, limit: usize) -> Result<()> {
 
 /// For `map_err`: the operating system refused to do `action`.
 pub fn system<E: std::fmt::Display>(action: &str) -> impl FnOnce(E) -> Error {
-    move |cause| Error::System(format!("cannot {action}: {cause}"))
+    move |cause| with_near_limit(Error::System(format!("cannot {action}: {cause}")))
+}
+
+/// Adds a resource limit that is near to an error of the system or the network.
+pub fn with_near_limit(mut error: Error) -> Error {
+    if let Error::System(text) | Error::Network(text) = &mut error
+        && let Some(limit) = crate::limits::near(text)
+    {
+        *text += &format!("; this process {limit}");
+    }
+    error
 }

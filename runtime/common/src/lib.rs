@@ -5,6 +5,7 @@
 
 pub mod error;
 pub mod host;
+pub mod limits;
 pub mod mapping;
 pub mod memory;
 pub mod notices;

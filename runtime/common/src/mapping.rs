@@ -10,6 +10,7 @@ use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::Memory;
+use crate::limits::{check_file_size, explain_mapping, explain_opening};
 
 /// How another process of this user opens one of our descriptors.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -34,13 +35,54 @@ impl Handle {
     pub fn open(self) -> io::Result<OwnedFd> {
         // The owner may be dead and its number reused: look at the file before opening it.
         let path = format!("/proc/{}/fd/{}", self.process, self.descriptor);
-        let found = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let found = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let found = found.map_err(explain_opening)?;
         if fs::fstat(&found)?.st_ino != self.inode {
             return Err(io::ErrorKind::NotFound.into());
         }
         let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let path = format!("/proc/self/fd/{}", found.as_raw_fd());
-        Ok(fs::open(path, flags, Mode::empty())?)
+        fs::open(path, flags, Mode::empty()).map_err(explain_opening)
+    }
+}
+
+/// Memory that processes can share, and that cannot shrink. It takes no address space itself.
+pub struct SharedFile {
+    file: OwnedFd,
+    len: usize,
+}
+
+impl SharedFile {
+    /// Other processes can [`open`](Self::open) it with the handle, for as long as it lives.
+    pub fn create(len: usize) -> io::Result<(Self, Handle)> {
+        check_file_size(len)?;
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = fs::memfd_create("farside", flags).map_err(explain_opening)?;
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        let handle = Handle::of(&file)?;
+        Ok((Self { file, len }, handle))
+    }
+
+    /// A peer's file, which must be `len` long.
+    pub fn open(handle: Handle, len: usize) -> io::Result<Self> {
+        let file = handle.open()?;
+        // The seal first, since only then can the size not fall. Pages past the end raise SIGBUS.
+        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("it is not sealed against shrinking"));
+        }
+        if fs::fstat(&file)?.st_size as u64 != len as u64 {
+            return Err(io::Error::other("it does not have the agreed size"));
+        }
+        Ok(Self { file, len })
+    }
+
+    /// Maps `len` bytes from `offset`, which need not be on a page. They outlive this value.
+    pub fn map(&self, offset: usize, len: usize) -> io::Result<Mapping> {
+        if offset > self.len || len > self.len - offset {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        Mapping::map(len, Some((&self.file, offset)))
     }
 }
 
@@ -48,8 +90,10 @@ impl Handle {
 pub struct Mapping {
     base: NonNull<u8>,
     len: usize,
+    /// The bytes of the first page that lie before `base`.
+    lead: usize,
     /// Kept open for peers that map it later.
-    _file: Option<OwnedFd>,
+    _file: Option<SharedFile>,
 }
 
 // SAFETY: pages belong to no thread.
@@ -84,40 +128,38 @@ impl Mapping {
 
     /// Pages that other processes can [`attach`](Self::attach) with the handle.
     pub fn shared(len: usize) -> io::Result<(Self, Handle)> {
-        let file = fs::memfd_create("farside", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&file, len as u64)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        let (mut mapping, handle) = (Self::map(len, Some(&file))?, Handle::of(&file)?);
+        let (file, handle) = SharedFile::create(len)?;
+        let mut mapping = file.map(0, len)?;
         mapping._file = Some(file);
         Ok((mapping, handle))
     }
 
     /// Maps a peer's shared pages, which must be `len` long.
     pub fn attach(handle: Handle, len: usize) -> io::Result<Self> {
-        let file = handle.open()?;
-        // The seal first, since only then can the size not fall. Pages past the end raise SIGBUS.
-        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
-            return Err(io::Error::other("it is not sealed against shrinking"));
-        }
-        if fs::fstat(&file)?.st_size as u64 != len as u64 {
-            return Err(io::Error::other("it does not have the agreed size"));
-        }
-        Self::map(len, Some(&file))
+        SharedFile::open(handle, len)?.map(0, len)
     }
 
-    fn map(len: usize, file: Option<&OwnedFd>) -> io::Result<Self> {
-        let (anywhere, mapped) = (std::ptr::null_mut(), len.max(1));
+    /// Private pages, or those of a file from an offset.
+    fn map(len: usize, file: Option<(&OwnedFd, usize)>) -> io::Result<Self> {
+        let lead = file.map_or(0, |(_, offset)| offset % rustix::param::page_size());
+        let (anywhere, mapped) = (std::ptr::null_mut(), lead + len.max(1));
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks a fresh address, so nothing is replaced.
-        let base = unsafe {
+        let first_page = unsafe {
             match file {
-                Some(file) => mm::mmap(anywhere, mapped, access, MapFlags::SHARED, file, 0)?,
-                None => mm::mmap_anonymous(anywhere, mapped, access, MapFlags::PRIVATE)?,
+                Some((file, offset)) => {
+                    let start = (offset - lead) as u64;
+                    mm::mmap(anywhere, mapped, access, MapFlags::SHARED, file, start)
+                }
+                None => mm::mmap_anonymous(anywhere, mapped, access, MapFlags::PRIVATE),
             }
         };
+        let first_page = first_page.map_err(|cause| explain_mapping(cause, mapped))?;
+        let base = first_page.cast::<u8>().wrapping_add(lead);
         Ok(Self {
-            base: NonNull::new(base.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?,
+            base: NonNull::new(base).ok_or(io::ErrorKind::AddrNotAvailable)?,
             len,
+            lead,
             _file: None,
         })
     }
@@ -127,15 +169,10 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // Through the C library, where libfabric watches for it. Its cache would otherwise give the
         // next mapping at this address the old pages' registration, and puts would go to those.
+        let first_page = self.base.as_ptr().wrapping_sub(self.lead);
         // SAFETY: this is the range that `map` made, and every view of it borrows `self`.
-        unsafe { libc::munmap(self.base.as_ptr().cast(), self.len.max(1)) };
+        unsafe { libc::munmap(first_page.cast(), self.lead + self.len.max(1)) };
     }
-}
-
-/// Bytes of memory and swap in this machine.
-pub fn machine_memory() -> u128 {
-    let machine = rustix::system::sysinfo();
-    (machine.totalram as u128 + machine.totalswap as u128) * u128::from(machine.mem_unit)
 }
 
 #[cfg(test)]
@@ -152,5 +189,18 @@ mod tests {
         fs::ftruncate(&file, 4096).unwrap();
         let refusal = Mapping::attach(Handle::of(&file).unwrap(), 4096).err();
         assert!(refusal.unwrap().to_string().contains("not sealed"));
+    }
+
+    #[test]
+    fn a_part_may_begin_inside_a_page_but_not_end_past_the_file() {
+        let (file, _) = SharedFile::create(200_000).unwrap();
+        let (whole, part) = (file.map(0, 200_000).unwrap(), file.map(70_001, 9).unwrap());
+        // SAFETY: both bytes are mapped, and nothing else uses them.
+        let seen = unsafe {
+            part.base().add(8).write_volatile(7);
+            whole.base().add(70_009).read_volatile()
+        };
+        assert_eq!((seen, part.size()), (7, 9));
+        assert!(file.map(199_999, 2).is_err() && file.map(usize::MAX, 2).is_err());
     }
 }

@@ -4,6 +4,7 @@
 pub(crate) mod devices;
 pub(crate) mod event;
 pub(crate) mod inherit;
+pub(crate) mod memory_limits;
 pub(crate) mod numa;
 #[cfg(test)]
 pub(crate) mod simulated;

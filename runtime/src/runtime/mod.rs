@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use farside_common::locked;
+use farside_common::{limits, locked};
 
 pub(crate) use collectives::{Entered, RankNetwork};
 pub(crate) use dispatch::Caller;
@@ -122,7 +122,10 @@ impl Runtime {
 
     /// Call before the program can see `error`, on which it may exit.
     fn tell_launcher(&self, error: &Error) {
-        if let Error::Unreachable { rank, .. } = error {
+        // The launcher would blame the peer for a limit that is not the peer's.
+        if let Error::Unreachable { rank, cause, .. } = error
+            && !limits::is_named_in(cause)
+        {
             // The lock keeps other threads from going on before it is sent.
             let mut report = locked(&self.unreachable_report);
             if let Some(report) = report.take() {
@@ -159,7 +162,8 @@ impl Runtime {
             }
         };
         let (own, host) = (topology.rank, topology.place(topology.rank).host);
-        let cause = format!("rank {own} on {host} tried it {way}: {cause}");
+        let limit = limits::near(cause).map_or(String::new(), |it| format!("{it}, and "));
+        let cause = format!("rank {own} on {host} {limit}tried it {way}: {cause}");
         error::unreachable(rank, topology.place(rank).host, cause)
     }
 

@@ -1,11 +1,11 @@
 //! The thread that notices failures, and sees `finish` through. It runs no handler and never waits
 //! for the launcher, so it answers probes and keeps time whatever the other threads are stuck in.
 
-use std::io;
+use std::io::{self, Write};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use farside_common::locked;
+use farside_common::{limits, locked};
 
 use super::Runtime;
 use super::finish::Finalization;
@@ -23,6 +23,7 @@ pub(crate) struct Watchdog {
     detector: Detector,
     notices: Option<(Descriptor, FailureNotices)>,
     finalization: Option<Finalization>,
+    has_warned_of_descriptors: bool,
 }
 
 impl Watchdog {
@@ -33,6 +34,7 @@ impl Watchdog {
             detector: Detector::new(runtime.topology, runtime.failures, now()),
             notices: descriptor.zip(notices),
             finalization: None,
+            has_warned_of_descriptors: false,
         })
     }
 
@@ -57,6 +59,23 @@ impl Watchdog {
         }
     }
 
+    /// A provider drops the connections that it cannot accept, and only the peer gets an error.
+    fn check_descriptors(&mut self) {
+        let topology = self.runtime.topology;
+        if !self.has_warned_of_descriptors
+            && topology.info.provider.is_some()
+            && let Some(limit) = limits::out_of_descriptors()
+        {
+            self.has_warned_of_descriptors = true;
+            let (rank, host) = (topology.rank, topology.place(topology.rank).host);
+            let effect = "so it may be unable to make or accept connections";
+            let _ = writeln!(
+                io::stderr(),
+                "farside: rank {rank} on {host} {limit}, {effect}"
+            );
+        }
+    }
+
     fn detect(&mut self) {
         let (runtime, progress) = (self.runtime, &self.runtime.progress);
         for (rank, cause) in self
@@ -77,6 +96,7 @@ impl Service for Watchdog {
             self.notices = None;
         } else {
             self.hear_launcher();
+            self.check_descriptors();
             self.detect();
         }
         let mut context = Context::from_waker(Waker::noop());

@@ -12,14 +12,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use farside_common::locked;
-use farside_common::mapping::{self, Handle, Mapping};
+use farside_common::mapping::{Handle, Mapping};
 
 pub(crate) use rma::{Pieces, Pinned, PutSource};
 pub(crate) use signals::Signals;
 
 use crate::fault::Failures;
 use crate::lane::{Lanes, Region};
-use crate::memory::Span;
+use crate::memory::{Memory, Span};
+use crate::os::memory_limits::machine_memory;
 use crate::setup::{MAX_LANES, Scope, Topology};
 use crate::transport::RegionKey;
 use crate::{Error, Result, error};
@@ -34,12 +35,28 @@ pub(crate) struct SegmentDescriptor {
     len: u64,
     element: u64,
     handle: Handle,
+    /// Or the text of why it could not, padded with zeros.
     keys: [RegionKey; MAX_LANES],
 }
 
 impl SegmentDescriptor {
     fn shape(&self) -> String {
         format!("{} elements of {} bytes", self.len, self.element)
+    }
+
+    fn set_cause(&mut self, error: &Error) {
+        let (mut text, room) = (error.to_string(), size_of_val(&self.keys));
+        if text.len() > room {
+            let end = (0..=room - 3).rfind(|&end| text.is_char_boundary(end));
+            text.replace_range(end.unwrap_or(0).., "...");
+        }
+        self.keys = Default::default();
+        bytemuck::bytes_of_mut(&mut self.keys)[..text.len()].copy_from_slice(text.as_bytes());
+    }
+
+    fn cause(&self) -> String {
+        let text = String::from_utf8_lossy(bytemuck::bytes_of(&self.keys));
+        text.trim_end_matches('\0').into()
     }
 }
 
@@ -93,6 +110,7 @@ impl Segments {
             (descriptor.id, descriptor.handle) = (id, handle);
             Ok(())
         });
+        let made = made.inspect_err(|error| descriptor.set_cause(error));
         (descriptor, made)
     }
 
@@ -102,10 +120,13 @@ impl Segments {
                 "a segment's elements must not be of size zero".into(),
             ));
         }
-        // Pages are taken when first touched, and by then a shortage would kill the process.
-        let limit = mapping::machine_memory().min(isize::MAX as u128) as usize;
+        let limit = machine_memory().min(isize::MAX as u64) as usize;
         let size = len.saturating_mul(element);
         error::check_size("bytes in a segment on this machine", size, limit)?;
+        if let Some(share) = self.topology.memory_share() {
+            let bytes = |it: &Arc<Signals>| it.region().mapping().size() as u64;
+            share.check(locked(&self.live).values().map(bytes).sum::<u64>() + size as u64)?;
+        }
         let mapping = match self.topology.local_peers.len() {
             1 => Mapping::private(size).map(|mapping| (mapping, Handle::default())),
             _ => Mapping::shared(size),
@@ -151,7 +172,8 @@ impl Segments {
         all.iter().position(|it| it.id == 0).map_or(Ok(()), |rank| {
             let (host, shape) = (self.topology.place(rank).host, all[rank].shape());
             Err(Error::System(format!(
-                "rank {rank} on {host} could not allocate {shape}"
+                "rank {rank} on {host} could not allocate {shape}: {}",
+                all[rank].cause()
             )))
         })
     }

@@ -3,6 +3,7 @@
 //! Each rank publishes a value or an error, and rank 0 reads them all and publishes the outcome.
 //! So every rank takes the same steps and ends with the same result, whichever of them failed.
 
+use farside_common::error::with_near_limit;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +67,8 @@ impl Exchange {
         decide: impl FnOnce(&mut Self, Vec<Part>) -> Result<Agreed>,
     ) -> Result<Agreed> {
         let host = self.bootstrap.host();
-        let mine: Submission<Part> = mine.map_err(|error| (host.into(), error.into()));
+        let mine: Submission<Part> =
+            mine.map_err(|error| (host.into(), with_near_limit(error).into()));
         self.put(step, &mine)?;
         self.bootstrap.fence()?;
         let outcome_key = format!("{step}-outcome");

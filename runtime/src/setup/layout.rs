@@ -1,11 +1,13 @@
 //! Which ranks share a machine, a host and memory, worked out from what each says of itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
 use super::MAX_LANES;
+use super::memory_share::MemoryShare;
+use crate::os::memory_limits::MemoryLimit;
 
 /// Where a rank runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,10 +28,12 @@ pub(super) struct Locality {
     pub boot_id: String,
     pub network_namespace: u64,
     pub pid_namespace: u64,
+    pub user_namespace: u64,
     pub user: u32,
     pub cores: Vec<usize>,
     /// Whether it is willing to share memory.
     pub shm: bool,
+    pub memory_limits: Vec<MemoryLimit>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +59,9 @@ pub(super) struct Layout {
     /// By rank.
     #[serde(with = "super::runs")]
     pub ranks: Vec<RankEntry>,
+    /// By rank.
+    #[serde(with = "super::runs")]
+    memory_shares: Vec<Option<MemoryShare>>,
 }
 
 /// Numbers the distinct keys in order of first appearance.
@@ -72,7 +79,12 @@ impl Layout {
         let machines = classes(ranks.iter().map(|rank| &rank.boot_id));
         let host_ids = classes(ranks.iter().map(|it| (&it.boot_id, it.network_namespace)));
         let spaces = ranks.iter().zip(&host_ids);
-        let groups = classes(spaces.map(|(rank, host)| (host, rank.pid_namespace, rank.user)));
+        // Two user namespaces never may both trace the other's processes.
+        let groups = classes(
+            spaces.map(|(rank, host)| (host, rank.pid_namespace, rank.user_namespace, rank.user)),
+        );
+        let limits =
+            (machines.iter().zip(ranks)).map(|(&machine, it)| (machine, &it.memory_limits[..]));
 
         let mut ranks_on = vec![0; ranks.len()];
         let mut claims = vec![HashMap::<usize, u32>::new(); ranks.len()];
@@ -83,7 +95,10 @@ impl Layout {
             }
         }
 
-        let mut layout = Self::default();
+        let mut layout = Self {
+            memory_shares: MemoryShare::of_ranks(&limits.collect::<Vec<_>>()),
+            ..Self::default()
+        };
         let mut name_uses = HashMap::<&str, usize>::new();
         for (index, rank) in ranks.iter().enumerate() {
             let (machine, host) = (machines[index], host_ids[index]);
@@ -128,6 +143,55 @@ impl Layout {
         (0..self.ranks.len()).filter(move |&rank| self.ranks[rank].host == host)
     }
 
+    pub(super) fn memory_share(&self, rank: usize) -> Option<MemoryShare> {
+        self.memory_shares[rank]
+    }
+
+    /// `None` if it is not willing to share memory.
+    pub(super) fn memory_group(&self, rank: usize) -> Option<usize> {
+        self.ranks[rank].memory_group
+    }
+
+    /// Whether any two ranks share memory.
+    pub(super) fn has_local_peers(&self) -> bool {
+        let (mut groups, mut seen) = (
+            self.ranks.iter().flat_map(|it| it.memory_group),
+            HashSet::new(),
+        );
+        groups.any(|group| !seen.insert(group))
+    }
+
+    /// Puts each of these ranks, and each of their local peers, in a group of its own.
+    pub(super) fn dissolve_groups_of(&mut self, ranks: &[usize]) {
+        let group_of = |&rank: &usize| self.ranks.get(rank)?.memory_group;
+        let groups: HashSet<_> = ranks.iter().filter_map(group_of).collect();
+        // The first groups are numbered below the job's size.
+        for (unused, entry) in (self.ranks.len()..).zip(&mut self.ranks) {
+            if entry.memory_group.is_some_and(|it| groups.contains(&it)) {
+                entry.memory_group = Some(unused);
+            }
+        }
+    }
+
+    /// The hosts whose ranks are in several groups, in order.
+    pub(super) fn divided_hosts(&self) -> Vec<usize> {
+        let mut groups = BTreeMap::<usize, HashSet<usize>>::new();
+        for entry in &self.ranks {
+            groups
+                .entry(entry.host)
+                .or_default()
+                .extend(entry.memory_group);
+        }
+        groups.retain(|_, groups| groups.len() > 1);
+        groups.into_keys().collect()
+    }
+
+    /// Whether `rank` shares memory with none, though others on its host are willing.
+    pub(super) fn is_isolated(&self, rank: usize) -> bool {
+        let is_willing = |other: usize| other != rank && self.memory_group(other).is_some();
+        self.local_peers(rank).len() == 1 && self.ranks_on(self.ranks[rank].host).any(is_willing)
+    }
+
     /// The ranks that can share memory with `rank`, itself included.
     pub(super) fn local_peers(&self, rank: usize) -> Vec<usize> {
         let group @ Some(_) = self.ranks[rank].memory_group else {
@@ -149,9 +213,14 @@ mod tests {
             boot_id: boot_id.into(),
             network_namespace,
             pid_namespace: 1,
+            user_namespace: 1,
             user: 1000,
             cores: cores.collect(),
             shm: true,
+            memory_limits: vec![MemoryLimit {
+                bytes: 1 << 38,
+                cgroup: None,
+            }],
         }
     }
 
@@ -196,6 +265,26 @@ mod tests {
             [0, 2, 3, 4, 6].map(|rank| layout.local_peers(rank)),
             [vec![0, 5], vec![2], vec![3], vec![4], vec![6]]
         );
+    }
+
+    #[test]
+    fn a_group_that_fails_its_trial_leaves_the_others_whole() {
+        let (a, b) = (rank("a", 1, 0..8), rank("b", 1, 0..8));
+        let contained = Locality {
+            user_namespace: 2,
+            ..b.clone()
+        };
+        let alone = rank("c", 1, 0..8);
+        let mut layout = Layout::new(&[a.clone(), a, b.clone(), b, contained, alone]);
+        assert_eq!(layout.divided_hosts(), [1]);
+        layout.dissolve_groups_of(&[1]);
+        assert_eq!(layout.divided_hosts(), [0, 1]);
+        assert_eq!(layout.local_peers(2), [2, 3]);
+        let isolated = (0..6).filter(|&rank| layout.is_isolated(rank));
+        assert_eq!(isolated.collect::<Vec<_>>(), [0, 1, 4]);
+        assert!(layout.has_local_peers());
+        layout.dissolve_groups_of(&[2]);
+        assert!(!layout.has_local_peers());
     }
 
     #[test]

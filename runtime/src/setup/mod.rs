@@ -7,12 +7,14 @@ mod choice;
 mod exchange;
 mod launcher;
 mod layout;
+mod memory_share;
 pub mod network;
 mod probe;
 mod runs;
 mod selection;
 mod selector;
 mod settings;
+mod sharing;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -89,7 +91,7 @@ fn open(
         libfabric: None,
         interface: None,
         address: None,
-        shm: settings.shm,
+        shm: settings.shm && !layout.is_isolated(rank),
         wait: settings.wait,
         lanes: wireup.lanes(rank),
         coalesce: settings.coalesce,

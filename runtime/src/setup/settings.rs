@@ -74,6 +74,7 @@ pub(super) struct Settings {
     pub credits: usize,
     pub fallback: bool,
     pub strict: bool,
+    pub overcommit: bool,
 }
 
 impl Settings {
@@ -110,6 +111,7 @@ impl Settings {
                 .checked("fallback", given.fallback, switch, Ok)?
                 .unwrap_or(true),
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
+            overcommit: from.checked("overcommit", None, switch, Ok)? == Some(true),
         })
     }
 }
@@ -207,6 +209,7 @@ mod tests {
             credits: 32,
             fallback: true,
             strict: false,
+            overcommit: false,
         };
         assert_eq!(resolve(overrides, &variables), Ok(expected));
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, Place};
+use super::memory_share::MemoryShare;
 use super::settings::WaitMode;
 use crate::{Error, Result, error};
 
@@ -23,7 +24,8 @@ pub struct Info {
     pub interface: Option<String>,
     /// Its IP address there, or the adapter's name if it has none.
     pub address: Option<String>,
-    /// Whether ranks on one host use shared memory.
+    /// Whether ranks on one host use shared memory. It is off where this rank can share with none
+    /// of those that are willing.
     pub shm: bool,
     /// What waiting threads do.
     pub wait: WaitMode,
@@ -104,6 +106,11 @@ impl Topology {
         }
     }
 
+    /// What this rank's segments may take, unless it may overcommit.
+    pub fn memory_share(&self) -> Option<MemoryShare> {
+        self.layout.memory_share(self.rank)
+    }
+
     // For the rest, `rank` must be in the job.
 
     pub fn scope(&self, rank: usize) -> Scope {
@@ -136,9 +143,11 @@ impl Topology {
             boot_id: host.to_string(),
             network_namespace: 0,
             pid_namespace: 0,
+            user_namespace: 0,
             user: 0,
             cores: vec![core],
             shm: true,
+            memory_limits: Vec::new(),
         };
         let layout = Layout::new(&ranks.iter().enumerate().map(locality).collect::<Vec<_>>());
         let lanes = ranks.iter().map(|&(_, lanes)| lanes as u8).collect();

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::exchange::Exchange;
 use super::layout::{Layout, Locality};
 use super::settings::Settings;
+use super::sharing::{self, Trial};
 use super::words::few;
+use crate::os::memory_limits::memory_limits;
 use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -67,16 +69,23 @@ pub(super) fn wire_up(
             boot_id: host::boot_id(),
             network_namespace: host::namespace("net"),
             pid_namespace: host::namespace("pid"),
+            user_namespace: host::namespace("user"),
             user: host::user(),
             cores: host::allowed_cores(),
             shm: settings.shm,
+            memory_limits: match settings.overcommit {
+                true => Vec::new(),
+                false => memory_limits(),
+            },
         },
         provider: settings.provider,
         strict: settings.strict,
         handlers_digest: digest.finish(),
     });
     exchange.put("handlers", &handlers)?;
-    let (layout, key) = exchange.agree("meet", hello, |exchange, ranks| {
+    let may_share = settings.as_ref().is_ok_and(|it| it.shm) && exchange.bootstrap.size() > 1;
+    let trial = may_share.then(|| Trial::publish(exchange)).transpose()?;
+    let (mut layout, key) = exchange.agree("meet", hello, |exchange, ranks| {
         for (rank, other) in ranks.iter().enumerate() {
             let who = format!("rank {rank} on {}", other.locality.host);
             compare_settings(&ranks[0], other, &who)?;
@@ -89,6 +98,7 @@ pub(super) fn wire_up(
         let key = host::random_key().map_err(error::system("draw the job's key"))?;
         Ok((Layout::new(&locality), key))
     })?;
+    sharing::try_groups(exchange, &mut layout, trial)?;
     Ok(WireUp {
         settings: settings?,
         layout,

@@ -1,6 +1,7 @@
 //! Packets between ranks on one host. Each lane has an inbox with a ring for every possible sender.
 //!
-//! An inbox is sparse: a ring takes memory, and is polled, only once its sender has used it.
+//! An inbox is sparse: a ring takes memory and address space, and is polled, only once its sender
+//! has used it. A sender maps the header and its own ring, and no other.
 
 mod ring;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use farside_common::mapping::{Handle, Mapping};
+use farside_common::mapping::{Handle, Mapping, SharedFile};
 
 pub(crate) use ring::Word;
 use ring::{Consumer, Producer};
@@ -23,7 +24,7 @@ const PACKET_SIZE: usize = 16 << 10;
 const RING_WORDS: usize = ring::PREAMBLE + (128 << 10) / 8;
 const SPINS: u32 = 8;
 
-// An inbox begins with these words. The first two are written rarely and read all the time.
+// The words of an inbox's header. The first two are written rarely and read all the time.
 const ARMED: usize = 0;
 const SENDER_COUNT: usize = 1;
 const SENDER_FLAGS: usize = 16;
@@ -37,7 +38,6 @@ struct Senders {
 }
 
 impl Senders {
-    #[inline(always)]
     fn ring_start(self, sender: usize) -> usize {
         (SENDER_FLAGS + self.count).next_multiple_of(16) + sender * RING_WORDS
     }
@@ -46,20 +46,50 @@ impl Senders {
         8 * self.ring_start(self.count)
     }
 
-    #[inline(always)]
-    fn ring(self, inbox: &Mapping, sender: usize) -> &[AtomicU64] {
-        &words(inbox)[self.ring_start(sender)..][..RING_WORDS]
+    fn map_header(self, inbox: &SharedFile) -> io::Result<Mapping> {
+        inbox.map(0, 8 * self.ring_start(0))
+    }
+
+    fn map_ring(self, inbox: &SharedFile, sender: usize) -> io::Result<Ring> {
+        inbox
+            .map(8 * self.ring_start(sender), 8 * RING_WORDS)
+            .map(Ring)
     }
 }
 
 #[inline(always)]
-fn words(inbox: &Mapping) -> &[AtomicU64] {
-    Span::of(inbox).atomics().expect("pages are aligned")
+fn words(part: &Mapping) -> &[AtomicU64] {
+    Span::of(part).atomics().expect("an inbox is made of words")
+}
+
+struct Ring(Mapping);
+
+impl Ring {
+    /// Its length is a constant, which saves checks of bounds on every packet.
+    #[inline(always)]
+    fn words(&self) -> &[AtomicU64] {
+        &words(&self.0)[..RING_WORDS]
+    }
+}
+
+/// A sender's ring in this lane's inbox.
+struct Inlet {
+    sender: usize,
+    ring: Ring,
+    consumer: Consumer,
+}
+
+impl Inlet {
+    #[inline(always)]
+    fn peek(&self) -> Option<usize> {
+        self.consumer.peek(self.ring.words())
+    }
 }
 
 /// This lane's ring in a peer's inbox.
 struct Outlet {
-    inbox: Mapping,
+    header: Mapping,
+    ring: Ring,
     doorbell: Doorbell,
     producer: Producer,
 }
@@ -69,25 +99,28 @@ impl Control for Senders {
         let open = || {
             let [inbox, doorbell]: [Handle; 2] = bytemuck::try_pod_read_unaligned(address)
                 .map_err(|_| io::Error::other("its address is malformed"))?;
+            let inbox = SharedFile::open(inbox, self.inbox_size())?;
             io::Result::Ok(Outlet {
-                inbox: Mapping::attach(inbox, self.inbox_size())?,
+                header: self.map_header(&inbox)?,
+                ring: self.map_ring(&inbox, self.own)?,
                 doorbell: Doorbell::attach(doorbell)?,
                 producer: Producer::default(),
             })
         };
-        let outlet =
-            open().map_err(|cause| format!("its shared memory cannot be opened: {cause}"))?;
-        words(&outlet.inbox)[SENDER_FLAGS + self.own].store(1, Relaxed);
-        words(&outlet.inbox)[SENDER_COUNT].fetch_add(1, Release);
+        let outlet = open().map_err(|cause| format!("cannot open shared memory: {cause}"))?;
+        words(&outlet.header)[SENDER_FLAGS + self.own].store(1, Relaxed);
+        words(&outlet.header)[SENDER_COUNT].fetch_add(1, Release);
         Ok(Box::new(outlet))
     }
 }
 
 pub(crate) struct Shm {
     senders: Senders,
-    inbox: Mapping,
+    inbox: SharedFile,
+    header: Mapping,
     doorbell: Doorbell,
-    consumers: Vec<(usize, Consumer)>,
+    /// In the order of their senders.
+    inlets: Vec<Inlet>,
     senders_seen: u64,
     outlets: Vec<Outlet>,
 }
@@ -99,14 +132,15 @@ impl Shm {
             count: local_peers * MAX_LANES,
             own: place * MAX_LANES + lane,
         };
-        let (inbox, inbox_handle) = Mapping::shared(senders.inbox_size())?;
+        let (inbox, inbox_handle) = SharedFile::create(senders.inbox_size())?;
         let (doorbell, doorbell_handle) = Doorbell::shared()?;
         let address = bytemuck::bytes_of(&[inbox_handle, doorbell_handle]).to_vec();
         let transport = Self {
             senders,
+            header: senders.map_header(&inbox)?,
             inbox,
             doorbell,
-            consumers: Vec::new(),
+            inlets: Vec::new(),
             senders_seen: 0,
             outlets: Vec::new(),
         };
@@ -114,32 +148,35 @@ impl Shm {
     }
 
     #[inline(always)]
-    fn find_new_senders(&mut self) {
-        let count = words(&self.inbox)[SENDER_COUNT].load(Acquire);
-        if count != self.senders_seen {
-            self.senders_seen = count;
-            self.add_consumers();
-        }
+    fn sender_count(&self) -> u64 {
+        words(&self.header)[SENDER_COUNT].load(Acquire)
     }
 
     #[cold]
-    fn add_consumers(&mut self) {
-        let flags = &words(&self.inbox)[SENDER_FLAGS..][..self.senders.count];
+    fn add_inlets(&mut self) -> Result<(), String> {
+        self.senders_seen = self.sender_count();
+        let flags = &words(&self.header)[SENDER_FLAGS..][..self.senders.count];
         for sender in (0..flags.len()).filter(|&sender| flags[sender].load(Relaxed) != 0) {
-            if let Err(place) = self.consumers.binary_search_by_key(&sender, |it| it.0) {
-                self.consumers.insert(place, (sender, Consumer::default()));
+            if let Err(place) = self.inlets.binary_search_by_key(&sender, |it| it.sender) {
+                let ring = self.senders.map_ring(&self.inbox, sender);
+                let inlet = Inlet {
+                    sender,
+                    ring: ring.map_err(|cause| format!("cannot map shared memory: {cause}"))?,
+                    consumer: Consumer::default(),
+                };
+                self.inlets.insert(place, inlet);
             }
         }
+        Ok(())
     }
 
     /// Watches a lone sender's ring for a moment. A packet is seen sooner from here than by polling
     /// afresh, and the pauses leave more of the core to its other hardware thread.
     #[inline(always)]
     fn spin(&self) {
-        if let [(sender, consumer)] = &self.consumers[..] {
-            let ring = self.senders.ring(&self.inbox, *sender);
+        if let [inlet] = &self.inlets[..] {
             for _ in 0..SPINS {
-                if consumer.peek(ring).is_some() {
+                if inlet.peek().is_some() {
                     return;
                 }
                 std::hint::spin_loop();
@@ -175,9 +212,8 @@ impl Transport for Shm {
     #[inline(always)]
     fn send_gathered(&mut self, peer: usize, head: [&[u64]; 2], payload: &[u8]) -> bool {
         let outlet = &mut self.outlets[peer];
-        let ring = self.senders.ring(&outlet.inbox, self.senders.own);
-        let is_sent = outlet.producer.push(ring, head, payload);
-        if is_sent && ring::must_ring(&words(&outlet.inbox)[ARMED]) {
+        let is_sent = outlet.producer.push(outlet.ring.words(), head, payload);
+        if is_sent && ring::must_ring(&words(&outlet.header)[ARMED]) {
             outlet.doorbell.ring();
         }
         is_sent
@@ -189,10 +225,12 @@ impl Transport for Shm {
         if may_spin {
             self.spin();
         }
-        self.find_new_senders();
+        if self.sender_count() != self.senders_seen {
+            self.add_inlets()?;
+        }
         let mut found = false;
-        for (sender, consumer) in &mut self.consumers {
-            let ring = self.senders.ring(&self.inbox, *sender);
+        for Inlet { ring, consumer, .. } in &mut self.inlets {
+            let ring = ring.words();
             if let Some(len) = consumer.peek(ring) {
                 inbound.receive(
                     #[inline(always)]
@@ -207,12 +245,9 @@ impl Transport for Shm {
     fn arm(&mut self) -> Readiness {
         // Clearing is always followed by arming, so it cannot rob another sleeper of its wake-up.
         self.doorbell.clear();
-        ring::arm(&words(&self.inbox)[ARMED]);
-        self.find_new_senders();
-        let has_packet = |(sender, consumer): &(usize, Consumer)| {
-            (consumer.peek(self.senders.ring(&self.inbox, *sender))).is_some()
-        };
-        match self.consumers.iter().any(has_packet) {
+        ring::arm(&words(&self.header)[ARMED]);
+        let has_new_sender = self.sender_count() != self.senders_seen;
+        match has_new_sender || self.inlets.iter().any(|inlet| inlet.peek().is_some()) {
             true => Readiness::Ready,
             false => Readiness::Armed,
         }
