@@ -5,6 +5,7 @@ pub(crate) mod devices;
 pub(crate) mod event;
 pub(crate) mod heap;
 pub(crate) mod inherit;
+pub(crate) mod memory_limits;
 pub(crate) mod numa;
 #[cfg(test)]
 pub(crate) mod simulated;

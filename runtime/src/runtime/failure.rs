@@ -1,6 +1,6 @@
 //! Passing a failure to each part of this rank, and news of a cut to the other ranks.
 
-use farside_common::locked;
+use farside_common::{limits, locked};
 
 use super::Runtime;
 use super::control::ControlMessage;
@@ -11,7 +11,10 @@ use crate::{Error, error};
 impl Runtime {
     /// Call before the program can see `error`, on which it may exit.
     pub(super) fn tell_launcher(&self, error: &Error) {
-        if let Error::Unreachable { rank, .. } = error {
+        // The launcher would blame the peer for a limit that is not the peer's.
+        if let Error::Unreachable { rank, cause, .. } = error
+            && !limits::is_named_in(cause)
+        {
             // The lock keeps other threads from going on before it is sent.
             if let Some(reports) = locked(&self.reports).as_mut() {
                 reports.unreachable(*rank);
@@ -95,7 +98,8 @@ impl Runtime {
             }
         };
         let (own, host) = (topology.rank, topology.place(topology.rank).host);
-        let cause = format!("rank {own} on {host} tried it {way}: {cause}");
+        let limit = limits::near(cause).map_or(String::new(), |it| format!("{it}, and "));
+        let cause = format!("rank {own} on {host} {limit}tried it {way}: {cause}");
         error::unreachable(rank, topology.place(rank).host, cause)
     }
 }

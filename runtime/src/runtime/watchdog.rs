@@ -1,9 +1,11 @@
 //! The thread that notices failures, and sees `finish` through. It runs no handler and never waits
 //! for the launcher, so it answers probes and keeps time whatever the other threads are stuck in.
 
-use std::io;
+use std::io::{self, Write};
 use std::task::{Context, Waker};
 use std::time::Duration;
+
+use farside_common::limits;
 
 use super::Runtime;
 use super::finish::Finalization;
@@ -29,6 +31,7 @@ pub(crate) struct Watchdog {
     stalls: StallMonitor,
     /// When to tell the launcher what this rank waits for.
     report_due: Option<u64>,
+    has_warned_of_descriptors: bool,
 }
 
 impl Watchdog {
@@ -42,6 +45,7 @@ impl Watchdog {
             upkeep: Upkeep::new(now()),
             stalls: StallMonitor::new(runtime.topology.stall_warning, now()),
             report_due: None,
+            has_warned_of_descriptors: false,
         })
     }
 
@@ -77,6 +81,23 @@ impl Watchdog {
         }
     }
 
+    /// A provider drops the connections that it cannot accept, and only the peer gets an error.
+    fn check_descriptors(&mut self) {
+        let topology = self.runtime.topology;
+        if !self.has_warned_of_descriptors
+            && topology.info.provider.is_some()
+            && let Some(limit) = limits::out_of_descriptors()
+        {
+            self.has_warned_of_descriptors = true;
+            let (rank, host) = (topology.rank, topology.place(topology.rank).host);
+            let effect = "so it may be unable to make or accept connections";
+            let _ = writeln!(
+                io::stderr(),
+                "farside: rank {rank} on {host} {limit}, {effect}"
+            );
+        }
+    }
+
     fn detect(&mut self) {
         let (runtime, progress) = (self.runtime, &self.runtime.progress);
         let ticks = self.detector.ticks();
@@ -99,6 +120,7 @@ impl Watchdog {
     /// Returns when it is next due.
     fn watch(&mut self) -> u64 {
         self.hear_launcher();
+        self.check_descriptors();
         self.detect();
         let upkeep = self.upkeep.step(self.runtime, now());
         let stalls = self.stalls.step(self.runtime, now());

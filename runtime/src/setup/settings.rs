@@ -77,6 +77,7 @@ pub(super) struct Settings {
     pub strict: bool,
     /// 0 for none.
     pub stall_warning: Duration,
+    pub overcommit: bool,
 }
 
 impl Settings {
@@ -115,6 +116,7 @@ impl Settings {
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
             stall_warning: (from.checked("stall_warning", None, duration_or_zero, Ok)?)
                 .unwrap_or(DEFAULT_STALL_WARNING),
+            overcommit: from.checked("overcommit", None, switch, Ok)? == Some(true),
         })
     }
 }
@@ -221,6 +223,7 @@ mod tests {
             fallback: true,
             strict: false,
             stall_warning: Duration::ZERO,
+            overcommit: false,
         };
         assert_eq!(resolve(overrides, &variables), Ok(expected));
     }
