@@ -108,6 +108,55 @@ fn real_ranks_on_any_host_answer_each_time_and_go_on() {
 }
 
 #[test]
+fn a_timeout_names_the_operation_the_ranks_and_the_line_of_each_wait() {
+    const FIRST_LINE: u32 = line!() + 6;
+    if farside::launch::is_rank() {
+        let job = Job::builder().start().unwrap();
+        let signals = job.alloc::<u64>(1).wait().unwrap();
+        let pair = job.world().split(job.rank() / 2, 0).wait().unwrap();
+        let _ = match job.rank() {
+            0 | 1 => job.barrier().wait(),
+            2 => pair.barrier().wait(),
+            _ => signals.signalled(0, 1).wait().map(drop),
+        };
+        return;
+    }
+    let mut command = fabric_run(&["-n", "4", "--timeout", "6s"]);
+    command.arg(std::env::current_exe().unwrap());
+    let (code, _, said) = crate::run(command.args([thread::current().name().unwrap(), "--exact"]));
+    let at = |nth, column| format!("started at {}:{}:{column}", file!(), FIRST_LINE + nth);
+    let expected = [
+        format!(
+            "ranks 0-1: barrier on the team of ranks 0-3, {}; ranks 2-3 have not entered",
+            at(0, 26)
+        ),
+        format!(
+            "rank 2: barrier on the team of ranks 2-3, {}; rank 3 has not entered",
+            at(1, 23)
+        ),
+        format!("rank 3: signal 1 on word 0, {}; the word is 0", at(2, 26)),
+    ];
+    assert_eq!(code, 124);
+    assert!(expected.iter().all(|line| said.contains(line)), "{said}");
+}
+
+#[test]
+fn a_death_comes_with_the_agreements_that_the_rank_had_entered() {
+    let script = format!(
+        "{JOIN}; [ $PMI_RANK = 1 ] && {{ say 'votes 77'; kill -KILL $$; }}
+        head -2 <&$FARSIDE_DEATHS_FD; finish"
+    );
+    for place in [LOCAL, REMOTE] {
+        let (_, lines, _) =
+            crate::run(fabric_run(place).args(["--keep-going", "bash", "-c", &script]));
+        assert_eq!(
+            lines,
+            ["1 it was killed by signal 9 (SIGKILL)", "voted 1 77"]
+        );
+    }
+}
+
+#[test]
 fn answers_merge_across_hosts_and_silent_ranks_are_listed() {
     let script = format!(
         "[ $PMI_RANK = 3 ] && {{ echo ready >&2; exec sleep 600; }}

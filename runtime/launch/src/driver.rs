@@ -194,6 +194,7 @@ impl Driver<'_> {
         | HostReport::Output(rank, ..)
         | HostReport::Paused(rank, _)
         | HostReport::Unreachable(rank, _)
+        | HostReport::Votes(rank, _)
         | HostReport::Waits(rank, ..)
         | HostReport::Ended(rank, _) = report
             && self.placement.host_of.get(rank) != Some(&host)
@@ -224,6 +225,7 @@ impl Driver<'_> {
             HostReport::InputTaken => drop(self.input_taken.as_ref().map(|taken| taken.send(()))),
             HostReport::Paused(rank, paused) => self.supervisor.paused(rank, paused, self.now),
             HostReport::Unreachable(rank, peer) => self.supervisor.unreachable(rank, peer),
+            HostReport::Votes(rank, agreement) => self.supervisor.votes(rank, agreement),
             HostReport::Waits(rank, serial, waits) => {
                 if let Some(report) = &mut self.stall_report {
                     report.answer(rank, serial, waits);

@@ -110,6 +110,7 @@ impl HostRunner {
                 }
             }
             HostOrder::Death(rank, how) => self.notify(&LauncherLine::Death(rank, &how)),
+            HostOrder::Voted(rank, agreement) => self.notify(&LauncherLine::Voted(rank, agreement)),
             HostOrder::AskWaits(serial) => {
                 self.listening = Some((Instant::now(), Instant::now() + ANSWER_WAIT));
                 self.notify(&LauncherLine::Report(serial));

@@ -61,7 +61,8 @@ impl NoticeSocket {
                     let waits = std::mem::take(&mut self.waits);
                     report(HostReport::Waits(self.rank, serial, waits));
                 }
-                Some(RankLine::Wait(_) | RankLine::Votes(_)) | None => {}
+                Some(RankLine::Votes(agreement)) => report(HostReport::Votes(self.rank, agreement)),
+                Some(RankLine::Wait(_)) | None => {}
             }
         }
     }

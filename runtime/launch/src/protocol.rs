@@ -13,7 +13,7 @@ use super::outcome::Ending;
 /// An agent's first line. Whatever a login script prints before it is skipped.
 pub(super) const GREETING: &str = "farside-agent ";
 /// Follows the greeting. The last number changes with the types below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
 pub(super) const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 /// How long ranks have to say what they wait for.
 pub(super) const ANSWER_WAIT: Duration = Duration::from_secs(2);
@@ -27,6 +27,8 @@ pub(super) enum HostOrder {
     Answer(usize, String),
     /// This rank has died, and how.
     Death(usize, String),
+    /// This rank, whose death comes next, had entered this agreement. Without one it may have any.
+    Voted(usize, Option<u64>),
     Signal(i32),
     /// A signal for only the processes that handle it.
     PassOn(i32),
@@ -58,6 +60,8 @@ pub(super) enum HostReport {
     Paused(usize, bool),
     /// A rank, and the first peer that it knew to be unreachable. It comes before its end.
     Unreachable(usize, usize),
+    /// A rank, and an agreement that it has entered. It comes before its end.
+    Votes(usize, u64),
     /// A rank, the serial number that it was asked under, and what it waits for.
     Waits(usize, u64, Vec<String>),
     Ended(usize, Ending),

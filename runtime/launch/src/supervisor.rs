@@ -8,6 +8,8 @@ use super::pmi_server::{Membership, PmiServer};
 use super::protocol::HostOrder;
 use crate::os::signals::{SIGKILL, SIGTERM};
 
+/// A rank that has entered so many agreements may have entered more than its socket could tell.
+const KEPT_VOTES: usize = 64;
 /// For survivors to see a death and say so, and again between SIGTERM and SIGKILL.
 const FAILURE_GRACE: Duration = Duration::from_millis(1500);
 /// For ranks to write their results after Ctrl-C.
@@ -52,6 +54,8 @@ pub(super) enum RankStatus {
 struct RankState {
     paused_at: Option<Duration>,
     unreachable_peer: Option<usize>,
+    /// The first agreements on who is left that it has entered.
+    votes: Vec<u64>,
     ending: Option<Ending>,
 }
 
@@ -125,6 +129,11 @@ impl Supervisor {
         self.ranks[rank].unreachable_peer = (peer < self.ranks.len()).then_some(peer);
     }
 
+    pub(super) fn votes(&mut self, rank: usize, agreement: u64) {
+        let votes = &mut self.ranks[rank].votes;
+        votes.extend((votes.len() < KEPT_VOTES).then_some(agreement));
+    }
+
     pub(super) fn ended(&mut self, rank: usize, ending: Ending, now: Duration) {
         if self.ranks[rank].ending.is_some() {
             return;
@@ -160,6 +169,11 @@ impl Supervisor {
             how += &format!(" after rank {peer} on {host} became unreachable");
         }
         if dead {
+            // Survivors need no majority over a rank that cannot have helped another side to one.
+            let votes = &self.ranks[rank].votes;
+            let is_unsure = matches!(ending, Ending::Lost(_)) || votes.len() == KEPT_VOTES;
+            let votes = (votes.iter().copied().map(Some)).chain(is_unsure.then_some(None));
+            (self.broadcasts).extend(votes.map(|it| HostOrder::Voted(rank, it)));
             let how = format!("it {how}");
             self.broadcasts.push(HostOrder::Death(rank, how));
         }

@@ -219,8 +219,13 @@ impl Lane {
             .filter(|_| self.is_over(DROP_LIMIT, bottleneck))
         {
             self.sender.outbound(on).threshold = 0;
+            let was_stuck = self.requests.account(Some(on)).is_stuck();
             let is_discarded = self.withdraw(token, |_| true);
             self.connections.traffic(on).discarded += u64::from(is_discarded);
+            // The end of a discarded operation is no movement.
+            if was_stuck {
+                self.stop_pausing(bottleneck);
+            }
         }
         (!self.requests.account(bottleneck.0).is_stuck()).then_some(bottleneck)
     }

@@ -11,9 +11,7 @@ use tokio::sync::Semaphore;
 use crate::calls::{DOUBLE, MIRROR, text};
 use crate::messages::{NOTE, NOTES};
 use crate::setup::Setup;
-use crate::support::{
-    A_WHILE, Checked, Process, Stderr, Tally, assert_fails, noise, without_polling_until,
-};
+use crate::support::{A_WHILE, Process, Stderr, Tally, assert_fails, noise, without_polling_until};
 
 /// Answers with so many bytes.
 const FETCH: Rpc<usize, String> = Rpc::new("fetch");

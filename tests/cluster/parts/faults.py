@@ -7,10 +7,11 @@ import os
 import random
 import statistics
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from hosts import Cluster
-from sandbox import run
+from sandbox import run, until
 from trials import HANG_S, RANKS, Soak, on_clusters, soak
 
 FAULTS = ("kill", "freeze", "cut")
@@ -101,6 +102,45 @@ def check_a_hundred_faults() -> None:
         ]:
             median, worst = statistics.median(own), max(own)
             print(f"       {len(own)} x {fault}: noticed in {median:.3f} s, at worst {worst:.3f} s")
+
+
+DEFAULT_PEER_TIMEOUT_S = 30
+PAIRS = (("freeze", "freeze"), ("kill", "freeze"), ("kill", "kill"), ("cut", "kill"))
+
+
+def regroup(site: Cluster, seed: int) -> float:
+    """Strikes two ranks. Returns the peer timeouts until the last survivor knew its new team."""
+    dice, faults = random.Random(seed), PAIRS[seed % len(PAIRS)]
+    victims = dice.sample(range(RANKS), 2)
+    is_default = seed < len(PAIRS)
+    timeout_s = DEFAULT_PEER_TIMEOUT_S if is_default else PEER_TIMEOUT_S
+    flags = [f"--ranks={RANKS}", *site.flags(1), "--keep-going"]
+    flags += [f"--peer-timeout={timeout_s}s"] * (not is_default)
+    program = ["soak", dice.choice(WORKS), f"--seed={seed}", "--regroup"]
+    survivors = [rank for rank in range(RANKS) if rank not in victims]
+    with soak(["fabric-run", *flags, *program]) as job, ExitStack() as struck:
+        for fault, rank in zip(faults, victims, strict=True):
+            time.sleep(dice.uniform(0, 0.01))
+            struck_at = struck.enter_context(job.fault(fault, rank, site.hosts[rank]))
+        for _ in until("the survivors to finish", 3 * timeout_s + LATE_S):
+            if set(survivors) <= set(job.events("finished")):
+                break
+        teams, left_out = job.events("regrouped"), job.events("left_out")
+        # Two against two is a tie, which the side of rank 0 wins. The dead are on no side.
+        if faults == ("freeze", "freeze"):
+            assert set(survivors) <= set(teams if 0 in survivors else left_out), "a wrong tie"
+        else:
+            assert set(survivors) <= set(teams), "no team"
+        assert all(it["members"] == survivors for it in teams.values()), "a wrong team"
+        ended_at = max(float((teams | left_out)[rank]["at"]) for rank in survivors)
+        return (ended_at - struck_at) / timeout_s
+
+
+def check_regrouping_after_two_faults() -> None:
+    delays = on_clusters(6, regroup, range(32))
+    median, worst = statistics.median(delays), max(delays)
+    print(f"       regrouped in {median:.2f} peer timeouts, at worst {worst:.2f}")
+    print("       at the default timeout: " + ", ".join(f"{it:.2f}" for it in delays[: len(PAIRS)]))
 
 
 def strike_at_an_edge(site: Cluster, seed: int) -> int:

@@ -52,6 +52,9 @@ struct Flags {
     /// After a failure, do every kind of work among the survivors, and finish
     #[arg(long)]
     carry_on: bool,
+    /// After a failure, shrink the team until every kind of work succeeds on it, and finish
+    #[arg(long)]
+    regroup: bool,
     /// The rank that inflicts a fault on itself, in a phase too short to hit from outside
     #[arg(long)]
     victim: Option<String>,
@@ -110,8 +113,18 @@ fn main() -> Result<ExitCode> {
         for sleeper in sleepers {
             sleeper.join().expect("a sleeper returned without an error");
         }
-        traffic.among_survivors(failed)?;
+        let survivors: Vec<_> = (0..job.size()).filter(|&it| it != failed).collect();
+        traffic.every_kind(&world.subteam(&survivors).wait()?)?;
         report(&job, "carried_on", json!({}));
+        let error = job.finish().wait().expect_err("finish hid the failure");
+        report_error(&job, "finished", &error);
+    }
+    if flags.regroup {
+        match traffic.regroup(world) {
+            Ok(team) => report(&job, "regrouped", json!({ "members": team.members() })),
+            Err(error @ Error::LeftOut(_)) => report_error(&job, "left_out", &error),
+            Err(error) => return Err(error),
+        }
         let error = job.finish().wait().expect_err("finish hid the failure");
         report_error(&job, "finished", &error);
     }
@@ -138,12 +151,38 @@ fn start_sleepers(job: &Job, never_set: Segment<u64>) -> [thread::JoinHandle<()>
 }
 
 impl Traffic {
-    fn among_survivors(&self, failed: usize) -> Result<()> {
-        let survivors: Vec<_> = (0..self.job.size()).filter(|&it| it != failed).collect();
-        let team = self.job.world().subteam(&survivors).wait()?;
+    fn regroup(&self, mut team: Team) -> Result<Team> {
+        loop {
+            team = team.shrink().wait()?;
+            match self
+                .every_kind(&team)
+                .and_then(|()| self.signal_round(&team))
+            {
+                Err(error) if error.failed_rank().is_some() => {}
+                outcome => return outcome.map(|()| team),
+            }
+        }
+    }
+
+    fn signal_round(&self, team: &Team) -> Result<()> {
+        let after = |steps: usize| team.members()[(team.rank() + steps) % team.size()];
+        let (signals, mut found) = (team.alloc::<u64>(2).wait()?, vec![0; 2]);
+        drop(
+            signals
+                .at(after(1))
+                .put_signal(1, &[self.seed], &signals, 0),
+        );
+        signals.signalled_by(after(team.size() - 1), 0, 1).wait()?;
+        team.quiesce().wait()?;
+        signals.read(0, &mut found)?;
+        check("a signalled put", found, vec![1, self.seed]);
+        team.release(signals).wait()
+    }
+
+    fn every_kind(&self, team: &Team) -> Result<()> {
         for round in 0..4 {
             for &work in Work::value_variants() {
-                self.round(work, &team, round)?;
+                self.round(work, team, round)?;
             }
         }
         team.barrier().wait()
