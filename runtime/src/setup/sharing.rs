@@ -16,11 +16,11 @@ use crate::Result;
 const KEY: &str = "trial";
 
 /// An empty file for another rank to open.
-pub(super) struct Trial {
+pub(super) struct TrialFile {
     _file: Option<SharedFile>,
 }
 
-impl Trial {
+impl TrialFile {
     /// The handle can be read after the next fence.
     pub(super) fn publish(exchange: &mut Exchange) -> Result<Self> {
         let made = SharedFile::create(0);
@@ -48,7 +48,7 @@ impl Trial {
 pub(super) fn try_groups(
     exchange: &mut Exchange,
     layout: &mut Layout,
-    trial: Option<Trial>,
+    trial: Option<TrialFile>,
 ) -> Result<()> {
     let mut refusals: Vec<(usize, String)> = Vec::new();
     if layout.has_local_peers() {
@@ -56,7 +56,7 @@ pub(super) fn try_groups(
         let peers = layout.local_peers(own);
         let mine = match peers[peers.partition_point(|&it| it <= own) % peers.len()] {
             next if next == own => Ok(None),
-            next => Trial::open(exchange, next),
+            next => TrialFile::open(exchange, next),
         };
         let failed: Vec<usize> = exchange.agree("share", mine, |_, causes| {
             let ranked = causes.into_iter().enumerate();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::exchange::Exchange;
 use super::layout::{Layout, Locality};
 use super::settings::Settings;
-use super::sharing::{self, Trial};
+use super::sharing::{self, TrialFile};
 use super::words::few;
 use crate::os::memory_limits::memory_limits;
 use crate::{Error, Result};
@@ -84,7 +84,9 @@ pub(super) fn wire_up(
     });
     exchange.put("handlers", &handlers)?;
     let may_share = settings.as_ref().is_ok_and(|it| it.shm) && exchange.bootstrap.size() > 1;
-    let trial = may_share.then(|| Trial::publish(exchange)).transpose()?;
+    let trial = may_share
+        .then(|| TrialFile::publish(exchange))
+        .transpose()?;
     let (mut layout, key) = exchange.agree("meet", hello, |exchange, ranks| {
         for (rank, other) in ranks.iter().enumerate() {
             let who = format!("rank {rank} on {}", other.locality.host);
