@@ -19,7 +19,8 @@ use super::{Dispatcher, Progress, ProgressThread, Service, ThreadState};
 use crate::collective::SharedBarrier;
 use crate::fault::Failures;
 use crate::lane::{
-    Connector, Event, HandlerKind, Lane, Lanes, Output, Promise, Purpose, Request, Scratch,
+    Connector, Event, HandlerKind, Lane, Lanes, Load, Operation, Output, Promise, Purpose, Request,
+    Scratch, Verb,
 };
 use crate::os::simulated::{set_time, time};
 use crate::protocol::wire::{CREDITED, Header, Kind, Outgoing, SenderId};
@@ -57,6 +58,10 @@ impl Dispatcher for Handler {
         }
         true
     }
+
+    fn report(&self, error: crate::Error) {
+        panic!("no operation fails here: {error}");
+    }
 }
 
 impl Rank {
@@ -66,9 +71,18 @@ impl Rank {
         let transports = Transports::new(Some(AnyTransport::Modelled(inbox.clone())), None);
         let descriptors = transports.descriptors().unwrap();
         let handlers = Arc::new([("handler", HandlerKind::Request)]);
-        let lane = Lane::new(0, topology, (transports, &Address::default()), handlers);
+        let load: &Load = Box::leak(Box::default());
+        let lane = Lane::new(
+            0,
+            (topology, load),
+            (transports, &Address::default()),
+            handlers,
+        );
         let progress = Progress::new(
-            (topology, Box::leak(Box::new(Failures::new(topology.size)))),
+            (
+                topology,
+                Box::leak(Box::new(Failures::new(0, topology.size))),
+            ),
             vec![(lane, descriptors)],
             SharedBarrier::new(topology, None),
             Connector::new(topology, mpsc::channel().0),
@@ -106,7 +120,7 @@ impl Rank {
     }
 
     fn promise(&self) -> (Promise<u32>, Request) {
-        let promise = Promise::new(&self.progress, 0, false);
+        let promise = Promise::new(&self.progress, 0, Operation::new(Verb::Promised, 0), false);
         let request = promise.request();
         (promise, request)
     }
