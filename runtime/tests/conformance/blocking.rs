@@ -169,7 +169,11 @@ pub fn polling_between_irregular_work_does_not_sleep(setup: &Setup) {
     setup.run(setup.ranks_of(1), || {
         let (job, is_over) = (setup.builder().lanes(1).start()?, AtomicBool::new(false));
         let slept = thread::scope(|scope| -> Checked<u64> {
-            scope.spawn(|| while !is_over.load(SeqCst) && job.poll().is_ok() {});
+            scope.spawn(|| {
+                while !is_over.load(SeqCst) {
+                    job.poll().unwrap();
+                }
+            });
             let before = sleeps();
             for item in 0..20 * PIECES {
                 if item.is_multiple_of(20) {

@@ -62,7 +62,8 @@ fn use_blocked_target(job: &Job, words: &Segment<u64>, round: u64, count: u64) -
 }
 
 pub fn long_handlers_delay_no_one(setup: &Setup) {
-    let ways: [fn(&Job, &(dyn Fn() -> bool + Sync)) -> Checked; 3] = [
+    type PassTime = fn(&Job, &(dyn Fn() -> bool + Sync)) -> Checked;
+    let ways: [PassTime; 3] = [
         |_, is_over| {
             without_polling_until(is_over);
             Ok(())
