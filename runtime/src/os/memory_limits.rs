@@ -22,8 +22,11 @@ pub(crate) fn machine_memory() -> u64 {
 
 fn memory_and_swap() -> (u64, u64) {
     let machine = rustix::system::sysinfo();
-    let bytes = |units| (units as u64).saturating_mul(machine.mem_unit.into());
-    (bytes(machine.totalram), bytes(machine.totalswap))
+    let bytes = |units: u128| (units * u128::from(machine.mem_unit)) as u64;
+    (
+        bytes(machine.totalram.into()),
+        bytes(machine.totalswap.into()),
+    )
 }
 
 /// The machine's, and any lower ones of this process's cgroup and those above it.
