@@ -162,25 +162,36 @@ fn a_healthy_ranks_alloc_gives_the_peers_cause_and_the_job_goes_on() {
 }
 
 #[test]
-fn segments_that_together_exceed_the_hosts_memory_are_refused() {
+fn segments_that_together_exceed_the_hosts_memory_are_warned_of_once() {
     if is_rank() {
         let job = start().unwrap();
         let memory = figure("/proc/meminfo", "MemTotal:") + figure("/proc/meminfo", "SwapTotal:");
         // Four ranks can have one such segment each, and not two. No page is touched.
-        let allocate = || job.alloc::<u8>(memory as usize / 6).wait();
-        say(allocate().and_then(|first| {
-            let second = allocate();
-            first.release().wait()?;
-            allocate().expect("a released segment no longer counts");
-            second.map(|_| "allocated")
-        }));
+        let allocate = || job.alloc::<u8>(memory as usize / 6).wait().unwrap();
+        allocate().release().wait().unwrap();
+        let _kept = allocate();
+        eprintln!("within the limit");
+        job.barrier().wait().unwrap();
+        let _kept = [allocate(), allocate()];
+        say(Ok("allocated"));
         return job.finish().wait().unwrap();
     }
     let (said, errors) = launch(&["-n", "4"], "exec");
-    assert_all_say(&said, 4, &["on each of 4 ranks exceed the", "OVERCOMMIT"]);
-    assert_eq!(errors, "");
-    let (said, _) = launch(&["-n", "4"], "FARSIDE_OVERCOMMIT=1 exec");
     assert_eq!(said, ["allocated"; 4]);
+    let warnings: Vec<_> = errors
+        .lines()
+        .filter(|it| *it != "within the limit")
+        .collect();
+    assert!(
+        errors.starts_with("within the limit") && warnings.len() == 4,
+        "{errors}"
+    );
+    assert!(
+        warnings
+            .iter()
+            .all(|it| it.contains("on each of 4 ranks exceed the")),
+        "{errors}"
+    );
 }
 
 #[test]

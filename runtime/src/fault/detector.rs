@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Failures, NEXT_RANKS};
-use crate::lane::Lanes;
+use crate::lane::{Counter, Lane, Lanes};
 use crate::os::event::nanoseconds;
 use crate::protocol::heartbeat::{ProbeTimer, TICKS_PER_TIMEOUT, Verdict};
-use crate::setup::Topology;
+use crate::setup::{MAX_LANES, Topology};
 
 /// How many nanoseconds a broken connection waits for the launcher to say that its peer has died.
 const GRACE: u64 = 100_000_000;
@@ -20,6 +20,8 @@ pub(crate) struct Detector {
     failures: &'static Failures,
     /// By lane and connection.
     timers: BTreeMap<(usize, usize), ProbeTimer>,
+    /// By lane: its count of packets after the last tick.
+    received: [u64; MAX_LANES],
     next_tick: u64,
     ticks: u64,
     faults_due: Option<u64>,
@@ -31,6 +33,7 @@ impl Detector {
             topology,
             failures,
             timers: BTreeMap::new(),
+            received: [0; MAX_LANES],
             next_tick: now + tick(topology),
             ticks: 0,
             faults_due: None,
@@ -84,8 +87,13 @@ impl Detector {
         let timeout = humantime::format_duration(self.topology.info.peer_timeout);
         for index in 0..lanes.count() {
             // A probe may be behind a whole window of packets that no other thread is free to take.
-            (0..LONGEST_BACKLOG).all(|_| lanes.with(index, |lane| lane.receive(false)));
+            // If one is, taking more would only pile up responses, for which no credit is needed.
+            let received = |lane: &mut Lane| lane.counts().get(Counter::PacketsReceived);
+            let is_attended = lanes.with(index, received) != self.received[index];
+            let polls = if is_attended { 1 } else { LONGEST_BACKLOG };
+            (0..polls).all(|_| lanes.with(index, |lane| lane.receive(false)));
             lanes.with(index, |lane| {
+                self.received[index] = received(lane);
                 lane.review_connections(|peer| {
                     let is_needed = peer.is_needed || watches_any || is_watched(peer.rank);
                     let timer = self.timers.entry((index, peer.connection)).or_default();

@@ -2,6 +2,7 @@
 
 mod detector;
 mod wait;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -13,6 +14,7 @@ use farside_common::locked;
 
 pub(crate) use detector::Detector;
 pub(crate) use wait::{Listing, Wait, WaitList, name_team};
+use warnings::Warnings;
 
 use crate::protocol::heartbeat::TICKS_FOR_LEAVING;
 use crate::{Error, Result};
@@ -45,6 +47,7 @@ struct Known {
 
 pub(crate) struct Failures {
     own: usize,
+    warnings: Warnings,
     has_any: AtomicBool,
     is_finished: AtomicBool,
     /// The first rank that this one gave up.
@@ -75,6 +78,7 @@ impl Failures {
     pub fn new(own: usize, ranks: usize) -> Self {
         Self {
             own,
+            warnings: Warnings::new(own),
             has_any: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
             first: OnceLock::new(),
@@ -85,6 +89,10 @@ impl Failures {
             watchers_of_any: CachePadded::default(),
             was_polled: CachePadded::default(),
         }
+    }
+
+    pub fn warnings(&self) -> &Warnings {
+        &self.warnings
     }
 
     /// For a wait that depends on `rank`, or without one on any.

@@ -42,6 +42,13 @@ impl Account {
         self.dropped_ended += u64::from(bytes > 0);
     }
 
+    /// A dropped request has become part of another, which saves `bytes`. That is no movement.
+    #[inline]
+    pub fn merge_dropped(&mut self, bytes: usize) {
+        self.ended += 1;
+        self.dropped_bytes -= bytes;
+    }
+
     pub fn dropped_bytes(&self) -> usize {
         self.dropped_bytes
     }

@@ -210,6 +210,9 @@ impl Lane {
     #[inline]
     pub fn detach(&mut self, token: Token) -> Option<Bottleneck> {
         let bottleneck = Bottleneck(self.requests.detach(token)?);
+        bottleneck
+            .0
+            .inspect(|&on| self.share_credit_wait(on, token));
         if !self.is_over(DROP_BUDGET, bottleneck) {
             return None;
         }
@@ -228,6 +231,21 @@ impl Lane {
             }
         }
         (!self.requests.account(bottleneck.0).is_stuck()).then_some(bottleneck)
+    }
+
+    /// The dropped messages of one packet need only one request between them. A slot would take many
+    /// times the memory of a small record.
+    #[inline]
+    fn share_credit_wait(&mut self, on: usize, token: Token) {
+        let waits = &mut self.sender.outbound(on).awaiting_credit;
+        let mut latest = waits.iter().rev();
+        if let (Some(&(packet, last)), Some(&(earlier_packet, earlier))) =
+            (latest.next(), latest.next())
+            && (packet, last) == (earlier_packet, token)
+            && self.requests.merge_dropped(token, earlier)
+        {
+            waits.pop_back();
+        }
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use super::account::Account;
 use super::backlog::BacklogKey;
 use super::{Load, Operation, Verb};
 use crate::memory::{Buffer, Span};
+use crate::protocol::wire::record_size;
 use crate::{Error, Result};
 
 /// A table of up to this many slots is never trimmed.
@@ -425,6 +426,33 @@ impl Requests {
         self.account(connection).add_dropped(cost);
         self.change_load(cost as isize);
         (cost > 0).then_some(connection)
+    }
+
+    /// Ends `token` and adds its record's bytes to `into`, if both are dropped messages on one
+    /// connection whose only step left is the same credit.
+    pub(super) fn merge_dropped(&mut self, token: Token, into: Token) -> bool {
+        let is_mergeable = |token: Token| {
+            let slot = self.slots.get(token.index()).filter(|it| it.token == token);
+            slot.is_some_and(|it| {
+                let is_message = matches!(it.operation.verb, Verb::Request | Verb::OneWay);
+                is_message && it.steps == 1 && !it.has_handle && !it.is_optional
+            })
+        };
+        if !is_mergeable(token) || !is_mergeable(into) {
+            return false;
+        }
+        let slot = &mut self.slots[token.index()];
+        let (connection, cost, bytes) = (
+            slot.connection,
+            slot.cost(),
+            record_size(0, slot.operation.bytes),
+        );
+        slot.steps = 0;
+        self.free_slot(token);
+        self.slots[into.index()].operation.bytes += bytes;
+        self.account(connection).merge_dropped(cost - bytes);
+        self.change_load(bytes as isize - cost as isize);
+        true
     }
 
     /// As [`Self::detach`], and no one needs to hear of its failure.

@@ -64,7 +64,7 @@ pub(super) fn wait(
     }
     let mut wait = Wait::new(mode, has_sent, time);
     if !drive(poller, &mut wait, (time, deadline), predicate, true) {
-        block_in_place(|| {
+        block_in_place(poller.progress.failures, || {
             let times = (thread.read_clock(), deadline);
             drive(poller, &mut wait, times, predicate, false);
         });

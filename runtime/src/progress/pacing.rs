@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use super::Progress;
 use super::executor::{block_in_place, is_on_executor};
 use super::thread::in_handler;
 use crate::lane::{Bottleneck, Lanes};
@@ -24,12 +25,12 @@ pub(crate) fn without_pauses<R>(work: impl FnOnce() -> R) -> R {
 
 /// Sleeps until there is room. It runs no handlers: the progress thread has the lane meanwhile.
 #[cold]
-pub(super) fn pause(lanes: &impl Lanes, lane: usize, bottleneck: Bottleneck) {
+pub(super) fn pause(lanes: &Progress, lane: usize, bottleneck: Bottleneck) {
     if in_handler() || !MAY_PAUSE.get() || std::thread::panicking() {
         return;
     }
     match is_on_executor() {
-        true => block_in_place(|| sleep_until_room(lanes, lane, bottleneck)),
+        true => block_in_place(lanes.failures, || sleep_until_room(lanes, lane, bottleneck)),
         false => sleep_until_room(lanes, lane, bottleneck),
     }
 }

@@ -15,7 +15,6 @@ mod start;
 mod state;
 mod tasks;
 mod upkeep;
-mod warnings;
 mod watchdog;
 
 use std::sync::mpsc::Sender;
@@ -44,7 +43,6 @@ use finish::Ending;
 use shrink::Shrinks;
 use state::States;
 use tasks::Tasks;
-use warnings::Warnings;
 
 /// It lives as long as the process, so that handles need no reference count; finishing frees
 /// everything large.
@@ -64,7 +62,6 @@ pub(crate) struct Runtime {
     shrinks: Shrinks,
     roll_calls: Mutex<RollCalls>,
     listed: WaitList,
-    warnings: Warnings,
     /// The first error that no handle was left to report.
     uncollected: OnceLock<Error>,
     ending: Ending,
@@ -131,7 +128,7 @@ impl Runtime {
     #[cold]
     pub fn report_later(&self, error: Error) {
         tracing::debug!(%error, "an error has no handle to report it");
-        (self.warnings).once(format!("no handle reports this error: {error}"));
+        (self.failures.warnings()).once(format!("no handle reports this error: {error}"));
         let _ = self.uncollected.set(error);
     }
 

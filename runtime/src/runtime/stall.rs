@@ -143,7 +143,8 @@ impl StallMonitor {
             let ages: Vec<_> = wait.markers.iter().map(aged).collect();
             if ages.iter().map(|(_, age)| *age).max() == Some(LOOKS) {
                 let patience = humantime::format_duration(self.patience);
-                (runtime.warnings).print(&format!("no progress for {patience} in {wait}"));
+                (runtime.failures.warnings())
+                    .print(&format!("no progress for {patience} in {wait}"));
             }
             self.ages.extend(ages);
         }

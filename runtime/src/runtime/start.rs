@@ -8,7 +8,6 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use farside_common::mapping::{Handle, Mapping};
 
 use super::tasks::Tasks;
-use super::warnings::Warnings;
 use super::watchdog::Watchdog;
 use super::{Handlers, Runtime};
 use crate::bootstrap::FailureNotices;
@@ -123,7 +122,6 @@ impl Runtime {
             shrinks: Default::default(),
             roll_calls: Mutex::default(),
             listed: Default::default(),
-            warnings: Warnings::new(topology.rank),
             uncollected: OnceLock::new(),
             ending: Default::default(),
         }));

@@ -50,7 +50,7 @@ impl Upkeep {
         budget.extend();
         runtime.grant_withheld(kind);
         if kind == WindowKind::Tasks {
-            runtime.warnings.once(format!(
+            runtime.failures.warnings().once(format!(
                 "async handlers hold over {} MiB and none has ended for {PERIOD:?}, so more are \
                  admitted; memory grows for as long as none ends",
                 RECEIVE_BUDGET >> 20

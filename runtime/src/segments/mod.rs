@@ -6,8 +6,8 @@ mod signals;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
@@ -66,6 +66,8 @@ pub(crate) struct Segments {
     failures: &'static Failures,
     policy: RmaPolicy,
     last_id: AtomicU64,
+    /// Of too little memory.
+    has_warned: AtomicBool,
     /// By the id of their region.
     live: Mutex<BTreeMap<u64, Arc<Signals>>>,
 }
@@ -82,6 +84,7 @@ impl Segments {
             failures,
             policy: RmaPolicy::new(remote, topology.info.coalesce),
             last_id: AtomicU64::new(0),
+            has_warned: AtomicBool::new(false),
             live: Mutex::default(),
         }
     }
@@ -125,7 +128,12 @@ impl Segments {
         error::check_size("bytes in a segment on this machine", size, limit)?;
         if let Some(share) = self.topology.memory_share() {
             let bytes = |it: &Arc<Signals>| it.region().mapping().size() as u64;
-            share.check(locked(&self.live).values().map(bytes).sum::<u64>() + size as u64)?;
+            let total = locked(&self.live).values().map(bytes).sum::<u64>() + size as u64;
+            if let Some(warning) = share.excess(total)
+                && !self.has_warned.swap(true, Relaxed)
+            {
+                self.failures.warnings().print(&warning);
+            }
         }
         let mapping = match self.topology.local_peers.len() {
             1 => Mapping::private(size).map(|mapping| (mapping, Handle::default())),

@@ -8,7 +8,6 @@ use farside_common::limits::name_bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::os::memory_limits::MemoryLimit;
-use crate::{Error, Result};
 
 /// The limit that leaves a rank least, and how many ranks are under it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,21 +41,21 @@ impl MemoryShare {
         ranks.iter().map(tightest).collect()
     }
 
-    /// Whether every rank under the limit can have segments of so many `bytes` in all.
-    pub fn check(self, bytes: u64) -> Result<()> {
+    /// A warning, unless every rank under the limit can have segments of so many `bytes` in all.
+    pub fn excess(self, bytes: u64) -> Option<String> {
         if bytes.saturating_mul(self.ranks) <= self.bytes {
-            return Ok(());
+            return None;
         }
         let owner = if self.is_cgroup { "cgroup" } else { "host" };
         let each = match self.ranks {
             1 => String::new(),
             ranks => format!(" on each of {ranks} ranks"),
         };
-        Err(Error::System(format!(
-            "segments of {}{each} exceed the {owner}'s {} of memory; FARSIDE_OVERCOMMIT=1 allows that",
+        Some(format!(
+            "segments of {}{each} exceed the {owner}'s {} of memory; the kernel may kill a rank that uses them all",
             name_bytes(bytes),
             name_bytes(self.bytes)
-        )))
+        ))
     }
 }
 
@@ -79,14 +78,14 @@ mod tests {
             (2, &[]),
         ]);
         for (share, gib) in shares.iter().zip([4, 1, 8, 8]) {
-            assert_eq!(share.unwrap().check(gib << 30), Ok(()));
-            assert!(share.unwrap().check((gib << 30) + 1).is_err());
+            assert_eq!(share.unwrap().excess(gib << 30), None);
+            assert!(share.unwrap().excess((gib << 30) + 1).is_some());
         }
         assert_eq!(shares[4], None);
         assert_eq!(
-            shares[0].unwrap().check(5 << 30).unwrap_err().to_string(),
+            shares[0].unwrap().excess(5 << 30).unwrap(),
             "segments of 5 GiB on each of 2 ranks exceed the cgroup's 8 GiB of memory; \
-             FARSIDE_OVERCOMMIT=1 allows that"
+             the kernel may kill a rank that uses them all"
         );
     }
 }

@@ -77,7 +77,6 @@ pub(super) struct Settings {
     pub strict: bool,
     /// 0 for none.
     pub stall_warning: Duration,
-    pub overcommit: bool,
 }
 
 impl Settings {
@@ -116,7 +115,6 @@ impl Settings {
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
             stall_warning: (from.checked("stall_warning", None, duration_or_zero, Ok)?)
                 .unwrap_or(DEFAULT_STALL_WARNING),
-            overcommit: from.checked("overcommit", None, switch, Ok)? == Some(true),
         })
     }
 }
@@ -223,7 +221,6 @@ mod tests {
             fallback: true,
             strict: false,
             stall_warning: Duration::ZERO,
-            overcommit: false,
         };
         assert_eq!(resolve(overrides, &variables), Ok(expected));
     }

@@ -109,7 +109,7 @@ impl Topology {
         }
     }
 
-    /// What this rank's segments may take, unless it may overcommit.
+    /// What this rank's segments may take.
     pub fn memory_share(&self) -> Option<MemoryShare> {
         self.layout.memory_share(self.rank)
     }

@@ -73,10 +73,7 @@ pub(super) fn wire_up(
             user: host::user(),
             cores: host::allowed_cores(),
             shm: settings.shm,
-            memory_limits: match settings.overcommit {
-                true => Vec::new(),
-                false => memory_limits(),
-            },
+            memory_limits: memory_limits(),
         },
         provider: settings.provider,
         strict: settings.strict,

@@ -146,15 +146,17 @@ pub fn racing_finish(setup: &Setup) {
         let pause = |micros| thread::sleep(Duration::from_micros(fastrand::u64(..micros)));
         job.barrier().wait()?;
         on_threads(3, |thread| {
-            while thread > 0 {
+            if thread == 0 {
+                pause(5000);
+                return Ok(job.finish().wait()?);
+            }
+            loop {
                 match send(fastrand::u8(..4)).wait() {
                     Err(Error::Finished) => return Ok(()),
                     sent => sent.map(|()| accepted.add(1))?,
                 }
                 pause(3000);
             }
-            pause(5000);
-            Ok(job.finish().wait()?)
         });
         let counts = Path::new(&env::var("COUNTS").unwrap()).to_owned();
         fs::write(

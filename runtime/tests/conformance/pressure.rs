@@ -11,7 +11,9 @@ use tokio::sync::Semaphore;
 use crate::calls::{DOUBLE, MIRROR, text};
 use crate::messages::{NOTE, NOTES};
 use crate::setup::Setup;
-use crate::support::{A_WHILE, Process, Stderr, Tally, assert_fails, noise, without_polling_until};
+use crate::support::{
+    A_WHILE, Process, Stderr, Tally, assert_fails, local, noise, without_polling_until,
+};
 
 /// Answers with so many bytes.
 const FETCH: Rpc<usize, String> = Rpc::new("fetch");
@@ -74,17 +76,18 @@ fn memory(field: &str) -> usize {
         << 10
 }
 
-/// Each flood moves at least twice the bound, and begins while its receiver is stopped.
+/// Each flood begins while its receiver is stopped, and would pass the bound if nothing paced it.
 pub fn flooded(setup: &Setup) {
     const BOUND: usize = 150 * MIB;
     setup.run(setup.ranks_of(2).deadline(Duration::from_secs(180)), || {
         let job = start(setup.builder())?;
         let (bytes, words) = (job.alloc::<u8>(MIB).wait()?, job.alloc::<u64>(1).wait()?);
         let (receiver, piece) = (Process::of(&job, 1)?, "x".repeat(PIECE));
-        let floods: [(usize, &dyn Fn()); 6] = [
+        let floods: [(usize, &dyn Fn()); 7] = [
             (300, &|| drop(bytes.at(1).put_owned(0, vec![1; MIB]))),
             (300, &|| drop(bytes.at(1).get_into(0, vec![1; MIB]))),
             (1_500_000, &|| drop(job.request_short(1, NOTE, &[]))),
+            (1_000_000, &|| drop(words.at(1).atomic(0).fetch_add(1))),
             (5000, &|| drop(job.call(1, FETCH, &PIECE))),
             (5000, &|| drop(job.call(1, FETCH_IN_TASK, &PIECE))),
             (5000, &|| job.send(1, DWELL, &piece).wait().unwrap()),
@@ -97,7 +100,6 @@ pub fn flooded(setup: &Setup) {
                     scope.spawn(|| (thread::sleep(10 * A_WHILE), receiver.signal(Signal::CONT)));
                     (0..count).for_each(|_| start());
                 });
-                drop(words.at(1).atomic(0).fetch_add(1));
             }
             job.quiesce().wait()?;
             let rise = memory("VmHWM") - before;
@@ -105,6 +107,7 @@ pub fn flooded(setup: &Setup) {
         }
         if job.rank() == 1 {
             assert_eq!((NOTES.get(), ENDED.get()), (1_500_000, 5000));
+            assert_eq!(local(&words, 0, 1), [1_000_000]);
             thread::sleep(20 * A_WHILE);
         }
         for _ in 0..5000 {

@@ -9,7 +9,7 @@ use farside_common::locked;
 /// So many different warnings are printed by [`Warnings::once`].
 const MOST: usize = 20;
 
-pub(super) struct Warnings {
+pub(crate) struct Warnings {
     rank: usize,
     printed: Mutex<BTreeSet<String>>,
 }
