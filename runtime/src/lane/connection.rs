@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::Traffic;
-use super::{Action, Counter, Event, Lane, Operation, Scratch, Target, Unfinished, Verb};
+use super::{Action, Counter, Lane, Operation, Scratch, Target, Unfinished, Verb};
 use crate::protocol::sequence::Sequence;
 use crate::protocol::wire::{Kind, Outgoing};
 use crate::setup::{Address, MAX_LANES, Scope};
@@ -272,14 +272,15 @@ impl Lane {
         self.regions.count_long(region, to.connection(), [1, 0]);
     }
 
-    /// The plain handler of `event` has ended.
+    /// Counts a message from a connection, if its handler `has_ended`.
     #[inline(always)]
-    pub fn count_handled(&mut self, event: &Event, scratch: &Scratch) {
-        let from = event.origin.connection;
-        self.connections.traffic(from).handled += 1;
-        if event.is_long() {
-            self.regions.count_long(scratch.landed_in(), from, [0, 1]);
-        }
+    pub fn count_handled(&mut self, from: usize, has_ended: bool) {
+        self.connections.traffic(from).handled += u64::from(has_ended);
+    }
+
+    /// The handler of the Long in `scratch` has ended.
+    pub fn count_long_handled(&mut self, from: usize, scratch: &Scratch) {
+        self.regions.count_long(scratch.landed_in(), from, [0, 1]);
     }
 
     /// An operation that has been counted will never leave.

@@ -125,13 +125,14 @@ impl Lane {
             (outbound.awaiting_response_room.pop_front())
                 .inspect(|&token| self.requests.advance(token, on));
         }
-        if outbound.releasable().is_some() {
-            add_once(&mut self.flow.releasable, on);
-        }
         outbound.has_waiters = self.receiver.is_holding(on)
             || !outbound.backlog.is_empty()
             || !outbound.awaiting_room.is_empty()
             || !outbound.awaiting_response_room.is_empty();
+        if outbound.releasable().is_some() {
+            add_once(&mut self.flow.releasable, on);
+            self.sender.mark(on);
+        }
     }
 
     #[cold]
@@ -307,7 +308,6 @@ impl Lane {
 
     /// Takes no more requests from a peer whose responses are piling up. Those need no credit, so
     /// they leave whatever is held.
-    #[inline]
     pub(super) fn limit_responses(&mut self, on: usize) -> bool {
         let outbound = self.sender.outbound(on);
         let is_over = outbound.response_bytes() > self.response_limit;

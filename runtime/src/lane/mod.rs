@@ -134,9 +134,6 @@ impl Lane {
     /// Sends all that can leave.
     #[inline(always)]
     pub fn flush(&mut self) {
-        if self.flow.has_releasable() {
-            self.release_deferred();
-        }
         if self.transfers.has_unposted() {
             self.post_transfers();
         }
@@ -151,7 +148,6 @@ impl Lane {
         self.sender.has_output()
             || self.receiver.has_records()
             || self.transfers.has_unposted()
-            || self.flow.has_releasable()
             || self.transports.has_own_packets()
     }
 

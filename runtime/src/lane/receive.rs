@@ -31,13 +31,6 @@ pub(crate) struct Event {
     pub origin: Origin,
 }
 
-impl Event {
-    #[inline(always)]
-    pub fn is_long(&self) -> bool {
-        matches!(self.kind, Kind::LongRequest | Kind::LongReply)
-    }
-}
-
 /// A thread's copy of the record that it is handling.
 #[repr(C, align(16))]
 pub(crate) struct Scratch {

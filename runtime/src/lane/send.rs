@@ -220,10 +220,13 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn end_response(&mut self, to: Target, context: &impl SendContext) {
-        self.end(to, None, context);
-        if self.sender.all[to.connection].is_marked {
-            self.limit_responses(to.connection);
+    pub fn end_response(&mut self, to: Target) {
+        let outbound = &self.sender.all[to.connection];
+        if outbound.is_marked && (to.sends_now || outbound.queue.has_full_packet()) {
+            self.send_on(to.connection, to.sends_now);
+            if self.sender.all[to.connection].queue.has_full_packet() {
+                self.limit_responses(to.connection);
+            }
         }
     }
 
@@ -358,7 +361,7 @@ impl Lane {
     }
 
     /// Every record of a packet with this header has been taken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn exchange_credits(&mut self, connection: usize, header: &Header) {
         let outbound = &mut self.sender.all[connection];
         outbound.queue.consumed(header);
@@ -370,11 +373,13 @@ impl Lane {
         }
         if outbound.queue.has_output() {
             self.sender.mark(connection);
-            self.limit_responses(connection);
         }
     }
 
     pub(super) fn send_all(&mut self) {
+        if self.flow.has_releasable() {
+            self.release_deferred();
+        }
         for place in (0..self.sender.marked.len()).rev() {
             let connection = self.sender.marked[place];
             if self.drain(connection, true) {
@@ -405,12 +410,19 @@ impl Lane {
             self.counts.add(Counter::PacketsSent, is_sent.into());
             is_sent
         });
-        if outbound.has_waiters {
-            self.review_queue(connection);
+        if outbound.has_waiters || fault.is_some() {
+            return self.after_drain(connection, fault) && is_drained;
         }
+        is_drained
+    }
+
+    /// Returns false if the connection must stay marked.
+    #[cold]
+    fn after_drain(&mut self, connection: usize, fault: Option<String>) -> bool {
+        self.review_queue(connection);
         if let Some(cause) = fault {
             self.fault(connection, cause);
         }
-        is_drained
+        !self.flow.has_releasable()
     }
 }

@@ -190,6 +190,7 @@ impl Lane {
         if is_response {
             self.sender.mark(connection).reserve_response();
             self.sender.outbound(connection).reply_bytes += transfer.bytes_held();
+            self.limit_responses(connection);
         }
         let posting = Posting {
             transfer,

@@ -102,6 +102,11 @@ struct ConditionWait<'a> {
 
 impl ConditionWait<'_> {
     #[cold]
+    fn has_failed(&mut self) -> bool {
+        self.result = (self.progress.failures.check(self.rank)).and_then(|()| self.check_absence());
+        self.result.is_err()
+    }
+
     fn check_absence(&mut self) -> Result<()> {
         let Some((error, ticks)) = self.rank.and_then(|it| self.progress.failures.absence(it))
         else {
@@ -119,14 +124,9 @@ impl ConditionWait<'_> {
 impl Predicate for ConditionWait<'_> {
     #[inline]
     fn holds(&mut self, _: &PollContext<'_>) -> bool {
-        with_handler_rules(self.condition) || {
-            let failures = self.progress.failures;
-            let mut health = failures.check(self.rank);
-            if failures.has_any() {
-                health = health.and_then(|()| self.check_absence());
-            }
-            health.map_err(|error| self.result = Err(error)).is_err()
-        }
+        let failures = self.progress.failures;
+        with_handler_rules(self.condition)
+            || (failures.has_any() || failures.is_finished()) && self.has_failed()
     }
 
     fn prepare_to_block(&mut self, poller: &PollContext<'_>) -> Duration {

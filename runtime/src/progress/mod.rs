@@ -277,7 +277,7 @@ impl Lanes for Progress {
         let mut guard = shared.lock(self);
         let to = guard.begin_response(origin, shared)?;
         let written = write(&mut guard, to);
-        guard.end_response(to, shared);
+        guard.end_response(to);
         guard.release();
         written
     }

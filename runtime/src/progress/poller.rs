@@ -101,16 +101,14 @@ impl<'a> PollContext<'a> {
             {
                 lane.wake(&requester);
             }
-            if !has_more && !event.is_long() {
+            if !has_more {
                 if is_handled {
                     lane.handled().add(event.origin.rank);
                 }
                 break;
             }
             guard = lane.lock(progress);
-            if is_handled {
-                guard.count_handled(&event, scratch);
-            }
+            guard.count_handled(event.origin.connection, is_handled);
         }
         progress.conditions.review(&progress.lanes);
     }

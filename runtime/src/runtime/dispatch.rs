@@ -12,17 +12,12 @@ use crate::protocol::wire::Kind;
 impl Dispatcher for Runtime {
     fn dispatch(&'static self, event: &Event, scratch: &mut Scratch) -> bool {
         match (event.kind, self.handlers.get(event.code)) {
-            (Kind::Request | Kind::LongRequest, Some(Handler::Request(handler)))
-            | (Kind::Reply | Kind::LongReply, Some(Handler::Reply(handler))) => {
-                if let Err(cause) = as_handler(|| handler(self, &event.origin, scratch)) {
-                    note_unheard_failure(self, event, cause);
-                }
+            (Kind::Request, Some(Handler::Request(handler)))
+            | (Kind::Reply, Some(Handler::Reply(handler))) => {
+                run_plain(self, event, || handler(self, &event.origin, scratch));
                 true
             }
-            _ => {
-                dispatch_other(self, event, scratch);
-                false
-            }
+            _ => dispatch_other(self, event, scratch),
         }
     }
 
@@ -31,14 +26,29 @@ impl Dispatcher for Runtime {
     }
 }
 
+#[inline(always)]
+fn run_plain(runtime: &Runtime, event: &Event, handler: impl FnOnce()) {
+    if let Err(cause) = as_handler(handler) {
+        note_unheard_failure(runtime, event, cause);
+    }
+}
+
 #[inline(never)]
-fn dispatch_other(runtime: &'static Runtime, event: &Event, scratch: &mut Scratch) {
+fn dispatch_other(runtime: &'static Runtime, event: &Event, scratch: &mut Scratch) -> bool {
     let (progress, origin, large) = (&runtime.progress, event.origin, scratch.take_large());
     match (
         event.kind,
         runtime.handlers.get(event.code),
         scratch.words(),
     ) {
+        (Kind::LongRequest, Some(Handler::Request(handler)), _)
+        | (Kind::LongReply, Some(Handler::Reply(handler)), _) => {
+            run_plain(runtime, event, || handler(runtime, &origin, scratch));
+            progress.with(origin.local_lane, |it| {
+                it.count_long_handled(origin.connection, scratch)
+            });
+            return true;
+        }
         (Kind::Call | Kind::OneWay, Some(Handler::Typed { run, .. }), words) => {
             let token = words.first().copied().filter(|_| event.kind == Kind::Call);
             let caller = Caller::new(runtime, event, token);
@@ -72,6 +82,7 @@ fn dispatch_other(runtime: &'static Runtime, event: &Event, scratch: &mut Scratc
         }
         _ => {}
     }
+    false
 }
 
 /// A handler failed, and its sender is not waiting to hear of it.
