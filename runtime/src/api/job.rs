@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::collective::Signature;
-use crate::lane::{Counts, Lanes, Operation, Request, Started, Verb};
+use crate::lane::{Counts, Lanes, OperationInfo, Request, Started, Verb};
 use crate::progress::Progress;
 use crate::runtime::Runtime;
 use crate::{Builder, Counters, Error, Info, Op, Place, Result};
@@ -163,7 +163,7 @@ impl Job {
     /// the room first, so try in a loop.
     #[track_caller]
     pub fn ready(&self, rank: usize) -> Op<()> {
-        let operation = Operation::new(Verb::Room, 0);
+        let operation = OperationInfo::new(Verb::Room, 0);
         let start = || -> Started {
             self.runtime.check_target(rank)?;
             let (lanes, lane) = (self.runtime.progress(), self.runtime.progress().current());
@@ -188,7 +188,8 @@ impl Job {
     /// It fails if a rank has, or with the first error that no handle collected. It has left the job
     /// all the same, unless the error is [`Error::Mismatch`]. Later operations give [`Error::Finished`].
     ///
-    /// An operation that another thread starts meanwhile is carried out, or else gives that error.
+    /// Other threads must let up, as for `quiesce`. An operation that one of them starts meanwhile is
+    /// carried out, or else gives that error.
     /// After a failure this rank serves the others until they have come to `finish` too.
     #[track_caller]
     pub fn finish(&self) -> Op<()> {

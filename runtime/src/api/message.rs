@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::lane::{Lanes, Operation, Origin, Purpose, Scratch, Verb};
+use crate::lane::{Lanes, OperationInfo, Origin, Purpose, Scratch, Verb};
 use crate::protocol::wire::{Kind, Outgoing};
 use crate::runtime::{Name, Runtime};
 use crate::{Job, MAX_ARGS, MAX_MEDIUM, Op, Pod, Result, Segment, error};
@@ -227,7 +227,7 @@ impl Job {
         payload: &[u8],
     ) -> Op<()> {
         let runtime = self.runtime();
-        let operation = Operation::new(Verb::Request, payload.len());
+        let operation = OperationInfo::new(Verb::Request, payload.len());
         let started = prepare(runtime, &id.0, args, payload)
             .map_err(Box::new)
             .and_then(|code| {

@@ -157,8 +157,8 @@ impl<T> Op<T> {
     /// Gives the operation up: no error of it is reported, and it may or may not take effect.
     ///
     /// One that has not left yet never does. The async handler of a call is dropped at its next
-    /// `await`, so that [`Job::finish`](crate::Job::finish) does not wait for it. A plain handler
-    /// runs to its end, and so does a collective.
+    /// `await`, so that [`Job::finish`](crate::Job::finish) does not wait for it, and the calls whose
+    /// handles it holds are cancelled in turn. A plain handler runs to its end, and so does a collective.
     ///
     /// ```
     /// use std::time::Duration;

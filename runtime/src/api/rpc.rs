@@ -6,13 +6,13 @@ use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
+use std::task::{self, Poll, ready};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::lane::{LaneGuard, Lanes, Operation, Output, Purpose, Target, Verb};
-use crate::progress::{catch_panic, without_pauses};
+use crate::lane::{LaneGuard, Lanes, OperationInfo, Output, Purpose, Target, Verb};
+use crate::progress::{TaskState, catch_panic};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{Kind, Label, Outgoing};
 use crate::runtime::{Caller, Handler, Name};
@@ -104,15 +104,26 @@ pub(crate) fn plain_handler<A: DeserializeOwned + 'static, R: Serialize + 'stati
     }
 }
 
-/// Gives `None` if the call is cancelled first.
+/// Runs an async handler's future. Gives `None` if the call is cancelled first.
 async fn run_to_end<F: Future>(
     caller: &mut Caller,
-    future: F,
+    start: impl FnOnce() -> F,
 ) -> Option<Result<F::Output, String>> {
-    let mut future = pin!(Some(future));
+    let (mut state, mut start, mut future) = (TaskState::new(), Some(start), pin!(None));
+    let mut room = None;
     let result = poll_fn(|task| {
-        let future = future.as_mut().as_pin_mut().expect("it is dropped last");
-        match without_pauses(|| catch_panic(|| future.poll(task))) {
+        // Any poll may be the one that makes a large answer.
+        let polled = match poll_room(caller, &mut room, task) {
+            Poll::Pending => Ok(Poll::Pending),
+            Poll::Ready(()) => state.run(|| {
+                start
+                    .take()
+                    .into_iter()
+                    .for_each(|it| future.set(Some(it())));
+                (future.as_mut().as_pin_mut().expect("it has started")).poll(task)
+            }),
+        };
+        match polled {
             Ok(Poll::Pending) if caller.suspend(task.waker()) => Poll::Pending,
             Ok(Poll::Pending) => Poll::Ready(None),
             Ok(Poll::Ready(value)) => Poll::Ready(Some(Ok(value))),
@@ -120,8 +131,26 @@ async fn run_to_end<F: Future>(
         }
     });
     let result = result.await;
-    let _ = without_pauses(|| catch_panic(|| future.set(None)));
+    if result.is_none() {
+        state.cancel();
+    }
+    // Before the message counts as handled, as it may own handles.
+    let _ = state.run(|| future.set(None));
     result
+}
+
+/// Ready once there is room for more answers to the caller.
+fn poll_room(caller: &Caller, room: &mut Option<Op<()>>, task: &mut task::Context<'_>) -> Poll<()> {
+    loop {
+        if let Some(wait) = room {
+            // It fails if the caller's rank has, and then there is room.
+            let _ = ready!(Pin::new(wait).poll(task));
+        }
+        *room = (caller.await_room()).map(|it| Op::unit(caller.origin().0, Ok(Some(it))));
+        if room.is_none() {
+            return Poll::Ready(());
+        }
+    }
 }
 
 /// A typed message that is ready to leave.
@@ -133,14 +162,14 @@ struct TypedMessage {
 
 impl TypedMessage {
     fn purpose(&self) -> Purpose {
-        match self.is_async {
+        match self.is_async && !TaskState::take_priority() {
             true => Purpose::Task,
             false => Purpose::Records,
         }
     }
 
-    fn describe(&self, operation: Operation) -> Operation {
-        Operation {
+    fn describe(&self, operation: OperationInfo) -> OperationInfo {
+        OperationInfo {
             bytes: self.argument.len(),
             ..operation.for_handler(self.code)
         }
@@ -175,14 +204,8 @@ where
         let (argument, handler) = (attempt(|| decode(bytes)), handler.clone());
         caller.mark_as_async(bytes.len());
         let task = async move {
-            while let Some(room) = caller.await_room() {
-                // It fails if the caller's rank has, and then there is room.
-                let _ = Op::unit(caller.origin().0, Ok(Some(room))).await;
-            }
-            let start = |it| without_pauses(|| catch_panic(|| handler(context, it)));
-            // The future is dropped before the message counts as handled, as it may own handles.
-            let result = match argument.and_then(start) {
-                Ok(future) => run_to_end(&mut caller, future).await,
+            let result = match argument {
+                Ok(argument) => run_to_end(&mut caller, move || handler(context, argument)).await,
                 Err(cause) => Some(Err(cause)),
             };
             match result {
@@ -211,7 +234,7 @@ impl Job {
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
-        let operation = Operation::new(Verb::Call, 0);
+        let operation = OperationInfo::new(Verb::Call, 0);
         let start = || {
             let message = self.prepare(rank, rpc, argument)?;
             (self.runtime().progress()).issue(rank, message.purpose(), |lane, to| {
@@ -259,7 +282,7 @@ impl Job {
         rpc: Rpc<A, ()>,
         argument: &A,
     ) -> Op<()> {
-        let operation = Operation::new(Verb::OneWay, 0);
+        let operation = OperationInfo::new(Verb::OneWay, 0);
         let start = || {
             let message = self.prepare(rank, rpc, argument)?;
             (self.runtime().progress()).issue(rank, message.purpose(), |lane, to| {

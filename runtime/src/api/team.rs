@@ -308,7 +308,7 @@ impl Team {
     ///
     /// All who get a team get the same one, and knew of no cut inside it. It holds most of the members
     /// that are not known to be dead; a tie goes to the side of the lowest rank. Any other member,
-    /// such as one that was frozen, gets [`Error::LeftOut`]. A member that fails while they agree may
+    /// such as one that was frozen, gets [`LeftOut`](crate::Error::LeftOut). A member that fails while they agree may
     /// be in the new team, whose first collective then fails: shrink that team in turn.
     ///
     /// A member that has not called it may be waiting for this one, in another team's collective or

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use farside_common::ranks::name_ranks;
 
 use super::{Key, Presence, Unended};
-use crate::fault::{Failures, Wait, Watch, name_team};
+use crate::fault::{Failures, WaitInfo, Watch, name_team};
 
 /// How many members are asked at first.
 const FIRST_REACH: usize = 16;
@@ -76,7 +76,7 @@ impl RollCalls {
         }
     }
 
-    pub fn describe(&self, collective: &Unended) -> Wait {
+    pub fn describe(&self, collective: &Unended) -> WaitInfo {
         let (key, members) = (collective.key, &collective.team.members);
         let (mut absent, mut silent, mut asked) = (Vec::new(), Vec::new(), 0);
         if let Some(roll) = self.0.get(&key) {
@@ -95,7 +95,7 @@ impl RollCalls {
             is_partial.then(|| "perhaps others too".to_owned()),
             say_of(silent, "not answered"),
         ];
-        Wait {
+        WaitInfo {
             what: format!("{} on {}", collective.signature, name_team(members)),
             site: collective.signature.site(),
             detail: details.into_iter().flatten().collect::<Vec<_>>().join(", "),

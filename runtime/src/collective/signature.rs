@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::wire::digest;
-use crate::lane::{Operation, Site, Verb};
+use crate::lane::{OperationInfo, Site, Verb};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Signature {
@@ -15,7 +15,7 @@ pub(crate) struct Signature {
     reduction: Option<&'static str>,
     segment: Option<u64>,
     /// With the line that entered it and the bytes that it holds here, on which members need not agree.
-    operation: Operation,
+    operation: OperationInfo,
 }
 
 impl Signature {
@@ -29,7 +29,7 @@ impl Signature {
             root: None,
             reduction: None,
             segment: None,
-            operation: Operation::new(Verb::Promised, 0),
+            operation: OperationInfo::new(Verb::Promised, 0),
         }
     }
 
@@ -38,7 +38,7 @@ impl Signature {
         self
     }
 
-    pub fn operation(&self) -> Operation {
+    pub fn operation(&self) -> OperationInfo {
         self.operation
     }
 

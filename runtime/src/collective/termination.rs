@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Collective, Communicator, Network, Reduction, Signature, schedule};
 use crate::Result;
-use crate::fault::{Listing, Wait, name_team};
+use crate::fault::{Listing, WaitInfo, name_team};
 
 /// After this many waves in a row each waits for a tick, so that a long handler is not crowded out.
 const EAGER_WAVES: u32 = 8;
@@ -31,7 +31,7 @@ pub(crate) trait Counting: Network {
     fn take_discarded(&self, members: &[usize]) -> u64;
     /// For a wait that lasts. Shows it in stall reports, and watches every rank that this one has
     /// talked to: a one-way message that a cut link has lost leaves nothing else waiting on that link.
-    fn list(&self, wait: Wait) -> (Listing, Self::Watch);
+    fn list(&self, wait: WaitInfo) -> (Listing, Self::Watch);
     /// The same network, but its messages are left out of those counts.
     fn uncounted(&self) -> Self;
     /// Runs `work` a moment later.
@@ -122,7 +122,7 @@ impl<N: Counting> Termination<N> {
     fn list(&mut self, marker: [u64; 3]) {
         let team = &self.communicator.members;
         let (listing, _) = self.listing.get_or_insert_with(|| {
-            self.network.list(Wait {
+            self.network.list(WaitInfo {
                 what: format!("{} on {}", self.purpose, name_team(team)),
                 site: self.purpose.site(),
                 detail: "all have entered, and operations or handlers are unfinished".into(),

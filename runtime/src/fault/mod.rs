@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use farside_common::locked;
 
 pub(crate) use detector::Detector;
-pub(crate) use wait::{Listing, Wait, WaitList, name_team};
+pub(crate) use wait::{Listing, WaitInfo, WaitList, name_team};
 use warnings::Warnings;
 
 use crate::protocol::heartbeat::TICKS_FOR_LEAVING;

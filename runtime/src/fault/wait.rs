@@ -10,7 +10,7 @@ use crate::lane::Site;
 
 /// One wait, or several that differ in nothing that is shown.
 #[derive(Clone)]
-pub(crate) struct Wait {
+pub(crate) struct WaitInfo {
     /// The operation, with its team or peer.
     pub what: String,
     pub site: Site,
@@ -20,7 +20,7 @@ pub(crate) struct Wait {
     pub markers: Vec<[u64; 3]>,
 }
 
-impl std::fmt::Display for Wait {
+impl std::fmt::Display for WaitInfo {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}, started at {}", self.what, self.site)?;
         match self.detail.is_empty() {
@@ -38,14 +38,14 @@ pub(crate) fn name_team(members: &[usize]) -> String {
 
 /// Waits that are in no table of their own.
 #[derive(Default)]
-pub(crate) struct WaitList(Mutex<Slab<Wait>>);
+pub(crate) struct WaitList(Mutex<Slab<WaitInfo>>);
 
 impl WaitList {
-    pub fn add(&'static self, wait: Wait) -> Listing {
+    pub fn add(&'static self, wait: WaitInfo) -> Listing {
         Listing(self, locked(&self.0).insert(wait))
     }
 
-    pub fn all(&self) -> Vec<Wait> {
+    pub fn all(&self) -> Vec<WaitInfo> {
         locked(&self.0).iter().map(|(_, it)| it.clone()).collect()
     }
 }
@@ -54,7 +54,7 @@ impl WaitList {
 pub(crate) struct Listing(&'static WaitList, usize);
 
 impl Listing {
-    pub fn change(&self, change: impl FnOnce(&mut Wait)) {
+    pub fn change(&self, change: impl FnOnce(&mut WaitInfo)) {
         change(&mut locked(&self.0.0)[self.1]);
     }
 }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::DerefMut;
 
-use super::{Counts, Handled, Lane, Operation, Output, Purpose, Target, Token};
+use super::{Counts, Handled, Lane, OperationInfo, Output, Purpose, Target, Token};
 use crate::protocol::fragments;
 use crate::protocol::wire::{MAX_MEDIUM, Outgoing};
 use crate::{Error, Result};
@@ -111,7 +111,12 @@ pub(crate) struct Promise<T> {
 
 impl<T: Send + 'static> Promise<T> {
     /// If it `is_optional`, its failure matters only to its handle.
-    pub fn new(lanes: &impl Lanes, lane: usize, operation: Operation, is_optional: bool) -> Self {
+    pub fn new(
+        lanes: &impl Lanes,
+        lane: usize,
+        operation: OperationInfo,
+        is_optional: bool,
+    ) -> Self {
         let token = lanes.with(lane, |it| {
             it.requests.start_promised(operation, is_optional)
         });

@@ -57,8 +57,8 @@ impl BacklogKey {
 pub(super) struct Backlog {
     /// Messages for async handlers are apart, so that the others can pass them.
     queues: [BTreeMap<BacklogKey, Deferred>; 2],
-    /// Of the first queue.
-    bytes: usize,
+    /// By queue.
+    bytes: [usize; 2],
     added: u64,
 }
 
@@ -73,9 +73,8 @@ impl Backlog {
         !self.queues[usize::from(tasks)].is_empty()
     }
 
-    /// Without the messages for async handlers, which wait for their receiver and not for the queue.
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn bytes(&self, tasks: bool) -> usize {
+        self.bytes[usize::from(tasks)]
     }
 
     pub fn open(&mut self, deferral: Deferral, is_task: bool) -> BacklogKey {
@@ -103,7 +102,7 @@ impl Backlog {
     fn grow(&mut self, key: BacklogKey, bytes: usize) -> Option<&mut Deferred> {
         let deferred = self.queues[key.queue()].get_mut(&key)?;
         deferred.bytes += bytes;
-        self.bytes += if key.queue() == 0 { bytes } else { 0 };
+        self.bytes[key.queue()] += bytes;
         Some(deferred)
     }
 
@@ -131,7 +130,7 @@ impl Backlog {
 
     pub fn remove(&mut self, key: BacklogKey) -> Option<Deferred> {
         let deferred = self.queues[key.queue()].remove(&key)?;
-        self.bytes -= if key.queue() == 0 { deferred.bytes } else { 0 };
+        self.bytes[key.queue()] -= deferred.bytes;
         Some(deferred)
     }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::Traffic;
-use super::{Action, Counter, Lane, Operation, Scratch, Target, Unfinished, Verb};
+use super::{Action, Counter, Lane, OperationInfo, Scratch, Target, Unfinished, Verb};
 use crate::protocol::sequence::Sequence;
 use crate::protocol::wire::{Kind, Outgoing};
 use crate::setup::{Address, MAX_LANES, Scope};
@@ -284,7 +284,7 @@ impl Lane {
     }
 
     /// An operation that has been counted will never leave.
-    pub(super) fn uncount(&mut self, on: usize, operation: &Operation) {
+    pub(super) fn uncount(&mut self, on: usize, operation: &OperationInfo) {
         let counts = &mut self.counts;
         match operation.verb {
             Verb::Put => {

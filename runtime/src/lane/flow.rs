@@ -10,7 +10,7 @@
 use super::backlog::{BacklogKey, Deferral, Effect};
 use super::load::{DROP_BUDGET, DROP_LIMIT};
 use super::outbound::QUEUE_BUDGET;
-use super::{Action, Lane, Operation, Origin, Output, Target, Token, Verb};
+use super::{Action, Lane, OperationInfo, Origin, Output, Target, Token, Verb};
 use crate::protocol::window::{WindowKind, window_size};
 use crate::protocol::wire::{Kind, Label, Outgoing, Record};
 use crate::{Error, Result, error};
@@ -63,7 +63,9 @@ impl Lane {
         let is_at_limit = self.is_over(DROP_LIMIT, Bottleneck(Some(on)));
         let outbound = self.sender.outbound(on);
         let deferral = match () {
-            () if outbound.queued_and_deferred_bytes() >= QUEUE_BUDGET => Some(Deferral::Full),
+            () if outbound.queued_and_deferred_bytes(is_task) >= QUEUE_BUDGET => {
+                Some(Deferral::Full)
+            }
             () if is_at_limit && outbound.queued_bytes() > 0 => Some(Deferral::AtLimit),
             () if is_task && !outbound.takes_tasks() => Some(Deferral::Behind),
             () => outbound.backlog.has(false).then_some(Deferral::Behind),
@@ -116,12 +118,12 @@ impl Lane {
     pub(super) fn review_queue(&mut self, on: usize) {
         let half_full = window_size(self.topology.size) / 2;
         let outbound = self.sender.outbound(on);
-        if outbound.queued_and_deferred_bytes() <= QUEUE_BUDGET / 2 {
+        if outbound.queued_and_deferred_bytes(true) <= QUEUE_BUDGET / 2 {
             (outbound.awaiting_room.drain(..)).for_each(|token| self.requests.advance(token, on));
         }
         if outbound.response_bytes() <= half_full {
             self.receiver.resume(on);
-            // Each that starts wakes the next.
+            // Each that goes on wakes the next.
             (outbound.awaiting_response_room.pop_front())
                 .inspect(|&token| self.requests.advance(token, on));
         }
@@ -178,7 +180,7 @@ impl Lane {
             }
         }
         (transfers.into_iter()).for_each(|it| self.post_transfer(on, token, it));
-        copied + size_of::<Operation>()
+        copied + size_of::<OperationInfo>()
     }
 
     /// Ends a request with [`Error::Full`], if no part of it has left the backlog and `may` allows.
@@ -282,6 +284,11 @@ impl Lane {
         }
     }
 
+    /// Whether the request is an unfinished call.
+    pub fn is_call(&self, token: Token) -> bool {
+        (self.requests.placement(token)).is_some_and(|(.., it)| it.verb == Verb::Call)
+    }
+
     /// A cancellation does nothing if it comes before its handler has begun to wait.
     pub fn repeat_cancellations(&mut self) {
         let mut cancelled = std::mem::take(&mut self.flow.cancelled);
@@ -296,10 +303,10 @@ impl Lane {
     }
 
     /// Unless half of the budget for `rank` is free, starts a request that ends when it is.
-    pub fn await_room(&mut self, rank: usize, operation: Operation) -> Result<Option<Token>> {
+    pub fn await_room(&mut self, rank: usize, operation: OperationInfo) -> Result<Option<Token>> {
         let on = self.connection_to(rank)?;
         let outbound = self.sender.outbound(on);
-        let is_full = outbound.queued_and_deferred_bytes() > QUEUE_BUDGET / 2;
+        let is_full = outbound.queued_and_deferred_bytes(true) > QUEUE_BUDGET / 2;
         let token = is_full.then(|| self.requests.start(on, operation, Output::Nothing));
         outbound.awaiting_room.extend(token);
         outbound.has_waiters |= is_full;
@@ -319,9 +326,9 @@ impl Lane {
         is_over
     }
 
-    /// For an async handler that is about to start: a request to wait for, and then to ask again,
+    /// For an async handler that is about to be polled: a request to wait for, and then to ask again,
     /// unless there is room for its answer.
-    pub fn await_response_room(&mut self, to: &Origin, operation: Operation) -> Option<Token> {
+    pub fn await_response_room(&mut self, to: &Origin, operation: OperationInfo) -> Option<Token> {
         let on = to.connection;
         if !self.limit_responses(on) {
             let next = self.sender.outbound(on).awaiting_response_room.pop_front();

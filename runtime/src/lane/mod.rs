@@ -28,7 +28,7 @@ pub use counters::Counters;
 pub(crate) use counters::{Counter, Counts, Handled};
 pub(crate) use flow::Bottleneck;
 pub(crate) use load::{Load, RECEIVE_BUDGET};
-pub(crate) use operation::{Operation, Site, Verb};
+pub(crate) use operation::{OperationInfo, Site, Verb};
 pub(crate) use receive::{Event, HandlerKind, Scratch};
 pub(crate) use region::Region;
 pub(crate) use requests::{Output, Requests, Token, Unfinished};

@@ -23,7 +23,7 @@ pub(crate) enum Verb {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Operation {
+pub(crate) struct OperationInfo {
     pub verb: Verb,
     /// For a message.
     pub handler: u16,
@@ -34,7 +34,7 @@ pub(crate) struct Operation {
     pub site: Site,
 }
 
-impl Operation {
+impl OperationInfo {
     #[inline(always)]
     #[track_caller]
     pub fn new(verb: Verb, bytes: usize) -> Self {

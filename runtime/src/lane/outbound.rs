@@ -31,7 +31,7 @@ pub(super) struct Outbound {
     /// Requests, each with the number of the packet whose credit it waits for.
     pub awaiting_credit: VecDeque<(u64, Token)>,
     pub awaiting_room: Vec<Token>,
-    /// Async handlers that start once there is room for their answers.
+    /// Async handlers that go on once there is room for their answers.
     pub awaiting_response_room: VecDeque<Token>,
     /// Collectives that have their result, and give it once their window is open.
     pub awaiting_window: Vec<(Token, Output)>,
@@ -62,9 +62,11 @@ impl Outbound {
         self.queue.request_bytes() + self.transfer_bytes
     }
 
-    /// What is held against the budget.
-    pub fn queued_and_deferred_bytes(&self) -> usize {
-        self.queued_bytes() + self.backlog.bytes()
+    /// What is held against the budget. Messages that wait for async handlers count only against
+    /// others of their kind, so only `with_tasks`.
+    pub fn queued_and_deferred_bytes(&self, with_tasks: bool) -> usize {
+        let tasks = usize::from(with_tasks) * self.backlog.bytes(true);
+        self.queued_bytes() + self.backlog.bytes(false) + tasks
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::account::Account;
 use super::backlog::BacklogKey;
-use super::{Load, Operation, Verb};
+use super::{Load, OperationInfo, Verb};
 use crate::memory::{Buffer, Span};
 use crate::protocol::wire::record_size;
 use crate::{Error, Result};
@@ -69,7 +69,7 @@ struct Slot {
     is_awaited: bool,
     /// Its failure matters only to its handle.
     is_optional: bool,
-    operation: Operation,
+    operation: OperationInfo,
     /// Its place in its connection's backlog, if that has its token.
     key: Option<BacklogKey>,
 }
@@ -90,7 +90,7 @@ impl Slot {
 pub(crate) struct Unfinished<'a> {
     pub token: Token,
     pub connection: usize,
-    pub operation: &'a Operation,
+    pub operation: &'a OperationInfo,
     pub steps: usize,
     /// A thread or a task is waiting for it.
     pub is_awaited: bool,
@@ -153,7 +153,7 @@ impl Requests {
 
     /// A request of one step.
     #[inline(always)]
-    pub(super) fn start(&mut self, on: usize, operation: Operation, output: Output) -> Token {
+    pub(super) fn start(&mut self, on: usize, operation: OperationInfo, output: Output) -> Token {
         self.accounts[on].start();
         self.activity += 1;
         let slot = self.allocate(Some(on), operation, false);
@@ -163,7 +163,7 @@ impl Requests {
         slot.token
     }
 
-    pub(super) fn start_promised(&mut self, operation: Operation, is_optional: bool) -> Token {
+    pub(super) fn start_promised(&mut self, operation: OperationInfo, is_optional: bool) -> Token {
         self.allocate(None, operation, is_optional).token
     }
 
@@ -172,7 +172,7 @@ impl Requests {
     fn allocate(
         &mut self,
         on: Option<usize>,
-        operation: Operation,
+        operation: OperationInfo,
         is_optional: bool,
     ) -> &mut Slot {
         let index = self.free.pop().unwrap_or_else(|| self.add_slot());
@@ -194,7 +194,7 @@ impl Requests {
             has_handle: false,
             is_awaited: false,
             is_optional: false,
-            operation: Operation::new(Verb::Promised, 0),
+            operation: OperationInfo::new(Verb::Promised, 0),
             key: None,
         });
         index
@@ -230,7 +230,10 @@ impl Requests {
 
     /// For a request in flight on a connection: that, a key that may be its own, and what it does.
     #[inline]
-    pub(super) fn placement(&self, token: Token) -> Option<(usize, Option<BacklogKey>, Operation)> {
+    pub(super) fn placement(
+        &self,
+        token: Token,
+    ) -> Option<(usize, Option<BacklogKey>, OperationInfo)> {
         let slot = Some(&self.slots[token.index()]).filter(|it| it.steps > 0)?;
         Some((slot.connection?, slot.key, slot.operation))
     }

@@ -4,7 +4,7 @@
 
 use super::backlog::BacklogKey;
 use super::outbound::Outbound;
-use super::{Counter, Lane, Operation, Origin, Output, Token};
+use super::{Counter, Lane, OperationInfo, Origin, Output, Token};
 use crate::Result;
 use crate::memory::Source;
 use crate::protocol::send_queue::{QueueConfig, SendQueue};
@@ -307,7 +307,7 @@ impl Lane {
 
     /// Starts a request of one step.
     #[inline(always)]
-    pub fn start(&mut self, to: Target, operation: Operation, output: Output) -> Token {
+    pub fn start(&mut self, to: Target, operation: OperationInfo, output: Output) -> Token {
         self.requests.start(to.connection, operation, output)
     }
 
@@ -319,7 +319,7 @@ impl Lane {
 
     /// If the latest record lacks its credit, starts a request that ends when it has it.
     #[inline(always)]
-    pub fn await_credit(&mut self, to: Target, operation: Operation) -> Option<Token> {
+    pub fn await_credit(&mut self, to: Target, operation: OperationInfo) -> Option<Token> {
         let outbound = &mut self.sender.all[to.connection];
         let packet = match to.key {
             None => Some(outbound.queue.awaited_credit()?),

@@ -88,7 +88,7 @@ impl InFlight {
 
 /// One connection's transfers.
 #[derive(Default)]
-struct Window {
+struct TransferWindow {
     /// Those with parts still to post, oldest first.
     unposted: VecDeque<usize>,
     bytes_in_flight: usize,
@@ -100,7 +100,7 @@ struct Window {
 pub(super) struct Transfers {
     all: Slab<InFlight>,
     abandoned: usize,
-    windows: BTreeMap<usize, Window>,
+    windows: BTreeMap<usize, TransferWindow>,
     /// Connections with a part that could be posted now.
     marked: Vec<usize>,
     need_their_target: bool,
@@ -137,7 +137,7 @@ impl Transfers {
 
     /// Has the next flush post on `connection`, if there is anything to post.
     pub fn mark(&mut self, connection: usize) {
-        let has_parts = |window: &Window| !window.unposted.is_empty();
+        let has_parts = |window: &TransferWindow| !window.unposted.is_empty();
         if self.windows.get(&connection).is_some_and(has_parts)
             && !self.marked.contains(&connection)
         {

@@ -11,6 +11,9 @@ use crate::os::event::{nanoseconds, now};
 use crate::setup::MAX_LANES;
 use crate::sync::yield_now;
 
+const WARNING: &str = "a blocking wait stops every task of this current-thread tokio runtime, async \
+    handlers included, and never ends if it depends on one: use `.await`";
+
 /// What a thread waits for.
 pub(super) trait Predicate {
     fn holds(&mut self, poller: &PollContext<'_>) -> bool;
@@ -64,7 +67,7 @@ pub(super) fn wait(
     }
     let mut wait = Wait::new(mode, has_sent, time);
     if !drive(poller, &mut wait, (time, deadline), predicate, true) {
-        block_in_place(poller.progress.failures, || {
+        block_in_place((poller.progress.failures, WARNING), || {
             let times = (thread.read_clock(), deadline);
             drive(poller, &mut wait, times, predicate, false);
         });

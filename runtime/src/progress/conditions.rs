@@ -16,7 +16,7 @@ use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use super::thread::{as_handler, with_handler_rules};
 use crate::Result;
-use crate::fault::{Wait, Watch};
+use crate::fault::{WaitInfo, Watch};
 use crate::lane::Site;
 use crate::os::event::{nanoseconds, now};
 use crate::protocol::heartbeat::TICKS_PER_TIMEOUT;
@@ -64,8 +64,8 @@ impl Conditions {
         }
     }
 
-    pub fn waits(&self) -> Vec<Wait> {
-        let describe = |sleeper: &Sleeper| Wait {
+    pub fn waits(&self) -> Vec<WaitInfo> {
+        let describe = |sleeper: &Sleeper| WaitInfo {
             what: match sleeper.rank {
                 Some(rank) => format!("a condition on rank {rank}"),
                 None => "a condition".into(),

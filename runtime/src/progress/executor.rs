@@ -9,7 +9,7 @@ pub(super) fn is_on_executor() -> bool {
 }
 
 #[cfg(not(feature = "tokio"))]
-pub(super) fn block_in_place(_: &crate::fault::Failures, mut wait: impl FnMut()) {
+pub(super) fn block_in_place(_: (&crate::fault::Failures, &str), mut wait: impl FnMut()) {
     wait();
 }
 
@@ -28,9 +28,6 @@ mod with_tokio {
 
     use crate::fault::Failures;
 
-    const WARNING: &str = "a blocking wait stops every task of this current-thread tokio runtime, \
-        async handlers included, and never ends if it depends on one: use `.await`";
-
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
     thread_local!(static REFUSED: Cell<Option<task::Id>> = const { Cell::new(None) });
@@ -40,9 +37,10 @@ mod with_tokio {
         Handle::try_current().is_ok()
     }
 
-    /// Runs `wait` once. If this thread is a worker, another takes its tasks first.
+    /// Runs `wait` once. If this thread is a worker, another takes its tasks first. Where tokio
+    /// cannot do that, the process prints its first `warning`.
     #[cold]
-    pub fn block_in_place(failures: &Failures, mut wait: impl FnMut()) {
+    pub fn block_in_place((failures, warning): (&Failures, &str), mut wait: impl FnMut()) {
         let is_multi_thread = |it: Handle| it.runtime_flavor() == RuntimeFlavor::MultiThread;
         let can_move_tasks = Handle::try_current().is_ok_and(is_multi_thread)
             && task::try_id().is_some_and(|task| Some(task) != REFUSED.get());
@@ -56,8 +54,8 @@ mod with_tokio {
             REFUSED.set(task::try_id());
         }
         if !HAS_WARNED.load(Relaxed) && runs_scheduler() && !HAS_WARNED.swap(true, Relaxed) {
-            tracing::warn!("{WARNING}");
-            failures.warnings().print(WARNING);
+            tracing::warn!("{warning}");
+            failures.warnings().print(warning);
         }
         wait();
     }

@@ -22,6 +22,7 @@ mod reactor;
 mod requests;
 mod shared_lane;
 mod standby;
+mod task;
 mod thread;
 mod waiters;
 
@@ -32,16 +33,16 @@ use std::time::Duration;
 #[cfg(test)]
 pub(crate) use background::ProgressThread;
 pub(crate) use background::Service;
-pub(crate) use pacing::without_pauses;
 pub(crate) use requests::Collected;
 pub(crate) use standby::start_progress_thread;
+pub(crate) use task::TaskState;
 pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
 use crate::collective::SharedBarrier;
-use crate::fault::{Failures, Wait};
+use crate::fault::{Failures, WaitInfo};
 use crate::lane::{
-    Action, Connector, Counts, Event, Handled, Lane, Lanes, Operation, Origin, Promise, Purpose,
-    Request, Scratch, Started, Target, Token,
+    Action, Connector, Counts, Event, Handled, Lane, Lanes, OperationInfo, Origin, Promise,
+    Purpose, Request, Scratch, Started, Target, Token,
 };
 use crate::os::event::{Descriptor, Doorbell, now};
 use crate::setup::Topology;
@@ -124,7 +125,7 @@ impl Progress {
 
     /// For a collective. Its waiter polls the lane that its messages use.
     #[inline]
-    pub fn promise<T: Send + 'static>(&self, operation: Operation) -> Promise<T> {
+    pub fn promise<T: Send + 'static>(&self, operation: OperationInfo) -> Promise<T> {
         ThreadState::with(ThreadState::note_send);
         Promise::new(self, 0, operation, false)
     }
@@ -151,7 +152,7 @@ impl Progress {
     }
 
     /// The conditions that threads sleep on.
-    pub fn waits(&self) -> Vec<Wait> {
+    pub fn waits(&self) -> Vec<WaitInfo> {
         self.conditions.waits()
     }
 

@@ -19,8 +19,8 @@ use super::{Dispatcher, Progress, ProgressThread, Service, ThreadState};
 use crate::collective::SharedBarrier;
 use crate::fault::Failures;
 use crate::lane::{
-    Connector, Event, HandlerKind, Lane, Lanes, Load, Operation, Output, Promise, Purpose, Request,
-    Scratch, Verb,
+    Connector, Event, HandlerKind, Lane, Lanes, Load, OperationInfo, Output, Promise, Purpose,
+    Request, Scratch, Verb,
 };
 use crate::os::simulated::{set_time, time};
 use crate::protocol::wire::{CREDITED, Header, Kind, Outgoing, SenderId};
@@ -120,7 +120,12 @@ impl Rank {
     }
 
     fn promise(&self) -> (Promise<u32>, Request) {
-        let promise = Promise::new(&self.progress, 0, Operation::new(Verb::Promised, 0), false);
+        let promise = Promise::new(
+            &self.progress,
+            0,
+            OperationInfo::new(Verb::Promised, 0),
+            false,
+        );
         let request = promise.request();
         (promise, request)
     }

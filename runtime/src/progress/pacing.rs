@@ -1,11 +1,10 @@
 //! Pausing a thread that drops handles faster than their operations end.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::Progress;
 use super::executor::{block_in_place, is_on_executor};
 use super::thread::in_handler;
+use super::{Progress, TaskState};
 use crate::lane::{Bottleneck, Lanes};
 
 /// The thread may hold a lock that a handler wants, so it waits this long at most for any movement.
@@ -13,24 +12,19 @@ const LONGEST_STANDSTILL: Duration = Duration::from_secs(5);
 /// There is much in the queue, so a late look costs no throughput.
 const LOOK_EVERY: Duration = Duration::from_micros(500);
 
-thread_local!(static MAY_PAUSE: Cell<bool> = const { Cell::new(true) });
-
-/// For an async handler, which the queue may be waiting for. `work` must not panic.
-pub(crate) fn without_pauses<R>(work: impl FnOnce() -> R) -> R {
-    let before = MAY_PAUSE.replace(false);
-    let result = work();
-    MAY_PAUSE.set(before);
-    result
-}
+const WARNING: &str = "so many handles have been dropped that a drop pauses every task of this \
+    current-thread tokio runtime, async handlers included: await some, or `Job::ready`";
 
 /// Sleeps until there is room. It runs no handlers: the progress thread has the lane meanwhile.
 #[cold]
 pub(super) fn pause(lanes: &Progress, lane: usize, bottleneck: Bottleneck) {
-    if in_handler() || !MAY_PAUSE.get() || std::thread::panicking() {
+    if in_handler() || TaskState::is_running() || std::thread::panicking() {
         return;
     }
     match is_on_executor() {
-        true => block_in_place(lanes.failures, || sleep_until_room(lanes, lane, bottleneck)),
+        true => block_in_place((lanes.failures, WARNING), || {
+            sleep_until_room(lanes, lane, bottleneck)
+        }),
         false => sleep_until_room(lanes, lane, bottleneck),
     }
 }

@@ -7,8 +7,8 @@ use super::poller::PollContext;
 use super::shared_lane::Guard;
 use super::thread::in_handler;
 use super::waiters::Waiter;
-use super::{Progress, pacing};
-use crate::lane::{Lane, Output, Request, Token};
+use super::{Progress, TaskState, pacing};
+use crate::lane::{Lane, Lanes, Output, Request, Token};
 use crate::{Error, Result};
 
 /// The result, if there is one yet. The outer error is about the wait; the request then goes on.
@@ -74,6 +74,9 @@ impl Progress {
     /// The handle is gone. If too many are, this pauses.
     #[inline]
     pub fn detach(&self, request: Request) {
+        if TaskState::is_cancelling() && self.with(request.lane, |it| it.is_call(request.token)) {
+            return self.cancel(request);
+        }
         if let Some(bottleneck) = self.let_go(request, Lane::detach) {
             self.expect_work();
             pacing::pause(self, request.lane, bottleneck);

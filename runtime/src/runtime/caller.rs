@@ -5,7 +5,7 @@ use std::task::Waker;
 use super::Runtime;
 use super::dispatch::note_unheard_failure;
 use super::tasks::CallKey;
-use crate::lane::{Counter, Event, LaneGuard, Lanes, Operation, Origin, Request, Verb};
+use crate::lane::{Counter, Event, LaneGuard, Lanes, OperationInfo, Origin, Request, Verb};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{Kind, Label, Outgoing};
 
@@ -52,10 +52,10 @@ impl Caller {
         self.runtime.tasks.begin(self.event.code);
     }
 
-    /// For its task, before the handler starts: a request to wait for, and then to ask again, while
+    /// For its task, before each poll: a request to wait for, and then to ask again, while
     /// too many answers to this caller have yet to leave.
     pub fn await_room(&self) -> Option<Request> {
-        let (origin, operation) = (&self.event.origin, Operation::new(Verb::Room, 0));
+        let (origin, operation) = (&self.event.origin, OperationInfo::new(Verb::Room, 0));
         let lane = self.token.map(|_| origin.local_lane)?;
         let token =
             (self.runtime.progress).with(lane, |it| it.await_response_room(origin, operation));

@@ -8,7 +8,7 @@ use crate::collective::termination::{Counting, Extent, Termination};
 use crate::collective::{
     Collective, Communicator, Contribution, Key, Mailbox, Network, Signature, schedule,
 };
-use crate::fault::{Listing, Wait, Watch};
+use crate::fault::{Listing, WaitInfo, Watch};
 use crate::lane::{Counter, Counts, LaneGuard, Lanes, Purpose, Request};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{HEADER_SIZE, Kind, Label, Outgoing, record_size};
@@ -279,7 +279,7 @@ impl Counting for RankNetwork {
         (0..progress.count()).map(take).sum()
     }
 
-    fn list(&self, wait: Wait) -> (Listing, Watch) {
+    fn list(&self, wait: WaitInfo) -> (Listing, Watch) {
         (
             self.runtime.listed.add(wait),
             self.runtime.failures.watch(None),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Runtime;
-use crate::collective::agreement::Vote;
+use crate::collective::agreement::AgreementMessage;
 use crate::collective::{Abort, Key, Presence};
 use crate::lane::{LaneGuard, Lanes, Purpose};
 use crate::protocol::wire::{Kind, Outgoing};
@@ -22,7 +22,7 @@ pub(super) enum ControlMessage {
     /// The sender will never enter that collective, as its `finish` has failed.
     NeverEnters(Key, Abort),
     /// For the agreement of this name.
-    Vote(u64, Vote),
+    Vote(u64, AgreementMessage),
 }
 
 impl ControlMessage {
@@ -56,7 +56,7 @@ impl ControlMessage {
             }
             Self::RollCall(key) => {
                 let presence = runtime.mailbox.presence(key, &runtime.world);
-                let answer = match runtime.ending.failure() {
+                let answer = match runtime.departure.failure() {
                     Some(error) if presence == Presence::NotEntered => {
                         Self::NeverEnters(key, Abort::new(error, own))
                     }

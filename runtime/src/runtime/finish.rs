@@ -16,7 +16,7 @@ use super::Runtime;
 use super::control::ControlMessage;
 use crate::collective::termination::Extent;
 use crate::collective::{Abort, Signature, say_of};
-use crate::fault::Wait;
+use crate::fault::WaitInfo;
 use crate::lane::{Counts, Lane, Lanes, Site};
 use crate::os::event::{nanoseconds, now};
 use crate::setup::{LauncherRequest, OnAnswer};
@@ -33,14 +33,14 @@ pub(super) type Finalization = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// How far this rank has come in leaving the job.
 #[derive(Default)]
-pub(super) struct Ending {
+pub(super) struct Departure {
     has_begun: AtomicBool,
     /// On its way to the watchdog, which runs it.
     finalization: Mutex<Option<Finalization>>,
     failure: OnceLock<Error>,
 }
 
-impl Ending {
+impl Departure {
     pub fn take_finalization(&self) -> Option<Finalization> {
         locked(&self.finalization).take()
     }
@@ -55,13 +55,13 @@ impl Runtime {
     /// Collective. Other threads may start operations until the job is first found quiet. After that
     /// they are refused, and a second count waits for those that came in between.
     pub fn finish(&'static self, purpose: Signature, done: OnAnswer) {
-        if self.ending.has_begun.swap(true, SeqCst) {
+        if self.departure.has_begun.swap(true, SeqCst) {
             return done(Err(Error::Finished));
         }
         let (give, quiescence) = oneshot(self);
         let rest =
             async move { done(finalize(self, purpose.site(), receive(quiescence).await).await) };
-        *locked(&self.ending.finalization) = Some(Box::pin(rest));
+        *locked(&self.departure.finalization) = Some(Box::pin(rest));
         let extent = (Extent::CollectivesToo, true);
         self.detect_termination(&self.world, purpose, extent, move |first| match first {
             Ok(termination) => {
@@ -85,7 +85,7 @@ fn refuse_operations(runtime: &Runtime) {
 
 async fn finalize(runtime: &'static Runtime, site: Site, quiescence: Result<()>) -> Result<()> {
     if let Err(Error::Mismatch(_)) = quiescence {
-        runtime.ending.has_begun.store(false, SeqCst);
+        runtime.departure.has_begun.store(false, SeqCst);
         return quiescence;
     }
     let is_quiet = quiescence.is_ok();
@@ -155,12 +155,12 @@ async fn serve_survivors(runtime: &'static Runtime, (site, error): (Site, &Error
         runtime.failures,
     );
     let progress = &runtime.progress;
-    let _ = runtime.ending.failure.set(error.clone());
+    let _ = runtime.departure.failure.set(error.clone());
     runtime.shrinks.abstain(runtime);
     refuse_operations(runtime);
     let mut staying: Vec<_> = (0..size).filter(|&rank| rank != own).collect();
     let _watches: Vec<_> = staying.iter().map(|&it| failures.watch(Some(it))).collect();
-    let listing = runtime.listed.add(Wait {
+    let listing = runtime.listed.add(WaitInfo {
         what: "finish after a failure".into(),
         site,
         detail: "operations of this rank are unfinished".into(),

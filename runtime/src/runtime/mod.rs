@@ -39,7 +39,7 @@ use crate::protocol::window::WindowKind;
 use crate::segments::Segments;
 use crate::setup::{LauncherRequest, Topology};
 use crate::{Error, Result};
-use finish::Ending;
+use finish::Departure;
 use shrink::Shrinks;
 use state::States;
 use tasks::Tasks;
@@ -64,7 +64,7 @@ pub(crate) struct Runtime {
     listed: WaitList,
     /// The first error that no handle was left to report.
     uncollected: OnceLock<Error>,
-    ending: Ending,
+    departure: Departure,
 }
 
 impl Runtime {

@@ -9,9 +9,9 @@ use farside_common::ranks::name_ranks;
 
 use super::Runtime;
 use super::control::ControlMessage;
-use crate::collective::agreement::{Agreement, Decision, Say, View, Vote};
+use crate::collective::agreement::{Agreement, AgreementMessage, Decision, Say, View};
 use crate::collective::{Abort, Communicator, say_of};
-use crate::fault::{Failures, Wait, Watch, name_team};
+use crate::fault::{Failures, WaitInfo, Watch, name_team};
 use crate::lane::{Lanes, Site};
 use crate::{Error, Result};
 
@@ -34,7 +34,7 @@ struct Shrink {
 struct ShrinkTable {
     entered: BTreeMap<u64, Shrink>,
     /// Votes, with their senders, for agreements that this rank has not entered.
-    early: BTreeMap<u64, Vec<(usize, Vote)>>,
+    early: BTreeMap<u64, Vec<(usize, AgreementMessage)>>,
     /// It will enter no more.
     abstains: bool,
 }
@@ -78,7 +78,7 @@ impl Shrinks {
         self.advance(runtime, name, |_| {});
     }
 
-    pub fn deliver(&self, runtime: &'static Runtime, name: u64, vote: (usize, Vote)) {
+    pub fn deliver(&self, runtime: &'static Runtime, name: u64, vote: (usize, AgreementMessage)) {
         let mut table = locked(&self.0);
         if table.entered.contains_key(&name) {
             drop(table);
@@ -156,14 +156,20 @@ impl Shrinks {
             .for_each(|done| done(Err(Error::Finished)));
     }
 
-    pub fn waits(&self) -> Vec<Wait> {
+    pub fn waits(&self) -> Vec<WaitInfo> {
         let describe = |(&name, shrink): (&u64, &Shrink)| {
             let members = &shrink.team.members;
             let awaited = shrink.agreement.awaited().into_iter().map(|it| members[it]);
-            shrink.done.as_ref().map(|_| Wait {
+            shrink.done.as_ref().map(|_| WaitInfo {
                 what: format!("shrink on {}", name_team(members)),
                 site: shrink.site,
-                detail: say_of(awaited.collect(), "not answered").unwrap_or_default(),
+                detail: match shrink.agreement.contact() {
+                    Some(it) => format!(
+                        "rank {} has not entered, or is waiting for others",
+                        members[it]
+                    ),
+                    None => say_of(awaited.collect(), "not entered").unwrap_or_default(),
+                },
                 markers: vec![[name, 0, 0]],
             })
         };
@@ -209,16 +215,17 @@ impl Shrinks {
 }
 
 impl Shrink {
-    fn receive(&mut self, (from, vote): (usize, Vote)) {
+    fn receive(&mut self, (from, vote): (usize, AgreementMessage)) {
         if let Some(from) = self.team.members.iter().position(|&rank| rank == from) {
             self.agreement.receive(from, vote);
         }
     }
 }
 
-fn abstain(runtime: &Runtime, name: u64, (from, vote): (usize, Vote)) {
+fn abstain(runtime: &Runtime, name: u64, (from, vote): (usize, AgreementMessage)) {
     let (say, view) = (Say::Abstain, View::default());
-    ControlMessage::Vote(name, Vote { say, view }).send(runtime, vote.asks().then_some(from));
+    ControlMessage::Vote(name, AgreementMessage { say, view })
+        .send(runtime, vote.asks().then_some(from));
 }
 
 /// What this rank knows by itself and from news of cuts, in the ranks of `team`.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Runtime;
 use super::control::ControlMessage;
 use crate::collective::say_of;
-use crate::fault::{Wait, name_team};
-use crate::lane::{Lanes, Operation, Verb};
+use crate::fault::{WaitInfo, name_team};
+use crate::lane::{Lanes, OperationInfo, Verb};
 use crate::os::event::nanoseconds;
 
 /// A wait is warned of once it has been the same for this many looks. Counting looks, not time,
@@ -25,7 +25,7 @@ pub(super) fn call_rolls(runtime: &'static Runtime, is_urgent: bool) {
 
 /// One line for each wait. It names no rank of its own and no duration, so equal lines merge.
 pub(super) fn report(runtime: &Runtime) -> Vec<String> {
-    let line = |wait: &Wait| match wait.markers.len() {
+    let line = |wait: &WaitInfo| match wait.markers.len() {
         0 | 1 => wait.to_string(),
         count => format!("{wait} ({count} waits)"),
     };
@@ -38,7 +38,7 @@ pub(super) fn report(runtime: &Runtime) -> Vec<String> {
     lines
 }
 
-fn waits(runtime: &Runtime) -> Vec<Wait> {
+fn waits(runtime: &Runtime) -> Vec<WaitInfo> {
     let mut waits = collectives(runtime);
     waits.extend(runtime.listed.all());
     waits.extend(runtime.shrinks.waits());
@@ -51,14 +51,16 @@ fn waits(runtime: &Runtime) -> Vec<Wait> {
     waits
 }
 
-fn collectives(runtime: &Runtime) -> Vec<Wait> {
+fn collectives(runtime: &Runtime) -> Vec<WaitInfo> {
     let (barrier, unended) = (runtime.progress.barrier(), runtime.mailbox.unended());
-    let shared = barrier.first_pending().map(|(sequence, signature)| Wait {
-        what: format!("{signature} on {}", name_team(&runtime.world.members)),
-        site: signature.site(),
-        detail: say_of(barrier.absent(), "not entered").unwrap_or_default(),
-        markers: vec![[0, sequence, 0]],
-    });
+    let shared = barrier
+        .first_pending()
+        .map(|(sequence, signature)| WaitInfo {
+            what: format!("{signature} on {}", name_team(&runtime.world.members)),
+            site: signature.site(),
+            detail: say_of(barrier.absent(), "not entered").unwrap_or_default(),
+            markers: vec![[0, sequence, 0]],
+        });
     let roll_calls = runtime.roll_calls();
     // One that has only begun, such as a wave of termination detection, is no part of a stall.
     let lasting = unended.iter().filter(|it| roll_calls.has_called(it.key));
@@ -69,12 +71,12 @@ fn collectives(runtime: &Runtime) -> Vec<Wait> {
 }
 
 /// Those that one line started on one rank make one wait.
-fn requests(runtime: &Runtime) -> Vec<Wait> {
+fn requests(runtime: &Runtime) -> Vec<WaitInfo> {
     let mut groups = BTreeMap::new();
     for lane in 0..runtime.progress.count() {
         runtime.progress.with(lane, |locked| {
             for (rank, request) in locked.unfinished() {
-                let &Operation {
+                let &OperationInfo {
                     verb,
                     handler,
                     site,
@@ -101,7 +103,7 @@ fn requests(runtime: &Runtime) -> Vec<Wait> {
         } else {
             ""
         };
-        Wait {
+        WaitInfo {
             what,
             site,
             detail: detail.into(),

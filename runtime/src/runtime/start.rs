@@ -123,7 +123,7 @@ impl Runtime {
             roll_calls: Mutex::default(),
             listed: Default::default(),
             uncollected: OnceLock::new(),
-            ending: Default::default(),
+            departure: Default::default(),
         }));
         runtime.progress.set_dispatcher(runtime);
         Ok((runtime, requests))

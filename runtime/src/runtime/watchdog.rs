@@ -141,7 +141,7 @@ impl Service for Watchdog {
         }
         let mut context = Context::from_waker(Waker::noop());
         self.finalization =
-            (self.finalization.take()).or_else(|| runtime.ending.take_finalization());
+            (self.finalization.take()).or_else(|| runtime.departure.take_finalization());
         (self.finalization).take_if(|rest| rest.as_mut().poll(&mut context).is_ready());
         let longest = Duration::from_nanos(due.saturating_sub(now()));
         match (self.finalization.is_some(), runtime.failures.is_finished()) {

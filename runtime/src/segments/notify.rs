@@ -7,7 +7,7 @@ use super::SymmetricSegment;
 use super::rma::{Pieces, Pinned, count_put, put_in_place};
 use crate::Result;
 use crate::lane::{
-    LaneGuard, Lanes, Operation, Origin, Output, Purpose, Started, Target, Token, Verb,
+    LaneGuard, Lanes, OperationInfo, Origin, Output, Purpose, Started, Target, Token, Verb,
 };
 use crate::memory::{Buffer, OwnedBuffer, Span};
 use crate::protocol::wire::{Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, Outgoing};
@@ -26,7 +26,7 @@ struct NotifiedPut<'a> {
     offset: usize,
     data: &'a [u8],
     way: Way<'a>,
-    operation: Operation,
+    operation: OperationInfo,
 }
 
 impl SymmetricSegment {
@@ -111,7 +111,7 @@ impl<'a> NotifiedPut<'a> {
         segment: &'a SymmetricSegment,
         (rank, offset): (usize, usize),
         data: &'a [u8],
-        operation: Operation,
+        operation: OperationInfo,
     ) -> Result<Self> {
         let way = match segment.local_part(rank)? {
             Some(target) => Way::InPlace(target.part(offset, data.len())),

@@ -10,7 +10,7 @@ use super::SymmetricSegment;
 use crate::Result;
 use crate::lane::amo::AmoOp;
 use crate::lane::{
-    Counter, Lane, LaneGuard, Lanes, Operation, Output, Purpose, Started, Transfer, Verb,
+    Counter, Lane, LaneGuard, Lanes, OperationInfo, Output, Purpose, Started, Transfer, Verb,
 };
 use crate::memory::{Buffer, OwnedBuffer, Source, Span};
 use crate::protocol::wire::{Kind, Label, MAX_MEDIUM, Outgoing};
@@ -350,12 +350,12 @@ impl SymmetricSegment {
         verb: Verb,
         bytes: usize,
         local: Option<Pinned<'_>>,
-    ) -> Operation {
+    ) -> OperationInfo {
         let local = match local {
             Some(Pinned::Segment(segment, _)) => segment.region.id(),
             _ => 0,
         };
-        Operation::new(verb, bytes).on([self.region.id(), local])
+        OperationInfo::new(verb, bytes).on([self.region.id(), local])
     }
 
     /// For an operation that may hand the transport this segment, and a `local` one.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use farside_common::locked;
 
-use crate::fault::{Dependence, Failures, Wait, Watch};
-use crate::lane::{Lanes, Operation, Promise, Region, Request, Site, Verb};
+use crate::fault::{Dependence, Failures, WaitInfo, Watch};
+use crate::lane::{Lanes, OperationInfo, Promise, Region, Request, Site, Verb};
 use crate::{Error, Result};
 
 /// Waits whose handles are gone are cleared out each time that the waits have doubled, from this many.
@@ -99,7 +99,7 @@ impl Signals {
         (index, until): (usize, Until),
         dependence: Dependence,
     ) -> Request {
-        let operation = Operation::new(Verb::Promised, 0);
+        let operation = OperationInfo::new(Verb::Promised, 0);
         let promise = Promise::new(lanes, lanes.current(), operation, true);
         let request = promise.request();
         let wait = WordWait {
@@ -219,7 +219,7 @@ impl Signals {
     }
 
     /// One for each line of the program that waits here, which tells of its lowest word.
-    pub fn waits(&self) -> Vec<Wait> {
+    pub fn waits(&self) -> Vec<WaitInfo> {
         let (waits, mut by_site) = (locked(&self.waits), BTreeMap::new());
         for (&(index, until, serial), wait) in waits.for_signals.iter().chain(&waits.for_changes) {
             let value = self.load(index);
@@ -231,7 +231,7 @@ impl Signals {
     }
 }
 
-fn describe((index, until): (usize, Until), value: u64, wait: &WordWait) -> Wait {
+fn describe((index, until): (usize, Until), value: u64, wait: &WordWait) -> WaitInfo {
     let from = match wait.dependence {
         Dependence::Rank(rank) => format!(" from rank {rank}"),
         _ => String::new(),
@@ -249,7 +249,7 @@ fn describe((index, until): (usize, Until), value: u64, wait: &WordWait) -> Wait
             String::new(),
         ),
     };
-    Wait {
+    WaitInfo {
         what,
         site: wait.site,
         detail,

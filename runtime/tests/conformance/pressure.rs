@@ -37,7 +37,10 @@ const PIECE: usize = 64 << 10;
 fn start(builder: Builder) -> farside::Result<Job> {
     let builder = builder
         .on(FETCH, |_, len| "x".repeat(len))
-        .on_async(FETCH_IN_TASK, |_, len| async move { "x".repeat(len) })
+        .on_async(FETCH_IN_TASK, |_, len| async move {
+            tokio::time::sleep(10 * A_WHILE).await;
+            "x".repeat(len)
+        })
         .on_async(DWELL, |_, argument| async move {
             tokio::time::sleep(10 * A_WHILE).await;
             ENDED.add(u64::from(!argument.is_empty()));
@@ -169,7 +172,7 @@ pub fn past_the_task_budget(setup: &Setup) {
     const COUNT: u64 = 700;
     setup.run(setup.ranks_of(2), || {
         let (job, stderr) = (start(setup.builder())?, Stderr::capture());
-        let piece = "x".repeat(PIECE);
+        let (receiver, piece) = (Process::of(&job, 1)?, "x".repeat(PIECE));
         if job.rank() == 0 {
             let mut gated: Group = (0..COUNT).map(|_| job.call(1, GATED, &piece)).collect();
             gated.push(job.call(1, GATED, &String::new()));
@@ -180,6 +183,22 @@ pub fn past_the_task_budget(setup: &Setup) {
             let depth = job.call(0, DESCEND, &(COUNT as u32, piece)).wait()?;
             assert_eq!(u64::from(depth), COUNT);
             gated.wait()?;
+            job.barrier().wait()?;
+
+            // A program may shed load here too.
+            let piece = "x".repeat(PIECE);
+            receiver.stop();
+            let is_full = |_: &usize| {
+                matches!(
+                    job.send(1, DWELL, &piece).test(),
+                    Some(Err(Error::Full { .. }))
+                )
+            };
+            assert!((1000..1200).contains(&(0..1200).find(is_full).unwrap()));
+            let mut room = job.ready(1);
+            assert!(room.test().is_none());
+            receiver.signal(Signal::CONT);
+            room.wait()?;
         } else {
             NOTES.collect(&job, 1)?;
             assert!(
@@ -187,9 +206,10 @@ pub fn past_the_task_budget(setup: &Setup) {
                 "nothing waited at its sender"
             );
             ENDED.collect(&job, COUNT as usize + 1)?;
+            job.barrier().wait()?;
         }
         job.finish().wait()?;
-        assert_eq!(stderr.lines_with("so more are admitted").len(), 1);
+        assert_eq!(stderr.lines_with("so more are admitted").len(), job.rank());
         Ok(())
     });
 }

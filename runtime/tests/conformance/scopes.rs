@@ -19,10 +19,11 @@ behaviours![
     a_team_releases_a_segment_under_unrelated_traffic,
     a_teams_segment_has_no_part_elsewhere,
     a_team_without_failures_shrinks_to_itself,
-    a_cancelled_call_drops_its_handler,
+    a_cancelled_call_drops_its_handler_and_the_calls_of_that,
 ];
 
-const NEVER: Rpc<(), ()> = Rpc::new("never");
+/// Calls itself on the next rank so many times, and then never ends.
+const NEVER: Rpc<u32, ()> = Rpc::new("never");
 
 static BEGUN: Tally = Tally::new();
 static DROPPED: Tally = Tally::new();
@@ -34,10 +35,13 @@ pub fn register(builder: Builder) -> Builder {
             DROPPED.add(1);
         }
     }
-    builder.on_async(NEVER, |_, ()| async {
-        let _counted = Counted;
+    builder.on_async(NEVER, |context, hops| async move {
+        let (_counted, job) = (Counted, context.job());
         BEGUN.add(1);
-        pending().await
+        match hops.checked_sub(1) {
+            Some(hops) => job.call(next(job), NEVER, &hops).await.unwrap(),
+            None => pending().await,
+        }
     })
 }
 
@@ -155,14 +159,14 @@ fn a_team_without_failures_shrinks_to_itself(job: &Job) -> Checked {
     Ok(())
 }
 
-fn a_cancelled_call_drops_its_handler(job: &Job) -> Checked {
-    let call = job.call(next(job), NEVER, &());
-    BEGUN.collect(job, 1)?;
+fn a_cancelled_call_drops_its_handler_and_the_calls_of_that(job: &Job) -> Checked {
+    let call = job.call(next(job), NEVER, &2);
+    BEGUN.collect(job, 3)?;
     job.barrier().wait()?;
     call.cancel();
     // This cancellation comes before its handler waits.
-    job.call(next(job), NEVER, &()).cancel();
+    job.call(next(job), NEVER, &0).cancel();
     job.quiesce().wait()?;
     BEGUN.collect(job, 1)?;
-    DROPPED.collect(job, 2)
+    DROPPED.collect(job, 4)
 }

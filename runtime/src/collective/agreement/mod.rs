@@ -43,12 +43,12 @@ pub(crate) enum Say {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Vote {
+pub(crate) struct AgreementMessage {
     pub say: Say,
     pub view: View,
 }
 
-impl Vote {
+impl AgreementMessage {
     /// Whether a member that takes no part must answer it.
     pub fn asks(&self) -> bool {
         matches!(self.say, Say::Join | Say::Prepare(_) | Say::Accept(..))
@@ -119,7 +119,7 @@ impl Agreement {
         }
     }
 
-    pub fn receive(&mut self, from: usize, mut vote: Vote) {
+    pub fn receive(&mut self, from: usize, mut vote: AgreementMessage) {
         match &self.decision {
             Some(decision) if vote.asks() => return self.outbox.push((from, last_word(decision))),
             Some(_) => return,
@@ -139,7 +139,7 @@ impl Agreement {
     }
 
     /// The messages to send. Those to this member itself have been taken already.
-    pub fn take_outbox(&mut self) -> Vec<(usize, Vote)> {
+    pub fn take_outbox(&mut self) -> Vec<(usize, AgreementMessage)> {
         while let Some(place) = self.outbox.iter().position(|(to, _)| *to == self.rank) {
             let (own, say) = self.outbox.swap_remove(place);
             if self.decision.is_none() {
@@ -150,7 +150,7 @@ impl Agreement {
         let with_view = |(to, say)| {
             (
                 to,
-                Vote {
+                AgreementMessage {
                     say,
                     view: view.clone(),
                 },
@@ -175,10 +175,18 @@ impl Agreement {
         live.take(reach).chain(self.contact).collect()
     }
 
-    /// The members that it is waiting to hear from.
+    /// If it leads: the members that it is waiting to hear from.
     pub fn awaited(&self) -> Vec<usize> {
-        let awaited = self.lead.iter().flat_map(|lead| &lead.awaited);
-        awaited.copied().chain(self.contact).collect()
+        self.lead
+            .iter()
+            .flat_map(|it| &it.awaited)
+            .copied()
+            .collect()
+    }
+
+    /// If it does not: the member that it expects the decision from.
+    pub fn contact(&self) -> Option<usize> {
+        self.contact
     }
 
     fn is_team(&self, team: &[usize]) -> bool {

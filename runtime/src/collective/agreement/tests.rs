@@ -54,7 +54,7 @@ fn a_quorum_has_most_of_those_who_may_have_voted_and_a_tie_goes_to_the_lowest() 
 
 struct Member {
     agreement: Option<Agreement>,
-    early: Vec<(usize, Vote)>,
+    early: Vec<(usize, AgreementMessage)>,
     known: View,
     is_dead: bool,
 }
@@ -70,7 +70,10 @@ fn run(seed: u64) {
         is_dead: false,
     };
     let mut members: Vec<Member> = (0..size).map(member).collect();
-    let (mut broken, mut in_flight) = (View::default(), Vec::<(usize, usize, Vote)>::new());
+    let (mut broken, mut in_flight) = (
+        View::default(),
+        Vec::<(usize, usize, AgreementMessage)>::new(),
+    );
     let mut faults = random.usize(..5);
     let is_running =
         |it: &Member| !it.is_dead && it.agreement.as_ref().is_none_or(|it| it.decision.is_none());
