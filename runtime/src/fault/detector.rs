@@ -76,8 +76,10 @@ impl Detector {
 
     fn tick(&mut self, lanes: &impl Lanes, awaited: &[usize], suspects: &mut Vec<(usize, String)>) {
         let (own, size, failures) = (self.topology.rank, self.topology.size, self.failures);
-        let watches_any =
-            failures.was_polled.swap(false, Relaxed) | (failures.watchers_of_any.load(Relaxed) > 0);
+        let alert = (failures.alert_ticks).fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
+        let watches_any = failures.was_polled.swap(false, Relaxed)
+            || failures.watchers_of_any.load(Relaxed) > 0
+            || alert.is_ok();
         let is_watched =
             |rank: usize| failures.watchers[rank].load(Relaxed) > 0 || awaited.contains(&rank);
         let is_next = |rank: usize| watches_any && (rank + size - own) % size <= NEXT_RANKS;

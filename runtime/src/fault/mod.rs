@@ -16,7 +16,7 @@ pub(crate) use detector::Detector;
 pub(crate) use wait::{Listing, WaitInfo, WaitList, name_team};
 use warnings::Warnings;
 
-use crate::protocol::heartbeat::TICKS_FOR_LEAVING;
+use crate::protocol::heartbeat::{TICKS_FOR_LEAVING, TICKS_PER_TIMEOUT};
 use crate::{Error, Result};
 
 /// A wait on a whole job or team watches this many of the members after this rank, so that each is
@@ -63,6 +63,9 @@ pub(crate) struct Failures {
     watchers_of_any: CachePadded<AtomicU32>,
     /// A loop on `poll` is such a wait too.
     was_polled: CachePadded<AtomicBool>,
+    /// For so many more ticks any rank is watched. News of a cut ends the waits that were watching,
+    /// and this rank must still find out whom it cannot reach itself.
+    alert_ticks: AtomicU32,
 }
 
 /// While it lives, the failure detector probes a rank, or any.
@@ -88,6 +91,7 @@ impl Failures {
             watchers: (0..ranks).map(|_| AtomicU32::new(0)).collect(),
             watchers_of_any: CachePadded::default(),
             was_polled: CachePadded::default(),
+            alert_ticks: AtomicU32::new(0),
         }
     }
 
@@ -234,6 +238,9 @@ impl Failures {
         let pair = (one.min(other), one.max(other));
         let is_news = !known.cuts.contains_key(&pair);
         known.cuts.entry(pair).or_insert_with(|| error.clone());
+        if is_news {
+            self.alert_ticks.store(TICKS_PER_TIMEOUT, Relaxed);
+        }
         self.hear_of(error);
         is_news
     }

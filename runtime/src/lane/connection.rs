@@ -247,7 +247,7 @@ impl Lane {
         if !matches!(stage, Stage::Faulted(_) | Stage::Failed(_)) {
             tracing::debug!(rank, cause, "the transport failed");
             *stage = Stage::Faulted(cause);
-            self.actions.push(Action::WakeWatchdog);
+            self.actions.push(Action::ReportFault);
         }
     }
 

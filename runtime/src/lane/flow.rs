@@ -10,7 +10,7 @@
 use super::backlog::{BacklogKey, Deferral, Effect};
 use super::load::{DROP_BUDGET, DROP_LIMIT};
 use super::outbound::QUEUE_BUDGET;
-use super::{Action, Lane, OperationInfo, Origin, Output, Target, Token, Verb};
+use super::{Lane, OperationInfo, Origin, Output, Target, Token, Verb};
 use crate::protocol::window::{WindowKind, window_size};
 use crate::protocol::wire::{Kind, Label, Outgoing, Record};
 use crate::{Error, Result, error};
@@ -375,7 +375,6 @@ impl Lane {
         }
         self.flow.withheld[kind as usize].push(on);
         self.load.note_high();
-        self.actions.push(Action::WakeWatchdog);
     }
 
     fn grant(&mut self, on: usize, kind: WindowKind) {

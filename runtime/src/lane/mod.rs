@@ -55,8 +55,8 @@ pub(crate) enum Action {
         peer: (usize, usize),
         hello: Option<Address>,
     },
-    /// A transport has failed, or a grant is withheld.
-    WakeWatchdog,
+    /// A transport has failed, which the failure detector should know.
+    ReportFault,
     Run(Box<dyn FnOnce() + Send>),
 }
 

@@ -110,7 +110,7 @@ impl Progress {
         &self.connector
     }
 
-    /// Rings when a lane has something for it.
+    /// Rings when a transport has failed, or `finish` has news.
     pub fn watchdog(&self) -> &Doorbell {
         &self.watchdog
     }
@@ -201,7 +201,7 @@ impl Progress {
                 peer,
                 hello,
             } => (self.connector).connect(self, (lane, connection), peer, hello),
-            Action::WakeWatchdog => self.watchdog.ring(),
+            Action::ReportFault => self.watchdog.ring(),
             Action::Run(work) => work(),
         }
     }

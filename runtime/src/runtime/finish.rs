@@ -167,7 +167,9 @@ async fn serve_survivors(runtime: &'static Runtime, (site, error): (Site, &Error
         markers: vec![[u64::MAX; 3]],
     });
     let is_idle = |lane| progress.with(lane, |it| it.unfinished().next().is_none());
-    until(|| (0..progress.count()).all(is_idle).then_some(())).await;
+    // A handler may be waiting for a rank that has failed.
+    let deadline = now() + nanoseconds(runtime.topology.info.peer_timeout);
+    until(|| (now() > deadline || (0..progress.count()).all(is_idle)).then_some(())).await;
     ControlMessage::Leaving(Abort::new(error, own)).send(runtime, 0..size);
     until(|| {
         staying.retain(|&it| failures.get(it).is_none() && failures.leaving(it).is_none());

@@ -187,6 +187,10 @@ pub fn regrouping(setup: &Setup) {
             ),
             _ => assert_fails!(job.barrier().wait(), Error::Unreachable { rank: 0 | 4, .. }),
         }
+        if job.rank() == 3 {
+            // It never ends, which a `finish` that fails does not wait for.
+            drop(job.call(5, HELD, &0));
+        }
         if job.rank() != 3 {
             let team = job.world().shrink().wait()?;
             assert_eq!(team.members(), [1, 2, 5]);
