@@ -150,10 +150,10 @@ impl Shrinks {
     pub fn close(&self) {
         let mut table = locked(&self.0);
         table.abstains = true;
-        let entered = std::mem::take(&mut table.entered);
+        let undecided = table.entered.values_mut().filter_map(|it| it.done.take());
+        let undecided: Vec<_> = undecided.collect();
         drop(table);
-        (entered.into_values().filter_map(|it| it.done))
-            .for_each(|done| done(Err(Error::Finished)));
+        (undecided.into_iter()).for_each(|done| done(Err(Error::Finished)));
     }
 
     pub fn waits(&self) -> Vec<WaitInfo> {

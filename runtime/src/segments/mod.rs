@@ -149,11 +149,12 @@ impl Segments {
         (own, members): (&SegmentDescriptor, Arc<[usize]>),
         all: Result<Vec<SegmentDescriptor>>,
     ) -> Result<SymmetricSegment> {
-        // A collective that a failed rank spoils may yet have ended well for some members.
+        // A collective that a failed rank spoils may yet have ended well for some members, who
+        // will use this part.
         let is_unused = matches!(all, Ok(_) | Err(Error::Mismatch(_)));
         let all = all
             .and_then(|all| self.compare(&all, &members).map(|()| all))
-            .inspect_err(|_| self.remove(lanes, own.id, is_unused))?;
+            .inspect_err(|_| _ = is_unused.then(|| self.remove(lanes, own.id, true)))?;
         let mut descriptors = vec![SegmentDescriptor::default(); self.topology.size];
         (members.iter().zip(all)).for_each(|(&rank, it)| descriptors[rank] = it);
         let signals = self.signals(own.id).ok_or(Error::Finished)?;

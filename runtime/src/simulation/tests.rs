@@ -99,6 +99,12 @@ fn check_recovery(seed: u64, trace: &Trace) -> f64 {
             Some(
                 Ok(()) | Err(Error::Lost { .. } | Error::Unreachable { .. } | Error::LeftOut(_)),
             ) => {}
+            // It thawed in the launcher's last barrier, which the others had left.
+            Some(Err(Error::Launch(_)))
+                if trace
+                    .incidents
+                    .iter()
+                    .any(|it| matches!(it.1, Incident::Freeze(frozen, _) if frozen == rank)) => {}
             other => panic!("{context}: rank {rank}: {other:?}"),
         }
     }
@@ -150,6 +156,7 @@ fn after_kills_freezes_and_cuts_survivors_agree_on_one_team_and_none_waits_for_l
         "{count} runs, of which {regrouped} worked on a shrunk team. All had ended {median:.2} peer \
          timeouts after the last fault in the median, and {worst:.2} at worst (seed {seed}); {late} took over 3"
     );
+    assert_eq!(late, 0, "FARSIDE_TEST_SEED={seed}");
     assert!(
         count < 50 || regrouped > count / 4,
         "only {regrouped} runs regrouped"
