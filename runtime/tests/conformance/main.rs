@@ -85,7 +85,11 @@ fn run_behaviours(setup: &Setup, ranks: Ranks, only: &str) {
     assert!(!picked.is_empty(), "no behaviour matches {only:?}");
 
     setup.run(ranks, || {
-        let job = start(setup.builder())?;
+        // Some behaviours keep a rank stopped while they work, which on emulated adapters is long.
+        let job = start(match setup.is_adapter() {
+            true => setup.builder().peer_timeout(Duration::from_secs(120)),
+            false => setup.builder(),
+        })?;
         setup.confirm(&job);
         for (name, behaviour) in picked {
             let began = Instant::now();
