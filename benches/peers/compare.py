@@ -14,6 +14,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import applications
 import beside
 import dwarfs
 import groups
@@ -21,7 +22,7 @@ import psm3
 from lines import HEADER, MISSED, Figure, table_row
 from programs import ProgramError, Programs, build, build_peers
 
-GROUPS = groups.GROUPS | psm3.GROUPS | dwarfs.GROUPS
+GROUPS = groups.GROUPS | applications.GROUPS | psm3.GROUPS | dwarfs.GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -2,6 +2,9 @@
 //!
 //! It prints `name value unit` lines, as `floors.c` does.
 
+mod bulk;
+mod kernels;
+
 use std::{
     fs, hint,
     sync::atomic::{
@@ -49,6 +52,12 @@ enum Probe {
     Footprint,
     /// A barrier, and all-reduces of one and of many numbers, on any number of ranks
     Collectives,
+    /// Broadcast, all-reduce, all-gather and all-to-all of so many bytes, or without any one large message
+    Bulk { sizes: Vec<usize> },
+    /// Sample sort and conjugate gradient
+    Programs,
+    /// A histogram and an index-gather
+    Updates,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -59,8 +68,9 @@ enum Manner {
 
 fn main() -> Result<()> {
     let probe = Probe::parse();
-    let job = Job::builder()
+    let job = kernels::register(Job::builder())
         .fallback(false)
+        .on_bulk(bulk::DELIVER, |_, (), _| {})
         .on_request(PING, |_, message, reply| {
             // A reply fails only if its peer has, and the barrier reports that.
             let _ = reply.short(PONG, message.args());
@@ -85,6 +95,10 @@ fn main() -> Result<()> {
         Probe::Stragglers => stragglers(&job)?,
         Probe::Footprint => footprint(&job)?,
         Probe::Collectives => collectives(&job)?,
+        Probe::Bulk { sizes } if sizes.is_empty() => bulk::message(&job)?,
+        Probe::Bulk { sizes } => bulk::collectives(&job, &sizes)?,
+        Probe::Programs => kernels::programs(&job)?,
+        Probe::Updates => kernels::updates(&job)?,
     }
     job.barrier().wait()?;
     Ok(job.finish().wait()?)

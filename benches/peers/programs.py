@@ -10,6 +10,7 @@ import shutil
 import socket
 import statistics
 import subprocess
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,9 @@ LOOPBACK = "127.0.0.1"
 DEADLINE_S = 180.0
 # Stands for the figure of a peer that was left out.
 UNMEASURED = math.nan
+MPI_PROGRAMS = {"mpi": "mpi", "bulk": "mpi-bulk", "kernels": "mpi-kernels"}
+# Two loopback addresses, each of which stands for a host.
+HOSTS = (LOOPBACK, "127.0.0.2")
 
 
 class ProgramError(Exception):
@@ -115,8 +119,10 @@ def build_peers(directory: Path) -> None:
     libfabric = shlex.split(output_of(["pkg-config", "--cflags", "--libs", "libfabric"]))
     source = Path(__file__).with_name("floors.c")
     output_of(["cc", "-O2", str(source), "-o", str(directory / "floors"), *libfabric])
-    source = Path(__file__).with_name("mpi.c")
-    output_of([open_mpi("mpicc"), "-O2", "-pthread", str(source), "-o", str(directory / "mpi")])
+    for name, program in MPI_PROGRAMS.items():
+        source = Path(__file__).with_name(f"{name}.c")
+        flags = ["-O3", "-pthread", "-o", str(directory / program)]
+        output_of([open_mpi("mpicc"), str(source), *flags])
 
 
 @dataclass(frozen=True)
@@ -163,37 +169,58 @@ class Programs:
             raise ProgramError(f"{command} gave a partial result")
         return Result(result["meta"], result["rows"], time.monotonic() - began)
 
-    def probe(self, arguments: str, shm: bool = False, ranks: int = 2) -> dict[str, float]:
-        launcher = [str(self.directory / "fabric-run"), "-n", str(ranks), *self.network]
+    def probe(
+        self, arguments: str, shm: bool = False, ranks: int = 2, flags: Sequence[str] = ()
+    ) -> dict[str, float]:
+        launcher = [str(self.directory / "fabric-run"), "-n", str(ranks), *self.network, *flags]
         probe = str(self.directory / "examples" / "peers-probe")
         env = {"FARSIDE_SHM": str(int(shm))}
         return named_values(output_of([*launcher, probe, *arguments.split()], env))
 
+    def probe_in_two_groups(self, arguments: str, ranks: int) -> dict[str, float]:
+        """Ranks in different user namespaces cannot share memory."""
+        hosts = ",".join(f"{host}:{ranks // 2}" for host in HOSTS)
+        flags = ["--hosts", hosts, "--launch-with", "env HOST={host} unshare --map-current-user sh -c"]
+        return self.probe(arguments, True, ranks, flags)
+
     def mpi(
         self, work: str, shm: bool, ranks: int = 2, pinned: bool = True, yields: bool = False
     ) -> dict[str, float]:
+        """`work` is a program of MPI_PROGRAMS with its arguments, or else an argument of `mpi`."""
+        settings = {"btl": "self,vader" if shm else "self,tcp", "mpi_yield_when_idle": str(int(yields))}
+        return self.mpirun(work, settings, [[]] * ranks, pinned)
+
+    def mpi_in_two_groups(self, work: str, ranks: int, pinned: bool) -> dict[str, float]:
+        """Open MPI starts a daemon for each name, and shares memory only under one daemon."""
+        with tempfile.TemporaryDirectory() as folder:
+            settings = {
+                "btl": "self,vader,tcp",
+                "mpi_yield_when_idle": "1",
+                "plm_rsh_agent": str(Path(__file__).with_name("run-here")),
+            }
+            places = [["--host", HOSTS[2 * rank // ranks]] for rank in range(ranks)]
+            return self.mpirun(work, settings, places, pinned, {"TMPDIR": folder})
+
+    def mpirun(
+        self,
+        work: str,
+        settings: dict[str, str],
+        places: Sequence[Sequence[str]],
+        pinned: bool,
+        env: dict[str, str] | None = None,
+    ) -> dict[str, float]:
         if not self.with_peers:
             return unmeasured()
-        settings = {
-            "pml": "ob1",
-            "btl": "self,vader" if shm else "self,tcp",
-            "btl_tcp_if_include": "lo",
-            "oob_tcp_if_include": "lo",
-            "mpi_yield_when_idle": str(int(yields)),
-        }
-        env = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
-        program = [str(self.directory / "mpi"), work]
-        launcher = [
-            open_mpi("mpirun"),
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-        ]
+        settings = settings | {"pml": "ob1", "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+        env = (env or {}) | {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+        name, *arguments = (work if work.split()[0] in MPI_PROGRAMS else f"mpi {work}").split()
+        program = [str(self.directory / MPI_PROGRAMS[name]), *arguments]
+        launcher = [open_mpi("mpirun"), "--allow-run-as-root", "--oversubscribe"]
+        launcher += ["--bind-to", "none"]
         ours = [str(core) for core in self.cores]
-        for rank in range(ranks):
+        for rank, place in enumerate(places):
             cores = ours[rank % 2] if pinned else ",".join(ours)
-            launcher += [":"] * (rank > 0) + ["-n", "1", "taskset", "-c", cores, *program]
+            launcher += [":"] * (rank > 0) + ["-n", "1", *place, "taskset", "-c", cores, *program]
         return named_values(output_of(launcher, env))
 
     def floor(self, kind: str) -> dict[str, float]:

@@ -32,6 +32,10 @@
 //! | run a function on another rank | [`Rpc`], [`Job::call`], [`Job::send`] |
 //! | send GASNet's Short, Medium and Long messages | [`RequestId`], [`Job::request_short`], [`Reply`] |
 //! | read and write another rank's memory | [`Job::alloc`], [`Segment`], [`Remote`], [`Atomic`] |
+//! | compute in that memory, or point into it | [`UniqueSegment`], [`GlobalPtr`] |
+//! | send a large slice | [`BulkRpc`] |
+//! | make many tiny updates | [`Mailbox`], [`Array`] |
+//! | write a library with handlers of its own | [`Object`] |
 //! | synchronise and reduce | [`Team`], [`Job::quiesce`] |
 //! | wait for many operations | [`Group`] |
 //! | test on several ranks | [`testing`] |
@@ -80,8 +84,9 @@ mod memory;
 mod sync;
 
 pub use api::{
-    Atomic, AtomicInteger, AtomicValue, Builder, Context, Group, Job, Message, Op, Remote, Reply,
-    ReplyId, RequestId, Rpc, Segment, Strided, Team,
+    Array, Atomic, AtomicInteger, AtomicValue, Builder, BulkRpc, Context, Distribution, GlobalPtr,
+    Group, Job, LocalView, Mailbox, Message, Object, ObjectBuilder, ObjectId, Op, Remote, Reply,
+    ReplyId, RequestId, Rpc, Segment, Strided, Team, UniqueSegment,
 };
 /// Types that are valid for any bits and have no padding: what segments and collectives hold.
 /// To derive it, depend on `bytemuck` 1 with its feature `derive`.

@@ -42,8 +42,8 @@ pub enum Error {
         /// How many there are.
         size: usize,
     },
-    /// An access does not fit in its segment.
-    #[error("{count} elements at offset {offset} do not fit in a segment of {len}")]
+    /// An access does not fit in its segment or array.
+    #[error("{count} elements at offset {offset} do not fit in a segment or array of {len}")]
     #[non_exhaustive]
     OutOfRange {
         /// The first element asked for.
@@ -120,8 +120,8 @@ pub enum Error {
     /// A team has shrunk without this rank, or too few of its members can reach each other.
     #[error("{0}")]
     LeftOut(String),
-    /// The segment has been released.
-    #[error("the segment has been released")]
+    /// The segment, object or mailbox has been released.
+    #[error("the segment, object or mailbox has been released")]
     Released,
     /// The job has finished.
     #[error("the job has finished")]

@@ -27,6 +27,40 @@ pub unsafe trait Memory: Send + Sync + 'static {
 /// `from` must be readable and `to` writable for `len` bytes. They may overlap.
 #[inline]
 pub unsafe fn atomic_copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: either way the ranges are the caller's.
+    unsafe {
+        match len > LONGEST_ALIASED && is_aliased(from, to, len) {
+            true => copy_in_pieces(from, to, len),
+            false => memmove(from, to, len),
+        }
+    }
+}
+
+/// Above this glibc copies by `rep movsb`.
+const LONGEST_ALIASED: usize = 2048;
+
+/// Whether the target is a few bytes further into its page than the source, as a vector is beside a
+/// segment. AMD's Zen 3 and 4 then take 15 times as long for `rep movsb`.
+#[inline]
+fn is_aliased(from: *const u8, to: *mut u8, len: usize) -> bool {
+    let distance = to.addr().wrapping_sub(from.addr());
+    cfg!(target_arch = "x86_64") && (1..32).contains(&(distance % 4096)) && distance >= len
+}
+
+/// # Safety
+/// As for [`atomic_copy`]. `to` must not lie inside the source.
+#[cold]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(LONGEST_ALIASED) {
+        // SAFETY: each piece lies within both ranges.
+        unsafe { memmove(from.add(at), to.add(at), LONGEST_ALIASED.min(len - at)) }
+    }
+}
+
+/// # Safety
+/// As for [`atomic_copy`].
+#[inline]
+unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: this is a C call of `memmove`, on ranges that the caller vouches for.
     #[cfg(target_arch = "x86_64")]
     unsafe {
@@ -51,6 +85,24 @@ pub unsafe fn atomic_copy(from: *const u8, to: *mut u8, len: usize) {
         unsafe {
             let byte = AtomicU8::from_ptr(from.add(at).cast_mut()).load(Relaxed);
             AtomicU8::from_ptr(to.add(at)).store(byte, Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_right_at_any_distance_in_either_direction() {
+        let before: Vec<u8> = (0..30_000_u32).map(|it| (it % 251) as u8).collect();
+        for to in [0, 1808, 9999, 10_000, 10_016, 14_112, 18_200] {
+            let (mut copied, mut expected) = (before.clone(), before.clone());
+            expected.copy_within(10_000..15_000, to);
+            let start = copied.as_mut_ptr();
+            // SAFETY: both ranges lie within the vector.
+            unsafe { atomic_copy(start.add(10_000), start.add(to), 5000) };
+            assert!(copied == expected, "to {to}");
         }
     }
 }

@@ -2,16 +2,20 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::rpc::{self, Spawner, Task};
+use super::bulk;
+use super::rpc::{self, Spawn, Spawner};
 use super::segment::keep_first;
 use crate::runtime::{Handler, Handlers, Name, Runtime};
 use crate::setup::Overrides;
-use crate::{Context, Error, Job, Message, Reply, ReplyId, RequestId, Result, Rpc, WaitMode};
+use crate::{
+    BulkRpc, Context, Error, Job, Message, Pod, Reply, ReplyId, RequestId, Result, Rpc, WaitMode,
+};
 
 /// Sets a [`Job`] up. From [`Job::builder`].
 ///
@@ -35,7 +39,7 @@ use crate::{Context, Error, Job, Message, Reply, ReplyId, RequestId, Result, Rpc
 pub struct Builder {
     overrides: Overrides,
     handlers: Vec<(Name, Handler)>,
-    spawn: Option<Box<dyn Fn(Task) + Send + Sync>>,
+    spawn: Option<Spawn>,
     /// Shared with the async handlers, once there are any.
     spawner: Option<Spawner>,
     segment: Option<usize>,
@@ -52,7 +56,9 @@ impl Builder {
         A: DeserializeOwned + 'static,
         R: Serialize + 'static,
     {
-        self.handlers.push((rpc.name, rpc::plain_handler(handler)));
+        let run = move |caller, bytes: &[u8]| rpc::serve(caller, bytes, &handler);
+        self.handlers
+            .push((rpc.name, rpc::handler_of::<Rpc<A, R>>(false, run)));
         self
     }
 
@@ -86,9 +92,44 @@ impl Builder {
         R: Serialize + 'static,
         F: Future<Output = R> + Send + 'static,
     {
-        let spawner = self.spawner.get_or_insert_default().clone();
+        let (handler, spawner) = (
+            Arc::new(handler),
+            self.spawner.get_or_insert_default().clone(),
+        );
+        let run = move |caller, bytes: &[u8]| {
+            let handler = handler.clone();
+            rpc::serve_async(caller, bytes, &spawner, move |context, argument| {
+                handler(context, argument)
+            });
+        };
         self.handlers
-            .push((rpc.name, rpc::async_handler(handler, spawner)));
+            .push((rpc.name, rpc::handler_of::<Rpc<A, R>>(true, run)));
+        self
+    }
+
+    /// Handles bulk calls, as a plain handler, once all their data is here.
+    ///
+    /// The handler may keep the data, by [`std::mem::take`]. What it leaves is used for the next call,
+    /// which is quicker than fresh memory, or else freed within two seconds.
+    pub fn on_bulk<A, T, R>(
+        mut self,
+        rpc: BulkRpc<A, T, R>,
+        handler: impl Fn(&Context, A, &mut Vec<T>) -> R + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + 'static,
+        T: Pod + Send + Sync,
+        R: Serialize + 'static,
+    {
+        let handler = Arc::new(handler);
+        let run = move |caller, bytes: &[u8]| {
+            let handler = handler.clone();
+            bulk::serve(caller, bytes, move |context, argument, data| {
+                handler(context, argument, data)
+            });
+        };
+        self.handlers
+            .push((rpc.name, rpc::handler_of::<BulkRpc<A, T, R>>(false, run)));
         self
     }
 
@@ -124,7 +165,7 @@ impl Builder {
         mut self,
         spawn: impl Fn(Pin<Box<dyn Future<Output = ()> + Send>>) + Send + Sync + 'static,
     ) -> Self {
-        self.spawn = Some(Box::new(spawn));
+        self.spawn = Some(Arc::new(spawn));
         self
     }
 
@@ -210,14 +251,14 @@ impl Builder {
     /// A process that no launcher started is a job of one rank. With `FARSIDE_RANKS=n` it runs itself
     /// `n` times instead and exits with their status, so call this before doing other work.
     pub fn start(self) -> Result<Job> {
+        let spawn = self.spawn.or_else(current_runtime);
         if let Some(spawner) = self.spawner {
-            let why = "async handlers need a tokio runtime around `start`, or a `spawner`";
-            let spawn = self.spawn.or_else(current_runtime);
-            let spawn = spawn.ok_or_else(|| Error::Invalid(why.into()))?;
-            spawner.get_or_init(|| spawn);
+            set_spawner(&spawner, spawn.clone(), "start")?;
         }
         let segment = self.segment.map(|bytes| (bytes, keep_first));
-        Runtime::start(self.overrides, Handlers::new(self.handlers)?, segment).map(Job::new)
+        let runtime = Runtime::start(self.overrides, Handlers::new(self.handlers)?, segment)?;
+        runtime.states().set(JobSpawn(spawn))?;
+        Ok(Job::new(runtime))
     }
 
     /// For a simulated rank.
@@ -230,10 +271,29 @@ impl Builder {
     }
 }
 
-fn current_runtime() -> Option<Box<dyn Fn(Task) + Send + Sync>> {
+/// Kept among the job's states, under a type that no program can name.
+struct JobSpawn(Option<Spawn>);
+
+fn set_spawner(spawner: &Spawner, spawn: Option<Spawn>, call: &str) -> Result<()> {
+    let why = || format!("async handlers need a tokio runtime around `{call}`, or a `spawner`");
+    let spawn = spawn.ok_or_else(|| Error::Invalid(why()))?;
+    spawner.get_or_init(|| spawn);
+    Ok(())
+}
+
+/// For an object's async handlers.
+pub(super) fn share_spawner(runtime: &Runtime, spawner: &Spawner) -> Result<()> {
+    let of_job = runtime
+        .states()
+        .get()
+        .and_then(|JobSpawn(spawn)| spawn.clone());
+    set_spawner(spawner, of_job.or_else(current_runtime), "create")
+}
+
+fn current_runtime() -> Option<Spawn> {
     #[cfg(feature = "tokio")]
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        return Some(Box::new(move |task| drop(runtime.spawn(task))));
+        return Some(Arc::new(move |task| drop(runtime.spawn(task))));
     }
     None
 }

@@ -1,17 +1,21 @@
-//! Waiting for many operations as one.
+//! Waiting for many operations: for all of them, or for any.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
-use crate::runtime::Runtime;
+use crate::progress::ReadyQueue;
+use crate::runtime::Entered;
 use crate::{Op, Result};
 
 /// Operations to wait for together, or to await.
 ///
 /// It ends when all have, and gives their results in order, or else the first error. It belongs to
-/// no thread. Dropping it is like dropping the handles in it.
+/// no thread. [`wait_each`](Self::wait_each) gives every result instead, and [`wait_any`](Self::wait_any) the next.
+/// Dropping it is like dropping the handles in it.
 ///
 /// ```
 /// # let job = farside::Job::builder().start()?;
@@ -27,20 +31,29 @@ use crate::{Op, Result};
 /// ```
 #[must_use = "the operations go on regardless; `drop` the group to leave their errors to `finish`"]
 pub struct Group<T = ()> {
-    /// The results of the earliest operations.
-    results: Vec<T>,
-    rest: VecDeque<Op<T>>,
-    /// The first failure, as a handle, so that dropping the group does not lose it.
-    failure: Option<Op<T>>,
+    /// How many operations have been taken from the front.
+    first: usize,
+    /// The results of the earliest of the others.
+    results: VecDeque<T>,
+    /// One whose result has been taken leaves its place.
+    rest: VecDeque<Option<Op<T>>>,
+    gaps: usize,
+    /// So many of `rest` are known to have ended.
+    settled: usize,
+    /// For waits for any: the queue that `rest` reports to, and the position up to which it does.
+    ready: Option<(Arc<ReadyQueue>, usize)>,
 }
 
 impl<T> Group<T> {
     /// An empty group.
     pub fn new() -> Self {
         Self {
-            results: Vec::new(),
+            first: 0,
+            results: VecDeque::new(),
             rest: VecDeque::new(),
-            failure: None,
+            gaps: 0,
+            settled: 0,
+            ready: None,
         }
     }
 
@@ -48,45 +61,183 @@ impl<T> Group<T> {
     #[inline]
     pub fn push(&mut self, op: Op<T>) {
         if self.rest.is_empty() && op.is_done() {
-            self.record(None, op.wait());
+            self.results.extend(op.wait());
         } else {
-            self.rest.push_back(op);
+            self.rest.push_back(Some(op));
         }
     }
 
-    /// How many operations have been added.
+    /// How many operations have been added, and not taken by a wait for any.
     pub fn len(&self) -> usize {
-        self.results.len() + self.rest.len()
+        self.results.len() + self.rest.len() - self.gaps
     }
 
-    /// Whether none has.
+    /// Whether that is none.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// Blocks until all have ended. In async code, await the group instead.
     pub fn wait(mut self) -> Result<Vec<T>> {
-        while let Some(op) = self.rest.pop_front() {
-            self.record(op.runtime(), op.wait());
-        }
         self.conclude()
     }
 
-    #[inline]
-    fn record(&mut self, runtime: Option<&'static Runtime>, result: Result<T>) {
-        match result {
-            Ok(value) => self.results.push(value),
-            Err(error) if self.failure.is_none() => {
-                self.failure =
-                    Some(runtime.map_or_else(Op::collected, |runtime| Op::failed(runtime, error)));
+    /// As [`wait`](Self::wait), but gives `None` once `timeout` has passed. The operations go on, and
+    /// stay in the group. A result leaves it empty.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<Vec<T>>> {
+        let began = Instant::now();
+        (self.settle(|op| op.wait_timeout(timeout.saturating_sub(began.elapsed()))))
+            .then(|| self.conclude())
+    }
+
+    /// Blocks until all have ended, and gives each one's result, in order.
+    pub fn wait_each(mut self) -> Vec<Result<T>> {
+        let (results, rest) = self.drain();
+        results.into_iter().map(Ok).chain(rest).collect()
+    }
+
+    /// As [`wait_each`](Self::wait_each), for async code.
+    pub async fn each(mut self) -> Vec<Result<T>> {
+        std::future::poll_fn(|context| self.poll_all(context)).await;
+        self.wait_each()
+    }
+
+    /// Blocks until any one has ended, and takes it out. Gives its result and its position, counting
+    /// all that were ever added from 0, or `None` if the group is empty. More may be added between waits.
+    ///
+    /// ```
+    /// # let job = farside::Job::builder().start()?;
+    /// let table = job.alloc::<u64>(1).wait()?;
+    /// let mut gets: farside::Group<u64> = (0..job.size()).map(|rank| table.at(rank).get_one(0)).collect();
+    /// while let Some((rank, value)) = gets.wait_any() {
+    ///     println!("rank {rank} has {}", value?);
+    /// }
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn wait_any(&mut self) -> Option<(usize, Result<T>)> {
+        loop {
+            match self.take_any() {
+                Ok(taken) => return taken,
+                // Only a plain handler cannot wait, and then the first gives that error.
+                Err(wait) => match wait.wait() {
+                    Ok(()) => {}
+                    Err(_) => return self.take_at(self.first),
+                },
             }
-            Err(_) => {}
         }
     }
 
+    /// As [`wait_any`](Self::wait_any), for async code. Dropping the future loses no result.
+    pub async fn any(&mut self) -> Option<(usize, Result<T>)> {
+        loop {
+            match self.take_any() {
+                Ok(taken) => return taken,
+                Err(wait) => match wait.await {
+                    Ok(()) => {}
+                    Err(_) => return self.take_at(self.first),
+                },
+            }
+        }
+    }
+
+    /// The error is a handle to wait for before asking again.
+    fn take_any(&mut self) -> Result<Option<(usize, Result<T>)>, Op<()>> {
+        if let Some(value) = self.results.pop_front() {
+            self.first += 1;
+            return Ok(Some((self.first - 1, Ok(value))));
+        }
+        let (ready, watched) = self.ready.get_or_insert_default();
+        let ready = ready.clone();
+        *watched = self.first.max(*watched);
+        while let Some(place) = self.rest.get(*watched - self.first) {
+            let position = *watched;
+            *watched += 1;
+            match place.as_ref().map(Op::request) {
+                Some(Some((runtime, request))) => {
+                    ready.watch(runtime.progress(), request, position)
+                }
+                Some(None) => return Ok(self.take_at(position)),
+                None => {}
+            }
+        }
+        if let Some(taken) = std::iter::from_fn(|| ready.pop()).find_map(|it| self.take_at(it)) {
+            return Ok(Some(taken));
+        }
+        match self.rest.front().and_then(|it| it.as_ref()?.request()) {
+            Some((runtime, _)) => Err(Op::entered(
+                runtime,
+                Entered::Promised(ready.await_next(runtime.progress())),
+            )),
+            None => Ok(None),
+        }
+    }
+
+    /// For when `results` is empty.
+    fn take_at(&mut self, position: usize) -> Option<(usize, Result<T>)> {
+        let op = self
+            .rest
+            .get_mut(position.checked_sub(self.first)?)?
+            .take()?;
+        self.gaps += 1;
+        while self.rest.front().is_some_and(Option::is_none) {
+            self.rest.pop_front();
+            (self.first, self.gaps, self.settled) = (
+                self.first + 1,
+                self.gaps - 1,
+                self.settled.saturating_sub(1),
+            );
+        }
+        Some((position, op.wait()))
+    }
+
+    /// Has `ask` try for each result in turn, until one is missing. Says whether none is.
+    fn settle(&mut self, mut ask: impl FnMut(&mut Op<T>) -> Option<Result<T>>) -> bool {
+        // A wait for one operation takes it off the queue.
+        self.ready = None;
+        while let Some(place) = self.rest.get_mut(self.settled) {
+            if place.as_mut().is_some_and(|op| !op.settle(&mut ask)) {
+                return false;
+            }
+            self.settled += 1;
+        }
+        true
+    }
+
+    fn poll_all(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let poll = |op: &mut Op<T>| match Pin::new(op).poll(context) {
+            Poll::Ready(result) => Some(result),
+            Poll::Pending => None,
+        };
+        if self.settle(poll) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Empties the group. The iterator waits for each in turn.
+    fn drain(&mut self) -> (Vec<T>, impl Iterator<Item = Result<T>> + use<T>) {
+        let first = self.first + self.results.len() + self.rest.len();
+        let Self { results, rest, .. } = std::mem::replace(
+            self,
+            Self {
+                first,
+                ..Self::new()
+            },
+        );
+        (results.into(), rest.into_iter().flatten().map(Op::wait))
+    }
+
     fn conclude(&mut self) -> Result<Vec<T>> {
-        self.failure.take().map(Op::wait).transpose()?;
-        Ok(std::mem::take(&mut self.results))
+        let ((mut results, rest), mut failure) = (self.drain(), None);
+        for result in rest {
+            match result {
+                Ok(value) => results.push(value),
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+        }
+        failure.map_or(Ok(results), Err)
     }
 }
 
@@ -96,12 +247,7 @@ impl<T> Future for Group<T> {
     type Output = Result<Vec<T>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        while let Some(op) = self.rest.front_mut() {
-            let (runtime, result) = (op.runtime(), ready!(Pin::new(op).poll(context)));
-            self.rest.pop_front();
-            self.record(runtime, result);
-        }
-        Poll::Ready(self.conclude())
+        self.poll_all(context).map(|()| self.conclude())
     }
 }
 

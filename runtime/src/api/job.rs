@@ -1,6 +1,7 @@
 //! A rank's handle on its job: who is there, making progress, and ending.
 
 use std::fmt;
+use std::io::Write;
 
 use crate::collective::Signature;
 use crate::lane::{Counts, Lanes, OperationInfo, Request, Started, Verb};
@@ -115,7 +116,7 @@ impl Job {
 
     /// As [`poll`](Self::poll), but it never sleeps.
     pub fn try_poll(&self) -> Result<()> {
-        self.polling(Progress::try_poll)
+        self.polling(|progress| _ = progress.try_poll())
     }
 
     #[inline(always)]
@@ -154,6 +155,13 @@ impl Job {
     pub fn wait_on(&self, rank: usize, condition: impl Fn() -> bool + Sync) -> Result<()> {
         self.runtime.check_target(rank)?;
         self.runtime.progress().wait_until(Some(rank), &condition)
+    }
+
+    /// As [`wait_until`](Self::wait_until), but it gives a handle, which a task can await. See
+    /// [`Team::until`](crate::Team::until).
+    #[track_caller]
+    pub fn until(&self, condition: impl Fn() -> bool + Send + 'static) -> Op<()> {
+        self.world().until(condition)
     }
 
     /// Ends when there is room for more operations on `rank`.
@@ -198,6 +206,14 @@ impl Job {
             runtime,
             runtime.promised(&purpose, |done| runtime.finish(purpose, done)),
         )
+    }
+
+    /// Ends every rank of the job at once, even under `fabric-run --keep-going`, and has the launcher
+    /// exit with `status`. Any thread or handler may call it. It runs no destructors.
+    pub fn abort(&self, status: u8) -> ! {
+        let _ = std::io::stdout().flush();
+        self.runtime.abort(status.into());
+        std::process::exit(status.into())
     }
 }
 

@@ -164,7 +164,8 @@ impl<'a> Reply<'a> {
         offset: usize,
     ) -> Result<()> {
         let code = prepare(self.runtime, &id.0, args, &[])?;
-        let (memory, offset) = segment.locate_in(self.runtime, offset, data.len())?;
+        let (memory, offset) =
+            segment.locate_in((self.runtime, self.origin.rank), offset, data.len())?;
         let (lanes, data) = (self.runtime.progress(), bytemuck::cast_slice(data));
         memory.reply_long(lanes, (self.origin, offset), data, (code, args))
     }
@@ -259,7 +260,7 @@ impl Job {
     ) -> Op<()> {
         let runtime = self.runtime();
         let checked = prepare(runtime, &id.0, args, &[]).and_then(|code| {
-            let place = segment.locate_in(runtime, offset, data.len())?;
+            let place = segment.locate_in((runtime, rank), offset, data.len())?;
             runtime.check_target(rank).map(|()| (code, place))
         });
         let (lanes, data) = (runtime.progress(), bytemuck::cast_slice(data));

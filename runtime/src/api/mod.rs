@@ -1,25 +1,42 @@
 //! The public types. They check arguments and convert results, and leave the work to the runtime.
 
+mod array;
 mod atomic;
 mod builder;
+mod bulk;
+mod collectives;
 mod group;
 mod job;
+mod mailbox;
 mod message;
+mod object;
+mod object_id;
 mod op;
+mod pointer;
 mod remote;
 mod rpc;
 mod segment;
 mod strided;
 mod team;
+mod typed;
+mod uneven;
+mod unique;
 
+pub use array::{Array, Distribution};
 pub use atomic::{Atomic, AtomicInteger, AtomicValue};
 pub use builder::Builder;
+pub use bulk::BulkRpc;
 pub use group::Group;
 pub use job::Job;
+pub use mailbox::Mailbox;
 pub use message::{Context, Message, Reply, ReplyId, RequestId};
+pub use object::{Object, ObjectBuilder};
+pub use object_id::ObjectId;
 pub use op::Op;
+pub use pointer::GlobalPtr;
 pub use remote::Remote;
 pub use rpc::Rpc;
 pub use segment::Segment;
 pub use strided::Strided;
 pub use team::Team;
+pub use unique::{LocalView, UniqueSegment};

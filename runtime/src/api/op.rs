@@ -78,6 +78,7 @@ impl<T> Op<T> {
     {
         let convert = |output| match output {
             Output::Value(value) => Ok(*value.downcast().expect("a promise has its handle's type")),
+            Output::Salvaged(salvage) => Err(salvage.error),
             _ => unreachable!("only its promise ends it"),
         };
         match entered {
@@ -85,10 +86,6 @@ impl<T> Op<T> {
             Entered::Ended(Err(error)) => Self::failed(runtime, error),
             Entered::Promised(request) => Self(OpState::Running(runtime, request, convert)),
         }
-    }
-
-    pub(crate) fn collected() -> Self {
-        Self(OpState::Collected)
     }
 
     /// `at_once` gives the result of an operation that needed no waiting.
@@ -110,12 +107,22 @@ impl<T> Op<T> {
         matches!(self.0, OpState::Done(_))
     }
 
-    /// The job of an operation that can still turn out to have failed.
-    pub(crate) fn runtime(&self) -> Option<&'static Runtime> {
+    pub(super) fn request(&self) -> Option<(&'static Runtime, Request)> {
         match self.0 {
-            OpState::Failed(runtime, _) | OpState::Running(runtime, ..) => Some(runtime),
-            OpState::Done(_) | OpState::Collected => None,
+            OpState::Running(runtime, request, _) => Some((runtime, request)),
+            _ => None,
         }
+    }
+
+    /// Has `ask` try for the result of an operation that is running, and keeps that for later. Says
+    /// whether the operation has ended.
+    pub(super) fn settle(&mut self, ask: impl FnOnce(&mut Self) -> Option<Result<T>>) -> bool {
+        let Some((runtime, _)) = self.request() else {
+            return true;
+        };
+        let settled =
+            ask(self).map(|it| it.map_or_else(|error| Self::failed(runtime, error), Self::done));
+        settled.map(|it| *self = it).is_some()
     }
 
     /// Blocks until the operation has ended. In async code, await the handle instead.
@@ -215,6 +222,51 @@ impl Op<()> {
     #[inline(always)]
     pub(crate) fn unit(runtime: &'static Runtime, started: Started) -> Self {
         Self::new(runtime, started, |_| Ok(()), || ())
+    }
+}
+
+/// An error, and the vector that the operation took if it can be had.
+type Recovered<T> = Result<Vec<T>, (Error, Option<Vec<T>>)>;
+
+impl<T: 'static> Op<Vec<T>> {
+    /// As [`wait`](Self::wait). With its error, a collective that works in place gives back its
+    /// vector, unless a transfer may still touch it. The elements may then be partly overwritten.
+    ///
+    /// ```
+    /// # let job = farside::Job::builder().start()?;
+    /// let no_such_root = job.world().broadcast_in_place(job.size(), vec![1, 2, 3]);
+    /// let (_error, buffer) = no_such_root.wait_or_recover().unwrap_err();
+    /// assert_eq!(buffer, Some(vec![1, 2, 3]));
+    /// # job.finish().wait()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn wait_or_recover(mut self) -> Recovered<T> {
+        (self.recover(|progress, request| progress.wait(request, None)))
+            .expect("a wait without a timeout has a result")
+    }
+
+    /// As [`wait_or_recover`](Self::wait_or_recover), for async code.
+    pub async fn or_recover(mut self) -> Recovered<T> {
+        std::future::poll_fn(|context| {
+            (self.recover(|progress, request| progress.poll_request(request, context)))
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    fn recover(
+        &mut self,
+        ask: impl FnOnce(&Progress, Request) -> Collected,
+    ) -> Option<Recovered<T>> {
+        let mut buffer = None;
+        let result = self.collect(|progress, request| {
+            let mut collected = ask(progress, request);
+            if let Ok(Some(Ok(Output::Salvaged(salvage)))) = &mut collected {
+                buffer = salvage.buffer.take().and_then(|it| it.downcast().ok());
+            }
+            collected
+        });
+        Some(result?.map_err(|error| (error, buffer.map(|it| *it))))
     }
 }
 

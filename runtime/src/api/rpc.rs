@@ -11,16 +11,16 @@ use std::task::{self, Poll, ready};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::lane::{LaneGuard, Lanes, OperationInfo, Output, Purpose, Target, Verb};
+use super::typed::{Addressee, TypedMessage};
+use crate::lane::{OperationInfo, Output, Started, Verb};
 use crate::progress::{TaskState, catch_panic};
-use crate::protocol::window::{WindowKind, weight};
-use crate::protocol::wire::{Kind, Label, Outgoing};
-use crate::runtime::{Caller, Handler, Name};
+use crate::runtime::{Caller, Handler, Name, Runtime};
 use crate::{Context, Error, Job, MAX_CALL, Op, Result, error};
 
 pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
-/// Set when the job starts.
-pub(crate) type Spawner = Arc<OnceLock<Box<dyn Fn(Task) + Send + Sync>>>;
+pub(crate) type Spawn = Arc<dyn Fn(Task) + Send + Sync>;
+/// Set when the job starts, or the object is made.
+pub(crate) type Spawner = Arc<OnceLock<Spawn>>;
 
 /// Names a function from `A` to `R` that ranks run for each other. Both travel through serde, and
 /// may take up to [`MAX_CALL`] bytes.
@@ -55,14 +55,14 @@ impl<A, R> fmt::Debug for Rpc<A, R> {
     }
 }
 
-fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     let bytes = postcard::to_stdvec(value);
     let bytes =
         bytes.map_err(|cause| Error::Encoding(format!("cannot serialise a value: {cause}")))?;
     error::check_size("bytes in a call or its result", bytes.len(), MAX_CALL).map(|()| bytes)
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let name = std::any::type_name::<T>();
     let why = match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => return Ok(value),
@@ -73,16 +73,16 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// Runs user code. A panic or an error comes back as the text that the caller is given.
-fn attempt<T>(code: impl FnOnce() -> Result<T>) -> Result<T, String> {
+pub(super) fn attempt<T>(code: impl FnOnce() -> Result<T>) -> Result<T, String> {
     catch_panic(code)?.map_err(|error| error.to_string())
 }
 
-fn context_of(caller: &Caller) -> Context {
+pub(super) fn context_of(caller: &Caller) -> Context {
     let (runtime, origin) = caller.origin();
     Context::new(runtime, origin)
 }
 
-fn conclude(caller: Caller, result: Result<impl Serialize, String>) {
+pub(super) fn conclude(caller: Caller, result: Result<impl Serialize, String>) {
     let wanted = caller.wants_answer();
     caller.answer(result.and_then(|value| match wanted {
         true => attempt(|| encode(&value)),
@@ -90,17 +90,27 @@ fn conclude(caller: Caller, result: Result<impl Serialize, String>) {
     }));
 }
 
-pub(crate) fn plain_handler<A: DeserializeOwned + 'static, R: Serialize + 'static>(
-    handler: impl Fn(&Context, A) -> R + Send + Sync + 'static,
+/// Runs a plain handler on the argument in `bytes`.
+#[inline]
+pub(super) fn serve<A: DeserializeOwned, R: Serialize>(
+    caller: Caller,
+    bytes: &[u8],
+    handler: impl FnOnce(&Context, A) -> R,
+) {
+    let context = context_of(&caller);
+    conclude(caller, attempt(|| Ok(handler(&context, decode(bytes)?))));
+}
+
+/// For the job's handler of an id of type `Id`.
+pub(super) fn handler_of<Id: 'static>(
+    is_async: bool,
+    run: impl Fn(Caller, &[u8]) + Send + Sync + 'static,
 ) -> Handler {
-    let run = move |caller: Caller, bytes: &[u8]| {
-        let context = context_of(&caller);
-        conclude(caller, attempt(|| Ok(handler(&context, decode(bytes)?))));
-    };
+    let (run, types) = (Box::new(run), TypeId::of::<Id>());
     Handler::Typed {
-        run: Box::new(run),
-        types: TypeId::of::<Rpc<A, R>>(),
-        is_async: false,
+        run,
+        types,
+        is_async,
     }
 }
 
@@ -153,73 +163,81 @@ fn poll_room(caller: &Caller, room: &mut Option<Op<()>>, task: &mut task::Contex
     }
 }
 
-/// A typed message that is ready to leave.
-struct TypedMessage {
-    code: u16,
-    argument: Vec<u8>,
-    is_async: bool,
-}
-
-impl TypedMessage {
-    fn purpose(&self) -> Purpose {
-        match self.is_async && !TaskState::take_priority() {
-            true => Purpose::Task,
-            false => Purpose::Records,
-        }
-    }
-
-    fn describe(&self, operation: OperationInfo) -> OperationInfo {
-        OperationInfo {
-            bytes: self.argument.len(),
-            ..operation.for_handler(self.code)
-        }
-    }
-
-    /// As a call if there is a `token` to answer.
-    #[inline]
-    fn send(&self, lane: &mut impl LaneGuard, to: Target, token: Option<u64>) -> Result<()> {
-        let weight = weight(self.argument.len());
-        if self.is_async {
-            lane.charge(to, WindowKind::Tasks, weight);
-        }
-        lane.count_message(to);
-        let words = [token.unwrap_or_default(), weight as u64];
-        let words = &words[usize::from(token.is_none())..1 + usize::from(self.is_async)];
-        let label = Label::new(token.map_or(Kind::OneWay, |_| Kind::Call), self.code);
-        lane.send_message(to, &Outgoing::new(label, words, &self.argument))
-    }
-}
-
-pub(crate) fn async_handler<A, F>(
-    handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
-    spawner: Spawner,
-) -> Handler
-where
+/// Has a task run an async handler on the argument in `bytes`.
+pub(super) fn serve_async<A, F>(
+    mut caller: Caller,
+    bytes: &[u8],
+    spawner: &Spawner,
+    handler: impl FnOnce(Context, A) -> F + Send + 'static,
+) where
     A: DeserializeOwned + Send + 'static,
     F: Future<Output: Serialize + 'static> + Send + 'static,
 {
-    let handler = Arc::new(handler);
-    let run = move |mut caller: Caller, bytes: &[u8]| {
-        let context = context_of(&caller);
-        let (argument, handler) = (attempt(|| decode(bytes)), handler.clone());
-        caller.mark_as_async(bytes.len());
-        let task = async move {
-            let result = match argument {
-                Ok(argument) => run_to_end(&mut caller, move || handler(context, argument)).await,
-                Err(cause) => Some(Err(cause)),
-            };
-            match result {
-                Some(result) => conclude(caller, result),
-                None => caller.give_up(),
-            }
+    let (context, argument) = (context_of(&caller), attempt(|| decode(bytes)));
+    caller.mark_as_async(bytes.len());
+    let task = async move {
+        let result = match argument {
+            Ok(argument) => run_to_end(&mut caller, move || handler(context, argument)).await,
+            Err(cause) => Some(Err(cause)),
         };
-        spawner.get().expect("a job does not start without one")(Box::pin(task));
+        match result {
+            Some(result) => conclude(caller, result),
+            None => caller.give_up(),
+        }
     };
-    Handler::Typed {
-        run: Box::new(run),
-        types: TypeId::of::<Rpc<A, F::Output>>(),
-        is_async: true,
+    spawner.get().expect("no handler is registered without one")(Box::pin(task));
+}
+
+/// Checks a message for a rank, serialises its argument, and has `start` send it.
+#[inline]
+#[track_caller]
+fn start(
+    (runtime, verb): (&'static Runtime, Verb),
+    to: Result<(usize, Addressee)>,
+    argument: &impl Serialize,
+    start: impl FnOnce(&TypedMessage<'_>) -> Started,
+) -> Started {
+    let ((rank, to), payload) = (to?, &encode(argument)?);
+    runtime.check_target(rank)?;
+    let operation = OperationInfo::new(verb, 0);
+    start(&TypedMessage {
+        runtime,
+        rank,
+        to,
+        payload,
+        operation,
+    })
+}
+
+pub(super) fn answer_of<R: DeserializeOwned>(output: Output) -> Result<R> {
+    match output {
+        Output::Bytes(bytes) => decode(&bytes),
+        _ => Err(Error::Encoding("a call ended without a result".into())),
     }
+}
+
+#[track_caller]
+pub(super) fn call<R: DeserializeOwned>(
+    runtime: &'static Runtime,
+    to: Result<(usize, Addressee)>,
+    argument: &impl Serialize,
+) -> Op<R> {
+    let started = start((runtime, Verb::Call), to, argument, |it| it.call());
+    Op::new(runtime, started, answer_of, || {
+        unreachable!("a call waits for its answer")
+    })
+}
+
+#[track_caller]
+pub(super) fn send(
+    runtime: &'static Runtime,
+    to: Result<(usize, Addressee)>,
+    argument: &impl Serialize,
+) -> Op<()> {
+    Op::unit(
+        runtime,
+        start((runtime, Verb::OneWay), to, argument, |it| it.send()),
+    )
 }
 
 /// Typed messages. Their handlers are given to [`Builder::on`](crate::Builder::on) or
@@ -234,23 +252,8 @@ impl Job {
         A: Serialize + 'static,
         R: DeserializeOwned + 'static,
     {
-        let operation = OperationInfo::new(Verb::Call, 0);
-        let start = || {
-            let message = self.prepare(rank, rpc, argument)?;
-            (self.runtime().progress()).issue(rank, message.purpose(), |lane, to| {
-                let token = lane.start(to, message.describe(operation), Output::Nothing);
-                // If the connection fails meanwhile, the request has its error.
-                let _ = message.send(lane, to, Some(token.0));
-                Ok(Some(token))
-            })
-        };
-        let convert = |output| match output {
-            Output::Bytes(bytes) => decode(&bytes),
-            _ => Err(Error::Encoding("a call ended without a result".into())),
-        };
-        Op::new(self.runtime(), start(), convert, || {
-            unreachable!("a call waits for its answer")
-        })
+        let to = self.addressee(&rpc.name, TypeId::of::<Rpc<A, R>>());
+        call(self.runtime(), to.map(|to| (rank, to)), argument)
     }
 
     /// Runs `rpc` on `rank` and asks for no answer.
@@ -282,40 +285,26 @@ impl Job {
         rpc: Rpc<A, ()>,
         argument: &A,
     ) -> Op<()> {
-        let operation = OperationInfo::new(Verb::OneWay, 0);
-        let start = || {
-            let message = self.prepare(rank, rpc, argument)?;
-            (self.runtime().progress()).issue(rank, message.purpose(), |lane, to| {
-                message.send(lane, to, None)?;
-                Ok(lane.await_credit(to, message.describe(operation)))
-            })
-        };
-        Op::unit(self.runtime(), start())
+        let to = self.addressee(&rpc.name, TypeId::of::<Rpc<A, ()>>());
+        send(self.runtime(), to.map(|to| (rank, to)), argument)
     }
 
-    /// Checks a message, and serialises its argument.
-    fn prepare<A, R>(&self, rank: usize, rpc: Rpc<A, R>, argument: &A) -> Result<TypedMessage>
-    where
-        A: Serialize + 'static,
-        R: 'static,
-    {
+    /// The job's handler for `name`, if it was registered for an id of type `wanted`.
+    #[inline]
+    pub(super) fn addressee(&self, name: &Name, wanted: TypeId) -> Result<Addressee> {
         let handlers = self.runtime().handlers();
-        let (code, wanted) = (handlers.code(&rpc.name)?, TypeId::of::<Rpc<A, R>>());
-        let is_async = match handlers.get(code) {
+        let code = handlers.code(name)?;
+        match handlers.get(code) {
             Some(&Handler::Typed {
                 types, is_async, ..
-            }) if types == wanted => is_async,
-            _ => {
-                let why = format!("{} is registered with other types", rpc.name);
-                return Err(Error::Invalid(why));
-            }
-        };
-        let argument = encode(argument)?;
-        self.runtime().check_target(rank)?;
-        Ok(TypedMessage {
-            code,
-            argument,
-            is_async,
-        })
+            }) if types == wanted => Ok(Addressee {
+                code,
+                method: None,
+                is_async,
+            }),
+            _ => Err(Error::Invalid(format!(
+                "{name} is registered with other types"
+            ))),
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::fault::Dependence;
 use crate::memory::{Memory, Span};
 use crate::runtime::{Entered, Runtime};
 use crate::segments::{Signals, SymmetricSegment, Until};
-use crate::{Error, Job, Op, Pod, Remote, Result, Team, error};
+use crate::{Error, GlobalPtr, Job, Op, Pod, Remote, Result, Team, error};
 
 /// Segments start on a page, and no page is smaller.
 const ALIGNMENT: usize = 4096;
@@ -34,13 +34,24 @@ impl Team {
     /// whatever would depend on every rank depends on the members.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Op<Segment<T>> {
-        const { assert!(align_of::<T>() <= ALIGNMENT) };
-        let team = self.clone();
-        self.collectively(Signature::new("alloc").of::<T>(), |runtime, entry, done| {
-            runtime.allocate(entry, (len, size_of::<T>()), move |memory| {
-                done(memory.map(|memory| Segment::new(team, memory)))
-            });
-        })
+        Segment::allocate(
+            self,
+            Signature::new("alloc").of::<T>(),
+            (len, true),
+            Segment::published,
+        )
+    }
+
+    /// As [`alloc`](Self::alloc), but each member gives the length of its own part. Others learn it from
+    /// [`Remote::len`].
+    #[track_caller]
+    pub fn alloc_v<T: Pod>(&self, len: usize) -> Op<Segment<T>> {
+        Segment::allocate(
+            self,
+            Signature::new("alloc_v").of::<T>(),
+            (len, false),
+            Segment::published,
+        )
     }
 
     /// As [`Segment::release`], but it waits only for the members' operations on that segment, and
@@ -51,7 +62,7 @@ impl Team {
     /// may still write there.
     #[track_caller]
     pub fn release<T: Pod>(&self, segment: Segment<T>) -> Op<()> {
-        let checked = (segment.locate_in(self.runtime(), 0, 0)).and_then(|(memory, _)| {
+        let checked = (segment.locate_in((self.runtime(), 0), 0, 0)).and_then(|(memory, _)| {
             self.members()
                 .iter()
                 .try_for_each(|&rank| memory.check_member(rank))
@@ -67,10 +78,9 @@ impl Team {
 struct FirstSegment(Segment<u8>);
 
 pub(super) fn keep_first(runtime: &'static Runtime, memory: SymmetricSegment) -> Result<()> {
-    (runtime.states()).set(FirstSegment(Segment::new(
-        Job::new(runtime).world(),
-        memory,
-    )))
+    (runtime.states()).set(FirstSegment(
+        Segment::new(Job::new(runtime).world(), memory).published(),
+    ))
 }
 
 /// An array that exists on every rank, and that any rank can read and write. From [`Job::alloc`].
@@ -104,7 +114,39 @@ impl<T: Pod> Segment<T> {
         }
     }
 
-    /// How many elements each rank has.
+    /// Collective. The members must give the same `len` if the segment `is_even`.
+    #[track_caller]
+    pub(super) fn allocate<R: Send + 'static>(
+        team: &Team,
+        signature: Signature,
+        (len, is_even): (usize, bool),
+        wrap: impl FnOnce(Self) -> R + Send + 'static,
+    ) -> Op<R> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        let owner = team.clone();
+        team.collectively(signature, |runtime, entry, done| {
+            runtime.allocate(entry, (len, size_of::<T>(), is_even), move |memory| {
+                done(memory.map(|memory| wrap(Self::new(owner, memory))))
+            });
+        })
+    }
+
+    /// Lets global pointers find it.
+    pub(super) fn published(self) -> Self {
+        (self.runtime.directory()).insert(self.memory.name(), Arc::new(self.clone()), None);
+        self
+    }
+
+    pub(super) fn team(&self) -> &Team {
+        &self.team
+    }
+
+    /// A pointer to the element at `offset` in the part on `rank`. It is checked when it is used.
+    pub fn pointer(&self, rank: usize, offset: usize) -> GlobalPtr<T> {
+        GlobalPtr::new(self, rank, offset)
+    }
+
+    /// How many elements this rank has. So has every other, unless it is from [`Team::alloc_v`].
     #[inline]
     pub fn len(&self) -> usize {
         self.memory.len()
@@ -156,7 +198,7 @@ impl<T: Pod> Segment<T> {
 
     #[track_caller]
     fn release_on(&self, team: &Team, extent: Extent) -> Op<()> {
-        let call = if extent == Extent::Operations {
+        let call = if matches!(extent, Extent::Operations) {
             "release"
         } else {
             "a team's release"
@@ -175,8 +217,14 @@ impl<T: Pod> Segment<T> {
 
     /// The offset in bytes of `count` elements at `offset`, if they are there.
     #[inline]
-    pub(crate) fn locate(&self, offset: usize, count: usize) -> Result<usize> {
-        let len = self.len();
+    fn locate(&self, offset: usize, count: usize) -> Result<usize> {
+        self.locate_at(self.runtime.topology().rank, offset, count)
+    }
+
+    /// The same in the part on `rank`.
+    #[inline]
+    pub(super) fn locate_at(&self, rank: usize, offset: usize, count: usize) -> Result<usize> {
+        let len = self.memory.len_at(rank);
         if offset > len || count > len - offset {
             return Err(error::out_of_range(offset, count, len));
         }
@@ -188,16 +236,16 @@ impl<T: Pod> Segment<T> {
         (self.runtime, &self.memory)
     }
 
-    /// As [`locate`](Self::locate), with the memory, if it belongs to the job of `runtime`.
+    /// As [`locate_at`](Self::locate_at), with the memory, if it belongs to the job of `runtime`.
     #[inline]
     pub(super) fn locate_in(
         &self,
-        runtime: &Runtime,
+        (runtime, rank): (&Runtime, usize),
         offset: usize,
         count: usize,
     ) -> Result<(&SymmetricSegment, usize)> {
         match std::ptr::eq(self.runtime, runtime) {
-            true => Ok((&self.memory, self.locate(offset, count)?)),
+            true => Ok((&self.memory, self.locate_at(rank, offset, count)?)),
             false => Err(Error::Invalid("the segment belongs to another job".into())),
         }
     }

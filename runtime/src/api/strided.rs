@@ -1,6 +1,6 @@
 //! Places in a segment that repeat at regular steps.
 
-use crate::segments::Pieces;
+use crate::segments::{Lattice, Pieces};
 use crate::{Pod, Result, Segment, error};
 
 /// Runs of elements at regular steps: a column of a matrix, or a block or face of a grid.
@@ -17,62 +17,68 @@ use crate::{Pod, Result, Segment, error};
 /// # Ok::<(), farside::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Strided {
-    offset: usize,
-    run: usize,
-    /// Counts and strides, innermost first.
-    dimensions: Vec<(usize, usize)>,
-}
+pub struct Strided(Lattice);
 
 impl Strided {
     /// One run of `len` elements from `offset` on.
     pub fn new(offset: usize, len: usize) -> Self {
-        Self {
+        Self(Lattice {
             offset,
             run: len,
             dimensions: Vec::new(),
-        }
+        })
     }
 
     /// All of the places so far, `count` times, each time `stride` elements after the last.
     #[must_use]
     pub fn repeat(mut self, count: usize, stride: usize) -> Self {
-        match self.run.checked_mul(count) {
+        let Lattice {
+            run, dimensions, ..
+        } = &mut self.0;
+        match run.checked_mul(count) {
             // Runs that touch make one longer run, which travels better.
-            Some(run) if self.dimensions.is_empty() && stride == self.run => self.run = run,
-            _ => self.dimensions.push((count, stride)),
+            Some(longer) if dimensions.is_empty() && stride == *run => *run = longer,
+            _ => dimensions.push((count, stride)),
         }
         self
     }
 
+    pub(super) fn into_lattice(self) -> Lattice {
+        self.0
+    }
+
+    /// Whether it names places among `len` elements, and the bytes in a run if it does.
+    fn check<T>(&self, len: usize) -> Result<usize> {
+        if !self.0.fits(len) {
+            return Err(error::out_of_range(self.0.offset, self.0.extent(), len));
+        }
+        // Only runs that overlap can get this far with more.
+        error::check_size("elements in a strided transfer", self.0.elements(), len)?;
+        Ok(self.0.run.min(self.0.elements()) * size_of::<T>())
+    }
+
+    /// In the part on `rank`.
     pub(crate) fn pieces<T: Pod>(
         self,
         segment: &Segment<T>,
+        rank: usize,
     ) -> Result<Pieces<impl Iterator<Item = usize> + use<T>>> {
-        let (run, dimensions) = (self.run, self.dimensions);
-        let counts = dimensions.iter().map(|&(count, _)| count);
-        let count = counts.fold(usize::from(run > 0), usize::saturating_mul);
-        let reach = |end: usize, &(count, stride): &(usize, usize)| {
-            end.saturating_add((count - 1).saturating_mul(stride))
-        };
-        let (run, extent) = match count {
-            0 => (0, 0),
-            _ => (run, dimensions.iter().fold(run, reach)),
-        };
-        let start = segment.locate(self.offset, extent)?;
-        // Only runs that overlap can get this far with more.
-        let elements = count.saturating_mul(run);
-        error::check_size("elements in a strided transfer", elements, segment.len())?;
-        let offsets = (0..count).map(move |nth| {
-            let step = |(place, rest), &(count, stride): &(usize, usize)| {
-                (place + rest % count * stride, rest / count)
-            };
-            start + dimensions.iter().fold((0, nth), step).0 * size_of::<T>()
-        });
+        segment.locate_at(rank, self.0.offset, self.0.extent())?;
         Ok(Pieces {
-            offsets,
-            count,
-            len: run * size_of::<T>(),
+            len: self.check::<T>(segment.at(rank).len())?,
+            count: self.0.count(),
+            offsets: self.0.into_starts().map(|start| start * size_of::<T>()),
         })
+    }
+
+    /// The bytes at its places in `data`, run after run.
+    pub(super) fn pack<T: Pod>(self, data: &[T]) -> Result<Vec<u8>> {
+        let (len, run) = (self.check::<T>(data.len())?, self.0.run);
+        // With room for a header.
+        let mut packed = Vec::with_capacity(len * self.0.count() + 64);
+        for start in self.0.into_starts() {
+            packed.extend_from_slice(bytemuck::cast_slice(&data[start..][..run]));
+        }
+        Ok(packed)
     }
 }

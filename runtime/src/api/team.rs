@@ -1,14 +1,13 @@
-//! Teams, and the collectives that their members enter together.
+//! Teams: making them, and the collectives that carry no data.
 
 use std::fmt;
 use std::sync::Arc;
 
-use bytemuck::Pod;
-
-use crate::collective::small::{AllReduce, Barrier, Small};
+use crate::collective::small::{Barrier, Small};
 use crate::collective::termination::{Extent, Termination};
-use crate::collective::{Collective, Communicator, Reduction, Signature, schedule};
-use crate::runtime::{RankNetwork, Runtime};
+use crate::collective::{Collective, Communicator, Signature, schedule};
+use crate::fault::Dependence;
+use crate::runtime::{Entered, RankNetwork, Runtime};
 use crate::{Job, Op, Result};
 
 const BARRIER: &str = "barrier";
@@ -33,7 +32,7 @@ impl Job {
 ///
 /// Each member enters each collective once, from any thread, and the nth on one member matches
 /// the nth on the others. Clones share that order. A collective starts when it is called, copies
-/// its input, and advances whether or not its handle is polled or kept. Any number may be in
+/// a slice that it is given or takes a `Vec`, and advances whether or not its handle is polled or kept. Any number may be in
 /// flight, and they may end in any order. None ends before every member has entered it.
 ///
 /// # Failure
@@ -159,134 +158,6 @@ impl Team {
         })
     }
 
-    /// Gives every member the root's `data`. The others' is ignored, and may be empty.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// let text = if job.rank() == 0 { "only rank 0 knows" } else { "" };
-    /// let bytes = job.world().broadcast(0, text.as_bytes()).wait()?;
-    /// assert_eq!(bytes, b"only rank 0 knows");
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn broadcast<T: Pod + Send + Sync>(&self, root: usize, data: &[T]) -> Op<Vec<T>> {
-        let data = self.copy_at(root, data);
-        let signature = Signature::new("broadcast").of::<T>().root(root);
-        let signature = signature.holding(size_of_val(&data[..]));
-        self.enter(signature, move |collective| async move {
-            schedule::broadcast(&collective, root, data).await
-        })
-    }
-
-    /// Combines the members' `data`, element by element. The root gets the result, the rest `None`.
-    #[track_caller]
-    pub fn reduce<T: Pod + Send + Sync>(
-        &self,
-        root: usize,
-        data: &[T],
-        reduction: Reduction<T>,
-    ) -> Op<Option<Vec<T>>> {
-        let signature = signature("reduce", data).reduction(reduction.name());
-        let data = data.to_vec();
-        self.enter(signature.root(root), move |collective| async move {
-            collective.communicator.check(root)?;
-            let result = schedule::all_reduce(&collective, data, &reduction).await?;
-            Ok((collective.rank() == root).then_some(result))
-        })
-    }
-
-    /// Combines the members' `data`, element by element. All get the same bits, floats included,
-    /// and so does every run with the same input and team size.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// use farside::Reduction;
-    ///
-    /// let (error, peak) = (0.25, job.rank() as f64);
-    /// let worst = job.world().all_reduce(&[error, peak], Reduction::max()).wait()?;
-    /// assert_eq!(worst, [0.25, (job.size() - 1) as f64]);
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn all_reduce<T: Pod + Send + Sync>(
-        &self,
-        data: &[T],
-        reduction: Reduction<T>,
-    ) -> Op<Vec<T>> {
-        let signature = signature("all_reduce", data).reduction(reduction.name());
-        let data = data.to_vec();
-        self.enter_small(signature, AllReduce { data, reduction })
-    }
-
-    /// Gives the root the members' equally long `data`, end to end in rank order. The rest get `None`.
-    #[track_caller]
-    pub fn gather<T: Pod + Send + Sync>(&self, root: usize, data: &[T]) -> Op<Option<Vec<T>>> {
-        let (signature, data) = (signature("gather", data).root(root), data.to_vec());
-        self.enter(signature, move |collective| async move {
-            schedule::gather(&collective, root, &data).await
-        })
-    }
-
-    /// Gives every member all the members' equally long `data`, end to end in rank order.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// let ranks = job.world().all_gather(&[job.rank()]).wait()?;
-    /// assert_eq!(ranks, job.world().members());
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn all_gather<T: Pod + Send + Sync>(&self, data: &[T]) -> Op<Vec<T>> {
-        let data = data.to_vec();
-        self.enter(signature("all_gather", &data), |collective| async move {
-            schedule::all_gather(&collective, &data).await
-        })
-    }
-
-    /// Cuts the root's `data` into equal blocks and gives the nth to member n. The others' `data`
-    /// is ignored, and may be empty.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// let work: Vec<usize> = (0..2 * job.size()).collect();
-    /// let mine = job.world().scatter(0, &work).wait()?;
-    /// assert_eq!(mine, [2 * job.rank(), 2 * job.rank() + 1]);
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn scatter<T: Pod + Send + Sync>(&self, root: usize, data: &[T]) -> Op<Vec<T>> {
-        let data = self.copy_at(root, data);
-        let signature = Signature::new("scatter").of::<T>().root(root);
-        let signature = signature.holding(size_of_val(&data[..]));
-        self.enter(signature, move |collective| async move {
-            schedule::scatter(&collective, root, data).await
-        })
-    }
-
-    /// Cuts every member's equally long `data` into equal blocks and sends the nth to member n.
-    /// The result holds the blocks received, in rank order.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// let blocks: Vec<[usize; 2]> = (0..job.size()).map(|to| [job.rank(), to]).collect();
-    /// let received = job.world().all_to_all(&blocks).wait()?;
-    /// assert!((0..job.size()).all(|from| received[from] == [from, job.rank()]));
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn all_to_all<T: Pod + Send + Sync>(&self, data: &[T]) -> Op<Vec<T>> {
-        let data = data.to_vec();
-        self.enter(signature("all_to_all", &data), |collective| async move {
-            schedule::all_to_all(&collective, data).await
-        })
-    }
-
-    /// For a collective that may be small enough for the shared-memory barrier.
     /// Ends once every member has called it, and every message, transfer and atomic operation between
     /// two members has ended, with the replies and calls among them that they led to.
     ///
@@ -333,8 +204,30 @@ impl Team {
         })
     }
 
+    /// Ends once `condition` is true, or fails if a member does first. It is not collective.
+    ///
+    /// It ends promptly if a handler made the condition true, and within about 2 ms if something else did.
+    /// Any thread may evaluate the condition, so it must be quick, change nothing, and keep to the
+    /// rules for [plain handlers](crate::Builder#handlers).
+    #[track_caller]
+    pub fn until(&self, condition: impl Fn() -> bool + Send + 'static) -> Op<()> {
+        let runtime = self.runtime;
+        let dependence = Dependence::on_team(&self.communicator.members, runtime.topology().size);
+        match runtime.check_caller() {
+            Ok(()) => Op::entered(
+                runtime,
+                Entered::Promised(runtime.progress().until(dependence, Box::new(condition))),
+            ),
+            Err(error) => Op::failed(runtime, error),
+        }
+    }
+
     pub(super) fn runtime(&self) -> &'static Runtime {
         self.runtime
+    }
+
+    pub(super) fn communicator(&self) -> &Arc<Communicator> {
+        &self.communicator
     }
 
     /// Starts something that the runtime builds from collectives of this team.
@@ -355,17 +248,13 @@ impl Team {
     }
 
     #[inline(always)]
-    fn enter_small<C: Small>(&self, signature: Signature, call: C) -> Op<C::Output> {
+    pub(super) fn enter_small<C: Small>(&self, signature: Signature, call: C) -> Op<C::Output> {
         let (runtime, team) = (self.runtime, &self.communicator);
         Op::entered(runtime, runtime.enter_small(team, signature, call))
     }
 
-    fn copy_at<T: Pod>(&self, root: usize, data: &[T]) -> Vec<T> {
-        (if self.rank() == root { data } else { &[] }).to_vec()
-    }
-
     #[inline(always)]
-    fn enter<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+    pub(super) fn enter<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         &self,
         signature: Signature,
         schedule: impl FnOnce(Collective<RankNetwork>) -> F + Send + 'static,
@@ -373,18 +262,6 @@ impl Team {
         let entered = self.runtime.enter(&self.communicator, signature, schedule);
         Op::entered(self.runtime, entered)
     }
-}
-
-/// For a call to which every member brings as much.
-#[inline(always)]
-#[track_caller]
-fn signature<T>(call: &'static str, data: &[T]) -> Signature {
-    // The data, and as much again on its way out and on its way in.
-    let held = 3 * size_of_val(data);
-    Signature::new(call)
-        .of::<T>()
-        .count(data.len())
-        .holding(held)
 }
 
 impl fmt::Debug for Team {

@@ -41,6 +41,10 @@ pub(crate) trait Store: Send {
         self.fence()
     }
 
+    fn abort(&mut self, _status: i32) -> Result<()> {
+        Ok(())
+    }
+
     fn retire(&mut self, _key: &str) -> Result<()> {
         Ok(())
     }
@@ -166,6 +170,11 @@ impl Bootstrap {
             return Err(error::no_such_rank(rank, self.size));
         }
         self.store()?.get(rank, key)
+    }
+
+    /// Asks the launcher to end every rank, and to exit with `status`.
+    pub(crate) fn abort(&mut self, status: i32) -> Result<()> {
+        self.store()?.abort(status)
     }
 
     /// Tells the launcher that this rank's exit is no longer a death. Waits for no other rank.

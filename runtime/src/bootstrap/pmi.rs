@@ -140,6 +140,12 @@ impl<S: Read + Write + Send> Store for PmiClient<S> {
         hex::decode(&text).map_err(|_| unexpected(&text))
     }
 
+    /// No answer comes: the launcher ends this rank with the others.
+    fn abort(&mut self, status: i32) -> Result<()> {
+        self.ask(&format!("abort exitcode={status}"), "abort")
+            .map(drop)
+    }
+
     fn finalize(&mut self) -> Result<()> {
         self.ask("finalize", "finalize_ack").map(drop)
     }

@@ -86,6 +86,7 @@ struct PmixCalls {
     fence: unsafe extern "C" fn(*const PmixProc, usize, *const PmixInfo, usize) -> c_int,
     get: PmixGet,
     finalize: unsafe extern "C" fn(*const PmixInfo, usize) -> c_int,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *mut PmixProc, usize) -> c_int,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
     version: unsafe extern "C" fn() -> *const c_char,
 }
@@ -105,6 +106,7 @@ impl PmixCalls {
                 fence: *library.get(b"PMIx_Fence")?,
                 get: *library.get(b"PMIx_Get")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
+                abort: *library.get(b"PMIx_Abort")?,
                 describe: *library.get(b"PMIx_Error_string")?,
                 version: *library.get(b"PMIx_Get_version")?,
             })
@@ -259,6 +261,14 @@ impl Store for PmixClient {
             libc::free(start.cast());
             Ok(copy)
         }
+    }
+
+    fn abort(&mut self, status: i32) -> Result<()> {
+        // SAFETY: the library is initialised, the text is static, and naming no process names all.
+        let outcome = unsafe {
+            (self.calls.abort)(status, c"a rank called abort".as_ptr(), ptr::null_mut(), 0)
+        };
+        self.calls.check("abort the job", outcome)
     }
 
     fn finalize(&mut self) -> Result<()> {

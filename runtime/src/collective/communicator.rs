@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use farside_common::locked;
 
+use super::hierarchy::Hierarchy;
 use super::wire::{Key, digest};
 use crate::{Error, Result, error};
 
@@ -16,6 +17,7 @@ pub(crate) struct Communicator {
     pub members: Arc<[usize]>,
     /// This member's rank in the team.
     pub rank: usize,
+    hierarchy: Arc<OnceLock<Hierarchy>>,
     entered: AtomicU64,
     /// Apart from the collectives, of which members may have entered different numbers by a failure.
     shrinks: AtomicU64,
@@ -28,6 +30,7 @@ enum Derivation {
     Collective,
     List,
     Agreement,
+    Transfer,
 }
 
 impl Communicator {
@@ -40,6 +43,7 @@ impl Communicator {
             id,
             members,
             rank,
+            hierarchy: Arc::default(),
             entered: AtomicU64::new(0),
             shrinks: AtomicU64::new(0),
             subteams: Mutex::default(),
@@ -51,6 +55,28 @@ impl Communicator {
         let origin = Derivation::Collective as u64;
         let id = digest([made_by.team, origin, made_by.sequence, colour]);
         Self::new(id, members, rank)
+    }
+
+    /// The same members, with an order of their own, made by the collective `made_by`.
+    pub fn duplicate(&self, made_by: Key) -> Self {
+        Self {
+            hierarchy: self.hierarchy.clone(),
+            ..Self::made_by(made_by, 0, self.members.clone(), self.rank)
+        }
+    }
+
+    /// The two `ends` of a sender's nth large message. This member is the one at `rank`.
+    pub fn of_transfer(ends: [usize; 2], nth: u64, rank: usize) -> Self {
+        let id = digest([ends[0] as u64, Derivation::Transfer as u64, nth]);
+        Self::new(id, ends.into(), rank)
+    }
+
+    /// `host_of` takes a rank in the job.
+    #[inline]
+    pub(super) fn hierarchy(&self, host_of: impl Fn(usize) -> usize) -> &Hierarchy {
+        let hosts = self.members.iter().map(|&rank| host_of(rank));
+        self.hierarchy
+            .get_or_init(|| Hierarchy::new(self.rank, hosts))
     }
 
     /// The team of `ranks`. Counting each list by itself lets members that once disagreed on who

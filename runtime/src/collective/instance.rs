@@ -1,20 +1,30 @@
 //! One collective as its schedule sees it, and how a failure reaches every member.
 //!
-//! Every member watches its neighbours in the team's [`Tree`] from start to end, and tells
+//! Every member watches its neighbours in the team's tree from start to end, and tells
 //! them when it fails. So the news crosses each edge of the tree, or else both ends of that edge
 //! notice for themselves. A neighbour that has not entered passes nothing on, so a collective that
-//! lasts also has its [roll called](super::RollCalls).
+//! lasts also has its [roll called](super::RollCalls). In a mesh a neighbour may have left already, so
+//! there a member tells all.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 
+use bytemuck::Pod;
+
 use super::communicator::Communicator;
-use super::mailbox::{Delivered, Mailbox};
-use super::schedule::Tree;
+use super::exchange::{ExchangeMemory, Exposure, RemoteWrite};
+use super::hierarchy::Hierarchy;
+use super::matching::{Delivered, MatchTable};
+use super::schedule::reclaim;
 use super::signature::Signature;
 use super::wire::{Abort, Envelope, Key, Tag};
+use crate::lane::Salvage;
+use crate::memory::{Buffer, OwnedBuffer};
 use crate::protocol::fragments::Payload;
 use crate::{Error, Result};
+
+/// A phase has the step numbers below this.
+const PHASE: u32 = 1 << 28;
 
 /// What collectives need of the runtime. Its ranks are the job's.
 pub(crate) trait Network: Clone + Send + Sync + 'static {
@@ -24,11 +34,23 @@ pub(crate) trait Network: Clone + Send + Sync + 'static {
     /// While it is held, that rank's silence is noticed.
     type Watch: Send;
 
-    fn mailbox(&self) -> &Mailbox;
+    fn matching(&self) -> &MatchTable;
     /// Reliable and unordered. Never blocks.
     fn send(&self, rank: usize, envelope: [u64; 4], data: &[u8]) -> Result<()>;
     /// The most data that reaches `rank` in one packet.
     fn largest_piece(&self, rank: usize) -> usize;
+    /// The same for ranks that share memory, and only for them.
+    fn host_of(&self, rank: usize) -> usize;
+    fn exchange_memory(&self) -> &ExchangeMemory;
+    /// Opens `memory` to writes by whoever is given the key. The network keeps it until
+    /// [`Self::conceal`], or else until the job ends.
+    fn expose(&self, memory: &Arc<dyn Buffer>) -> Option<Exposure>;
+    /// Only once no write to it can be under way.
+    fn conceal(&self, exposure: Exposure);
+    /// Never blocks. If the write fails, so does its collective.
+    fn write(&self, rank: usize, write: RemoteWrite<'_>) -> Result<()>;
+    /// Takes back a message's buffer.
+    fn recycle(&self, _payload: Payload) {}
     fn watch(&self, rank: usize) -> Self::Watch;
     fn first_failure(&self, ranks: &[usize]) -> Option<Error>;
     /// Takes the next place in the team's order, for a collective that runs by its schedule.
@@ -49,6 +71,8 @@ pub(crate) struct Collective<N> {
     pub key: Key,
     signature: Signature,
     fingerprint: u64,
+    /// Added to the step of each tag, so that a schedule can run others one after another.
+    phase: u32,
 }
 
 impl<N: Network> Collective<N> {
@@ -73,6 +97,7 @@ impl<N: Network> Collective<N> {
             key,
             signature,
             fingerprint: signature.fingerprint(),
+            phase: 0,
         }
     }
 
@@ -88,18 +113,44 @@ impl<N: Network> Collective<N> {
         let task = Box::pin(async move {
             let result = match self.enter() {
                 Ok(_watches) => schedule(self.clone()).await,
-                Err(error) => Err(error),
+                Err(error) => {
+                    drop(schedule);
+                    Err(error)
+                }
             };
             self.leave(result.as_ref().err());
             done(result);
         });
-        network.mailbox().advance(key, task);
+        network.matching().advance(key, task);
+    }
+
+    /// As [`Self::run`], for a schedule that works in place. After an error `data` comes back too,
+    /// unless the network may still touch it.
+    pub fn run_in_place<T: Pod + Send + Sync, F>(
+        self,
+        data: Vec<T>,
+        schedule: impl FnOnce(Self, Arc<dyn Buffer>) -> F + Send + 'static,
+        done: impl FnOnce(Result<Vec<T>, Salvage>) + Send + 'static,
+    ) where
+        F: Future<Output = Result<()>> + Send,
+    {
+        let buffer = OwnedBuffer::share(data);
+        let lent = buffer.clone();
+        self.run(
+            move |it| schedule(it, lent),
+            move |result| {
+                done(match (result, reclaim::<T>(buffer)) {
+                    (Err(error), Ok(data)) => Err(Salvage::new(error, data)),
+                    (result, data) => result.and(data).map_err(Salvage::from),
+                });
+            },
+        );
     }
 
     fn enter(&self) -> Result<Vec<N::Watch>> {
         let members = &self.communicator.members;
-        let mailbox = self.network.mailbox();
-        let (early, entered) = mailbox.enter(self.key, &self.communicator, self.signature);
+        let matching = self.network.matching();
+        let (early, entered) = matching.enter(self.key, &self.communicator, self.signature);
         if early > 0 {
             self.network.release_early(early);
         }
@@ -108,17 +159,21 @@ impl<N: Network> Collective<N> {
             return Err(error);
         }
         let watch = |rank| self.network.watch(self.job_rank(rank));
-        Ok(self.tree().neighbours().map(watch).collect())
+        Ok(self.hierarchy().edges().neighbours().map(watch).collect())
     }
 
     fn leave(&self, error: Option<&Error>) {
-        self.network.mailbox().leave(self.key, error.is_none());
+        self.network.matching().leave(self.key, error.is_none());
         if let Some(error) = error.filter(|&error| *error != Error::Finished) {
             self.network.note_failure(error);
             let abort = Abort::encode(error, self.job_rank(self.rank()));
-            for neighbour in self.tree().neighbours() {
+            let told: Vec<_> = match self.hierarchy().is_mesh() {
+                true => (0..self.size()).filter(|&it| it != self.rank()).collect(),
+                false => self.hierarchy().edges().neighbours().collect(),
+            };
+            for rank in told {
                 // One that cannot be told is watching this rank, and finds out.
-                _ = self.post(neighbour, Tag::ABORT, &abort);
+                _ = self.post(rank, Tag::ABORT, &abort);
             }
         }
     }
@@ -139,13 +194,33 @@ impl<N: Network> Collective<N> {
         self.communicator.members[rank]
     }
 
-    pub fn tree(&self) -> Tree {
-        Tree::new(self.rank(), self.size())
+    #[inline]
+    pub(super) fn hierarchy(&self) -> &Hierarchy {
+        self.communicator
+            .hierarchy(|rank| self.network.host_of(rank))
     }
 
-    /// The same members, with an order of their own.
-    pub fn duplicate(&self) -> Communicator {
-        Communicator::made_by(self.key, 0, self.communicator.members.clone(), self.rank())
+    /// For a schedule that follows another. Its tags are its own, and all members have entered.
+    pub fn next_phase(&self) -> Self {
+        Self {
+            phase: self.phase + PHASE,
+            ..self.clone()
+        }
+    }
+
+    pub fn is_first_phase(&self) -> bool {
+        self.phase == 0
+    }
+
+    /// A received tag, as it was given to [`Self::post`] if that was in this phase.
+    pub fn within_phase(&self, tag: Tag) -> Tag {
+        let step = tag.step.wrapping_sub(self.phase);
+        Tag { step, ..tag }
+    }
+
+    /// Whether another member is known to have entered something else.
+    pub fn has_met_mismatch(&self) -> bool {
+        self.network.matching().has_met_mismatch(self.key)
     }
 
     /// Refuses data that no member with this signature would send.
@@ -158,15 +233,24 @@ impl<N: Network> Collective<N> {
         Error::Mismatch(format!("rank {rank} received malformed data in {call}"))
     }
 
+    pub fn envelope(&self, mut tag: Tag) -> [u64; 4] {
+        tag.step += if tag.step < PHASE { self.phase } else { 0 };
+        let (key, fingerprint) = (self.key, self.fingerprint);
+        Envelope {
+            key,
+            fingerprint,
+            tag,
+        }
+        .encode()
+    }
+
     /// Sends one message, even if `data` is empty.
     pub fn post(&self, to: usize, tag: Tag, data: &[u8]) -> Result<()> {
-        let envelope = Envelope {
-            key: self.key,
-            fingerprint: self.fingerprint,
-            tag,
-        };
-        let to = self.job_rank(to);
-        match self.network.send(to, envelope.encode(), data) {
+        self.post_to_job_rank(self.job_rank(to), tag, data)
+    }
+
+    fn post_to_job_rank(&self, to: usize, tag: Tag, data: &[u8]) -> Result<()> {
+        match self.network.send(to, self.envelope(tag), data) {
             // The next wait reports it. If none is left, the others should still get the result.
             Err(error) if error.failed_rank().is_some() => Ok(()),
             sent => sent,
@@ -175,20 +259,39 @@ impl<N: Network> Collective<N> {
 
     /// What `from` gave to [`Self::post`]. Only a neighbour in the tree is watched meanwhile.
     pub async fn fetch(&self, from: usize, tag: Tag) -> Result<Payload> {
-        let sender = self.job_rank(from);
-        let mailbox = self.network.mailbox();
+        let wanted = (self.job_rank(from), tag);
+        let is_wanted = |it: &Delivered| (it.from, self.within_phase(it.envelope.tag)) == wanted;
+        Ok(self.fetch_where(is_wanted).await?.data)
+    }
+
+    /// As [`Self::fetch`], for any member.
+    pub async fn fetch_watching(&self, from: usize, tag: Tag) -> Result<Payload> {
+        let _watch = self.network.watch(self.job_rank(from));
+        self.fetch(from, tag).await
+    }
+
+    /// The first message that `is_wanted`. Any message of another collective ends the wait too.
+    pub(super) async fn fetch_where(
+        &self,
+        is_wanted: impl Fn(&Delivered) -> bool,
+    ) -> Result<Delivered> {
+        let matching = self.network.matching();
         let is_mismatch = |message: &Delivered| message.envelope.tag == Tag::MISMATCH;
-        let wanted = |message: &Delivered| {
-            (message.from, message.envelope.tag) == (sender, tag) || is_mismatch(message)
-        };
-        let mut message = poll_fn(|_| mailbox.take(self.key, wanted)).await?;
+        let is_foreign = |message: &Delivered| message.envelope.fingerprint != self.fingerprint;
+        let ends_wait = |it: &Delivered| is_foreign(it) || is_mismatch(it) || is_wanted(it);
+        let mut message = poll_fn(|_| matching.take(self.key, ends_wait)).await?;
+        if !is_mismatch(&message) && !is_foreign(&message) {
+            return Ok(message);
+        }
+        matching.note_mismatch(self.key);
         if !is_mismatch(&message) {
-            if message.envelope.fingerprint == self.fingerprint {
-                return Ok(message.data);
-            }
             // Only the sender can say what it entered. It answers with an error that names both.
-            self.post(from, Tag::MISMATCH, self.signature.to_string().as_bytes())?;
-            message = poll_fn(|_| mailbox.take(self.key, is_mismatch)).await?;
+            self.post_to_job_rank(
+                message.from,
+                Tag::MISMATCH,
+                self.signature.to_string().as_bytes(),
+            )?;
+            message = poll_fn(|_| matching.take(self.key, is_mismatch)).await?;
         }
         let mut sides = [
             (self.job_rank(self.rank()), self.signature.to_string()),

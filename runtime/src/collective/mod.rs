@@ -1,6 +1,6 @@
 //! The operations that a team's members enter together.
 //!
-//! [`schedule`] says who sends what to whom. Each schedule is a future that the [`Mailbox`] resumes
+//! [`schedule`] says who sends what to whom. Each schedule is a future that the [`MatchTable`] resumes
 //! whenever a message arrives for it, so it advances whether or not anyone holds its handle. A
 //! [`Collective`] ties the two together and spreads failures. On one host, the [`small`] ones try the
 //! [`SharedBarrier`] first.
@@ -8,14 +8,16 @@
 pub(crate) mod agreement;
 mod barrier;
 mod communicator;
+mod exchange;
+mod hierarchy;
 mod instance;
-mod mailbox;
+mod matching;
+mod partials;
 mod reduction;
 mod roll_call;
 pub(crate) mod schedule;
 mod signature;
 pub(crate) mod small;
-mod stream;
 pub(crate) mod termination;
 #[cfg(test)]
 mod tests;
@@ -23,9 +25,10 @@ mod wire;
 
 pub(crate) use barrier::{Contribution, SharedBarrier};
 pub(crate) use communicator::Communicator;
+pub(crate) use exchange::{ExchangeMemory, Exposure, RemoteWrite};
 pub(crate) use instance::{Collective, Network};
-pub(crate) use mailbox::{Mailbox, Presence, Unended};
+pub(crate) use matching::{MatchTable, Presence, Unended};
 pub use reduction::{Reducible, Reduction};
 pub(crate) use roll_call::{RollCalls, say_of};
 pub(crate) use signature::Signature;
-pub(crate) use wire::{Abort, Key};
+pub(crate) use wire::{Abort, Key, digest};

@@ -21,8 +21,7 @@ type Fold = dyn Fn(&mut [u8], &[u8], Side) + Send + Sync;
 
 const CUSTOM: &str = "a function of its own";
 
-/// How [`Team::reduce`](crate::Team::reduce) and [`Team::all_reduce`](crate::Team::all_reduce)
-/// combine values, element by element.
+/// How [`Team::all_reduce`](crate::Team::all_reduce) and its like combine values, element by element.
 ///
 /// ```
 /// use farside::{Job, Reduction};
@@ -41,8 +40,7 @@ const CUSTOM: &str = "a function of its own";
 /// ```
 #[derive(Clone)]
 pub struct Reduction<T> {
-    name: &'static str,
-    fold: Arc<Fold>,
+    combiner: Combiner,
     element: PhantomData<fn(T) -> T>,
 }
 
@@ -53,12 +51,16 @@ impl<T: Pod> Reduction<T> {
     /// run on any thread that makes progress, and must not communicate or wait. If it panics,
     /// the collective fails on every member with [`Error::Handler`](crate::Error::Handler).
     pub fn with(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
-        Self::named(CUSTOM, function)
+        Self::named(CUSTOM, false, function)
     }
 
-    fn named(name: &'static str, function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+    fn named(
+        name: &'static str,
+        is_exact: bool,
+        function: impl Fn(T, T) -> T + Send + Sync + 'static,
+    ) -> Self {
         let fold = move |mine: &mut [u8], others: &[u8], side| {
-            let width = Self::width();
+            let width = size_of::<T>().max(1);
             for (place, other) in mine.chunks_exact_mut(width).zip(others.chunks_exact(width)) {
                 let (own, other) = (pod_read_unaligned(place), pod_read_unaligned(other));
                 let combined = match side {
@@ -69,27 +71,54 @@ impl<T: Pod> Reduction<T> {
             }
         };
         Self {
-            name,
-            fold: Arc::new(fold),
+            combiner: Combiner {
+                name,
+                width: size_of::<T>().max(1),
+                is_exact,
+                fold: Arc::new(fold),
+            },
             element: PhantomData,
         }
     }
 
+    pub(crate) fn combiner(&self) -> &Combiner {
+        &self.combiner
+    }
+}
+
+/// A reduction without its type.
+#[derive(Clone)]
+pub(crate) struct Combiner {
+    name: &'static str,
+    width: usize,
+    is_exact: bool,
+    fold: Arc<Fold>,
+}
+
+impl Combiner {
     /// An element's bytes; never 0, so that it can divide.
-    pub(crate) fn width() -> usize {
-        size_of::<T>().max(1)
+    pub(crate) fn width(&self) -> usize {
+        self.width
     }
 
+    /// Whether every order and bracketing of the values gives the same bits.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.is_exact
+    }
+
+    #[inline]
     pub(crate) fn name(&self) -> &'static str {
         self.name
     }
 
     /// Whether two ranks that apply it to the same values are sure to get the same outcome.
+    #[inline]
     pub(crate) fn is_repeatable(&self) -> bool {
         self.name != CUSTOM
     }
 
     /// Folds `others` into `mine`. A panic is blamed on the job's `rank`.
+    #[inline]
     pub(crate) fn fold(
         &self,
         mine: &mut [u8],
@@ -107,47 +136,51 @@ impl<T: Pod> Reduction<T> {
 }
 
 impl<T: Reducible> Reduction<T> {
+    pub(crate) const IS_OF_INTEGERS: bool = T::IS_EXACT;
+
     /// The sum. Integers wrap around.
     pub fn sum() -> Self {
-        Self::named("sum", T::sum)
+        Self::named("sum", T::IS_EXACT, T::sum)
     }
 
     /// The product. Integers wrap around.
     pub fn product() -> Self {
-        Self::named("product", T::product)
+        Self::named("product", T::IS_EXACT, T::product)
     }
 
     /// The least value. A NaN loses to any number.
     pub fn min() -> Self {
-        Self::named("min", T::least)
+        Self::named("min", T::IS_EXACT, T::least)
     }
 
     /// The greatest value. A NaN loses to any number.
     pub fn max() -> Self {
-        Self::named("max", T::greatest)
+        Self::named("max", T::IS_EXACT, T::greatest)
     }
 }
 
 impl<T: Reducible + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>> Reduction<T> {
     /// The bitwise and of integers.
     pub fn and() -> Self {
-        Self::named("and", T::bitand)
+        Self::named("and", T::IS_EXACT, T::bitand)
     }
 
     /// The bitwise or of integers.
     pub fn or() -> Self {
-        Self::named("or", T::bitor)
+        Self::named("or", T::IS_EXACT, T::bitor)
     }
 
     /// The bitwise exclusive or of integers.
     pub fn xor() -> Self {
-        Self::named("xor", T::bitxor)
+        Self::named("xor", T::IS_EXACT, T::bitxor)
     }
 }
 
 impl<T> fmt::Debug for Reduction<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Reduction").field(&self.name).finish()
+        f.debug_tuple("Reduction")
+            .field(&self.combiner.name)
+            .finish()
     }
 }
 
@@ -156,6 +189,7 @@ pub trait Reducible: Pod + sealed::Arithmetic {}
 
 mod sealed {
     pub trait Arithmetic {
+        const IS_EXACT: bool;
         fn sum(left: Self, right: Self) -> Self;
         fn product(left: Self, right: Self) -> Self;
         fn least(left: Self, right: Self) -> Self;
@@ -164,10 +198,11 @@ mod sealed {
 }
 
 macro_rules! reducible {
-    ($sum:path, $product:path; $($number:ty)*) => {$(
+    ($is_exact:literal, $sum:path, $product:path; $($number:ty)*) => {$(
         impl Reducible for $number {}
 
         impl sealed::Arithmetic for $number {
+            const IS_EXACT: bool = $is_exact;
             #[inline]
             fn sum(left: Self, right: Self) -> Self {
                 $sum(left, right)
@@ -188,5 +223,5 @@ macro_rules! reducible {
     )*};
 }
 
-reducible!(Self::wrapping_add, Self::wrapping_mul; u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
-reducible!(std::ops::Add::add, std::ops::Mul::mul; f32 f64);
+reducible!(true, Self::wrapping_add, Self::wrapping_mul; u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
+reducible!(false, std::ops::Add::add, std::ops::Mul::mul; f32 f64);

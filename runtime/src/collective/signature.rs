@@ -13,7 +13,8 @@ pub(crate) struct Signature {
     count: Option<usize>,
     root: Option<usize>,
     reduction: Option<&'static str>,
-    segment: Option<u64>,
+    /// Something else that members must agree on, by its kind and a number.
+    subject: Option<(&'static str, u64)>,
     /// With the line that entered it and the bytes that it holds here, on which members need not agree.
     operation: OperationInfo,
 }
@@ -28,7 +29,7 @@ impl Signature {
             count: None,
             root: None,
             reduction: None,
-            segment: None,
+            subject: None,
             operation: OperationInfo::new(Verb::Promised, 0),
         }
     }
@@ -66,8 +67,8 @@ impl Signature {
         self
     }
 
-    pub fn segment(mut self, number: u64) -> Self {
-        self.segment = Some(number);
+    pub fn subject(mut self, kind: &'static str, number: u64) -> Self {
+        self.subject = Some((kind, number));
         self
     }
 
@@ -86,7 +87,7 @@ impl Signature {
             size as u64,
             self.count.unwrap_or_default() as u64,
             self.root.unwrap_or_default() as u64,
-            self.segment.unwrap_or_default(),
+            self.subject.unwrap_or_default().1,
         ])
     }
 }
@@ -105,8 +106,8 @@ impl fmt::Display for Signature {
         if let Some(root) = self.root {
             write!(f, " with root {root}")?;
         }
-        if let Some(segment) = self.segment {
-            write!(f, " of segment {segment}")?;
+        if let Some((kind, number)) = self.subject {
+            write!(f, " {kind} {number}")?;
         }
         Ok(())
     }

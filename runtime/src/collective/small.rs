@@ -6,6 +6,7 @@ use super::reduction::{Reduction, Side};
 use super::schedule::{self, Tree};
 use super::{Collective, Communicator, Network};
 use crate::Result;
+use crate::lane::Salvage;
 
 /// A collective whose result each member can work out from a few bytes of every other's.
 pub(crate) trait Small: Send + 'static {
@@ -15,10 +16,12 @@ pub(crate) trait Small: Send + 'static {
     fn value(&self) -> Option<&[u8]>;
     /// `values` holds equally many words for each member.
     fn combine(self, communicator: &Communicator, values: Vec<u64>) -> Result<Self::Output>;
-    fn schedule(
+    /// Runs it by its schedule.
+    fn run(
         self,
         collective: Collective<impl Network>,
-    ) -> impl Future<Output = Result<Self::Output>> + Send;
+        done: impl FnOnce(Result<Self::Output, Salvage>) + Send + 'static,
+    );
 }
 
 pub(crate) struct Barrier;
@@ -34,8 +37,13 @@ impl Small for Barrier {
         Ok(())
     }
 
-    async fn schedule(self, collective: Collective<impl Network>) -> Result<()> {
-        schedule::barrier(&collective, None).await
+    fn run(
+        self,
+        collective: Collective<impl Network>,
+        done: impl FnOnce(Result<(), Salvage>) + Send + 'static,
+    ) {
+        let schedule = |it| async move { schedule::barrier(&it, None).await };
+        collective.run(schedule, |result| done(result.map_err(Salvage::from)));
     }
 }
 
@@ -48,7 +56,7 @@ impl<T: Pod + Send + Sync> Small for AllReduce<T> {
     type Output = Vec<T>;
 
     fn value(&self) -> Option<&[u8]> {
-        (self.reduction.is_repeatable()).then(|| cast_slice(&self.data))
+        (self.reduction.combiner().is_repeatable()).then(|| cast_slice(&self.data))
     }
 
     /// It groups the values as the schedule's tree does, so floats get the same bits either way.
@@ -61,14 +69,26 @@ impl<T: Pod + Send + Sync> Small for AllReduce<T> {
             for child in Tree::new(rank, size).children() {
                 let (before, theirs) = values.split_at_mut(child * stride);
                 let mine = &mut before[rank * stride..][..len];
-                (self.reduction).fold(mine, &theirs[..len], Side::After, communicator.rank)?;
+                (self.reduction.combiner()).fold(
+                    mine,
+                    &theirs[..len],
+                    Side::After,
+                    communicator.rank,
+                )?;
             }
         }
         result.copy_from_slice(&values[..len]);
         Ok(self.data)
     }
 
-    async fn schedule(self, collective: Collective<impl Network>) -> Result<Vec<T>> {
-        schedule::all_reduce(&collective, self.data, &self.reduction).await
+    fn run(
+        self,
+        collective: Collective<impl Network>,
+        done: impl FnOnce(Result<Vec<T>, Salvage>) + Send + 'static,
+    ) {
+        let schedule = |it, buffer| async move {
+            schedule::all_reduce_in_place(&it, &buffer, self.reduction.combiner()).await
+        };
+        collective.run_in_place(self.data, schedule, done);
     }
 }

@@ -4,18 +4,24 @@
 //! ends before the next begins. So if as much had ended by one wave as had begun by the next, nothing
 //! was in flight between them.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+use farside_common::locked;
 
 use super::{Collective, Communicator, Network, Reduction, Signature, schedule};
-use crate::Result;
 use crate::fault::{Listing, WaitInfo, name_team};
+use crate::{Error, Result};
 
 /// After this many waves in a row each waits for a tick, so that a long handler is not crowded out.
 const EAGER_WAVES: u32 = 8;
 
 /// What must have ended, between the members of a team.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub(crate) enum Extent {
+    /// The batches of one mailbox.
+    Batches(Arc<BatchCounts>),
     /// The operations on one segment, by this rank's id for it.
     Segment(u64),
     /// Other threads may go on with their teams meanwhile.
@@ -23,10 +29,37 @@ pub(crate) enum Extent {
     CollectivesToo,
 }
 
+/// What one member has sent and handled of a mailbox's batches.
+#[derive(Default)]
+pub(crate) struct BatchCounts {
+    sent: AtomicU64,
+    handled: AtomicU64,
+    /// The first that no detection has reported.
+    failure: Mutex<Option<Error>>,
+}
+
+impl BatchCounts {
+    pub fn count_sent(&self) {
+        self.sent.fetch_add(1, SeqCst);
+    }
+
+    pub fn count_handled(&self) {
+        self.handled.fetch_add(1, SeqCst);
+    }
+
+    pub fn note_failure(&self, error: Error) {
+        locked(&self.failure).get_or_insert(error);
+    }
+
+    pub fn begun_and_ended(&self) -> [u64; 2] {
+        [&self.sent, &self.handled].map(|it| it.load(SeqCst))
+    }
+}
+
 /// What termination detection needs beyond messages.
 pub(crate) trait Counting: Network {
     /// How much has ever begun on this rank, and how much has ended.
-    fn begun_and_ended(&self, extent: Extent, members: &[usize]) -> [u64; 2];
+    fn begun_and_ended(&self, extent: &Extent, members: &[usize]) -> [u64; 2];
     /// How many operations this rank has discarded since it was last asked.
     fn take_discarded(&self, members: &[usize]) -> u64;
     /// For a wait that lasts. Shows it in stall reports, and watches every rank that this one has
@@ -46,7 +79,7 @@ pub(crate) struct Termination<N: Network> {
     communicator: Arc<Communicator>,
     extent: Extent,
     purpose: Signature,
-    /// By all members. `None` leaves them for a later detection to report.
+    /// By all members; for a mailbox, how many have a failure. `None` leaves them for a later detection to report.
     discarded: Option<u64>,
     listing: Option<(Listing, N::Watch)>,
 }
@@ -64,7 +97,7 @@ impl<N: Counting> Termination<N> {
                 Extent::CollectivesToo => barrier.network.uncounted(),
                 _ => barrier.network.clone(),
             };
-            let communicator = Arc::new(barrier.duplicate());
+            let communicator = Arc::new(barrier.communicator.duplicate(barrier.key));
             Ok(Self {
                 network,
                 communicator,
@@ -90,11 +123,31 @@ impl<N: Counting> Termination<N> {
         count.map_or(Ok(()), |count| Err(crate::error::discarded(count)))
     }
 
+    /// For a mailbox: ends with an error on every member if one has noted a failure.
+    pub fn share_failure(self, done: impl FnOnce(Result<()>) + Send + 'static) {
+        let (Extent::Batches(counts), Some(1..)) = (&self.extent, self.discarded) else {
+            return done(Ok(()));
+        };
+        let own = locked(&counts.failure).take();
+        let (failure, collective) = (
+            own.clone(),
+            Collective::new(self.network, &self.communicator, self.purpose),
+        );
+        let spread = |it| async move {
+            failure.map_or(Ok(()), Err)?;
+            schedule::barrier(&it, None).await
+        };
+        collective.run(spread, |shared| done(own.map_or(shared, Err)));
+    }
+
     fn wave(mut self, number: u32, ended_before: Option<u64>, done: OnQuiescence<N>) {
         let members = &self.communicator.members;
-        let [begun, ended] = self.network.begun_and_ended(self.extent, members);
+        let [begun, ended] = self.network.begun_and_ended(&self.extent, members);
         // After the counts, so that whatever ended by being discarded is in it.
-        let discarded = (self.discarded).map_or(0, |_| self.network.take_discarded(members));
+        let discarded = (self.discarded).map_or(0, |_| match &self.extent {
+            Extent::Batches(counts) => locked(&counts.failure).is_some().into(),
+            _ => self.network.take_discarded(members),
+        });
         let counts = vec![begun, ended, discarded];
         let sum =
             |wave| async move { schedule::all_reduce(&wave, counts, &Reduction::sum()).await };

@@ -31,6 +31,16 @@ pub(crate) enum Dependence {
     Rank(usize),
 }
 
+impl Dependence {
+    /// On `members`, in a job of `size` ranks.
+    pub fn on_team(members: &Arc<[usize]>, size: usize) -> Self {
+        match members.len() == size {
+            true => Self::Job,
+            false => Self::Team(members.clone()),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Known {
     /// The ranks that this one has given up.
@@ -179,6 +189,15 @@ impl Failures {
     pub fn absence(&self, rank: usize) -> Option<(Error, u32)> {
         let leaving = || Some((self.leaving(rank)?, TICKS_FOR_LEAVING));
         (self.regrouping(rank).map(|error| (error, 0))).or_else(leaving)
+    }
+
+    /// As [`Self::absence`], for the first rank that a wait depends on and that has one.
+    pub fn absence_within(&self, on: &Dependence) -> Option<(Error, u32)> {
+        match on {
+            Dependence::Job => None,
+            Dependence::Rank(rank) => self.absence(*rank),
+            Dependence::Team(members) => members.iter().find_map(|&it| self.absence(it)),
+        }
     }
 
     /// Whether something that depends on `rank`, or without one on any, can still succeed.

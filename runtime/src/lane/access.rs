@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::DerefMut;
 
-use super::{Counts, Handled, Lane, OperationInfo, Output, Purpose, Target, Token};
+use super::{Counts, Handled, Lane, OperationInfo, Output, Purpose, Salvage, Target, Token};
 use crate::protocol::fragments;
 use crate::protocol::wire::{MAX_MEDIUM, Outgoing};
 use crate::{Error, Result};
@@ -131,14 +131,26 @@ impl<T: Send + 'static> Promise<T> {
         self.request
     }
 
-    pub fn fulfil(self, lanes: &impl Lanes, result: Result<T>) {
-        let result = result.map(|value| Output::Value(Box::new(value)));
+    pub fn fulfil(self, lanes: &impl Lanes, result: Result<T, impl Into<Salvage>>) {
+        let result = match result.map_err(Into::into) {
+            Ok(value) => Ok(Output::Value(Box::new(value))),
+            Err(Salvage {
+                error,
+                buffer: None,
+            }) => Err(error),
+            Err(salvage) => Ok(Output::Salvaged(Box::new(salvage))),
+        };
         let Request { lane, token } = self.request;
         lanes.with(lane, |lane| lane.requests.complete(token, None, result));
     }
 
     /// For a collective of `members`. A success is given once its messages are within their windows.
-    pub fn fulfil_paced(self, lanes: &impl Lanes, result: Result<T>, members: &[usize]) {
+    pub fn fulfil_paced(
+        self,
+        lanes: &impl Lanes,
+        result: Result<T, impl Into<Salvage>>,
+        members: &[usize],
+    ) {
         let Ok(value) = result else {
             return self.fulfil(lanes, result);
         };

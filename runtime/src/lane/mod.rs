@@ -31,7 +31,7 @@ pub(crate) use load::{Load, RECEIVE_BUDGET};
 pub(crate) use operation::{OperationInfo, Site, Verb};
 pub(crate) use receive::{Event, HandlerKind, Scratch};
 pub(crate) use region::Region;
-pub(crate) use requests::{Output, Requests, Token, Unfinished};
+pub(crate) use requests::{Continuation, Output, Requests, Salvage, Token, Unfinished};
 pub(crate) use send::{Purpose, SendContext, Target};
 pub(crate) use transfer::Transfer;
 
@@ -198,10 +198,20 @@ impl Lane {
         registration: Option<Prepared>,
     ) -> Result<RegionKey, String> {
         self.regions.insert(region);
+        self.expose(region.id(), registration)
+    }
+
+    /// Opens registered memory to RMA alone, until [`Self::remove_region`].
+    pub fn expose(&mut self, id: u64, registration: Option<Prepared>) -> Result<RegionKey, String> {
         match (self.transports.get(Scope::Remote), registration) {
-            (Some(remote), Some(registration)) => remote.add_region(region.id(), registration),
+            (Some(remote), Some(registration)) => remote.add_region(id, registration),
             _ => Ok(RegionKey::default()),
         }
+    }
+
+    /// Takes back a packet that left with its record.
+    pub fn recycle(&mut self, packet: Vec<u8>) {
+        self.inbound.pool().give(packet);
     }
 
     /// Refuses records on a region from now on. It stays open to RMA unless it `is_drained`.

@@ -102,7 +102,7 @@ impl Scratch {
     #[inline(always)]
     fn charge(&self, kind: Kind) -> Option<(WindowKind, usize)> {
         match (kind, self.words()) {
-            (Kind::Call, &[_, weight]) | (Kind::OneWay, &[weight]) => {
+            (Kind::Call, &[_, weight, ..]) | (Kind::OneWay, &[weight, ..]) => {
                 Some((WindowKind::Tasks, weight as usize))
             }
             (Kind::Collective, _) => {
@@ -398,7 +398,11 @@ impl Lane {
             Kind::Failure => {
                 let (name, _) = self.receiver.handlers[usize::from(record.label.code)];
                 let cause = String::from_utf8_lossy(&bytes()).into_owned();
-                error::handler(self.connections.peer(from).0, name.into(), cause)
+                // The last handler stands for all methods.
+                let is_method = usize::from(record.label.code) + 1 == self.receiver.handlers.len();
+                let method = cause.split_once('\0').filter(|_| is_method);
+                let (name, cause) = method.unwrap_or((name, &cause));
+                error::handler(self.connections.peer(from).0, name.into(), cause.into())
             }
             kind => {
                 if kind == Kind::Data {

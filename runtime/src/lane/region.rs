@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use farside_common::locked;
 use farside_common::mapping::Mapping;
 
 use super::amo::AmoOp;
@@ -21,6 +22,7 @@ pub(crate) struct Region {
     is_released: AtomicBool,
     /// Someone waits for a signal here.
     is_awaited: AtomicBool,
+    batches: Mutex<()>,
 }
 
 impl Region {
@@ -32,11 +34,21 @@ impl Region {
             mapping: Arc::new(mapping),
             is_released: AtomicBool::new(false),
             is_awaited: AtomicBool::new(false),
+            batches: Mutex::default(),
         }
     }
 
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    pub fn element(&self) -> usize {
+        self.element
+    }
+
+    /// Keeps an array's batches apart, so that none needs an atomic instruction for each element.
+    pub fn lock_batches(&self) -> MutexGuard<'_, ()> {
+        locked(&self.batches)
     }
 
     pub fn mapping(&self) -> &Arc<Mapping> {

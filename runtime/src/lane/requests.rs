@@ -1,6 +1,7 @@
 //! A lane's request table. The table, never a handle, owns what an operation uses.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::account::Account;
@@ -33,7 +34,34 @@ pub(crate) enum Output {
     Buffer(Arc<dyn Buffer>),
     Bytes(Vec<u8>),
     Value(Box<dyn Any + Send>),
+    /// It has failed, and gives back a buffer that it took.
+    Salvaged(Box<Salvage>),
 }
+
+/// An error, perhaps with the buffer that the failed operation took.
+pub(crate) struct Salvage {
+    pub error: Error,
+    pub buffer: Option<Box<dyn Any + Send>>,
+}
+
+impl Salvage {
+    pub fn new(error: Error, buffer: impl Any + Send) -> Self {
+        let buffer = Some(Box::new(buffer) as _);
+        Self { error, buffer }
+    }
+}
+
+impl From<Error> for Salvage {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            buffer: None,
+        }
+    }
+}
+
+/// Takes a request's result in place of a handle, with no lock held.
+pub(crate) type Continuation = Box<dyn FnOnce(Result<Output>) + Send>;
 
 impl Output {
     /// For a request that was started with a word.
@@ -42,6 +70,14 @@ impl Output {
         match self {
             Self::Word(word) => *word,
             _ => unreachable!("a response never changes a word into something else"),
+        }
+    }
+
+    /// A call's answer.
+    pub fn into_bytes(self) -> Vec<u8> {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            _ => Vec::new(),
         }
     }
 
@@ -75,6 +111,13 @@ struct Slot {
 }
 
 impl Slot {
+    fn error(&self) -> Option<&Error> {
+        match &self.output {
+            Output::Salvaged(salvage) => Some(&salvage.error),
+            _ => self.error.as_deref(),
+        }
+    }
+
     /// The memory that it takes while it is in flight. Beyond its data, that is this slot and its
     /// places in the queues, or a collective's schedule.
     fn cost(&self) -> usize {
@@ -106,7 +149,11 @@ pub(crate) struct Requests {
     completed: Vec<Token>,
     /// Errors whose handle was dropped, and which the owner has yet to take.
     unreported: Vec<Error>,
-    /// Either of those two lists has something.
+    /// For requests in flight.
+    continuations: HashMap<Token, Continuation>,
+    /// Those whose request has ended.
+    continuing: Vec<(Continuation, Result<Output>)>,
+    /// One of those three lists has something.
     has_news: bool,
     /// The first error whose handle was dropped.
     uncollected: Option<Error>,
@@ -128,6 +175,8 @@ impl Requests {
             first_use: 0,
             completed: Vec::new(),
             unreported: Vec::new(),
+            continuations: HashMap::new(),
+            continuing: Vec::new(),
             has_news: false,
             uncollected: None,
             accounts: Vec::new(),
@@ -245,7 +294,8 @@ impl Requests {
                 connection: slot.connection?,
                 operation: &slot.operation,
                 steps: slot.steps,
-                is_awaited: slot.has_handle && slot.is_awaited,
+                is_awaited: slot.has_handle && slot.is_awaited
+                    || self.continuations.contains_key(&slot.token),
             })
         })
     }
@@ -342,10 +392,19 @@ impl Requests {
     }
 
     fn discard(&mut self, token: Token) {
-        if let Err(error) = self.release(token)
-            && !self.slots[token.index()].is_optional
-        {
-            self.keep_unreported(error);
+        let (result, is_optional) = (self.release(token), self.slots[token.index()].is_optional);
+        match result {
+            _ if is_optional => self.continue_with(token, result),
+            Err(error) => self.keep_unreported(error),
+            Ok(Output::Salvaged(salvage)) => self.keep_unreported(salvage.error),
+            Ok(_) => {}
+        }
+    }
+
+    fn continue_with(&mut self, token: Token, result: Result<Output>) {
+        if let Some(continuation) = self.continuations.remove(&token) {
+            self.continuing.push((continuation, result));
+            self.has_news = true;
         }
     }
 
@@ -398,7 +457,7 @@ impl Requests {
         self.slots[token.index()].is_awaited = true;
     }
 
-    /// Whether [`Self::take_completed`] or [`Self::take_unreported`] has something.
+    /// Whether [`Self::take_completed`] or [`Self::take_ended`] has something.
     #[inline(always)]
     pub fn has_news(&self) -> bool {
         self.has_news
@@ -407,13 +466,17 @@ impl Requests {
     /// In the order of their completion.
     #[inline]
     pub fn take_completed(&mut self) -> impl Iterator<Item = Token> {
-        self.has_news = !self.unreported.is_empty();
+        self.has_news = !self.unreported.is_empty() || !self.continuing.is_empty();
         self.completed.drain(..)
     }
 
-    pub fn take_unreported(&mut self) -> Vec<Error> {
+    /// The errors that no handle will report, and the continuations that are due.
+    pub fn take_ended(&mut self) -> (Vec<Error>, Vec<(Continuation, Result<Output>)>) {
         self.has_news = !self.completed.is_empty();
-        std::mem::take(&mut self.unreported)
+        (
+            std::mem::take(&mut self.unreported),
+            std::mem::take(&mut self.continuing),
+        )
     }
 
     /// The handle is gone. An unfinished request goes on, and its connection is returned.
@@ -464,6 +527,16 @@ impl Requests {
         self.detach(token);
     }
 
+    /// Gives the result to `continuation`, in place of a handle.
+    pub fn then(&mut self, token: Token, continuation: Continuation) {
+        self.continuations.insert(token, continuation);
+        self.forget(token);
+    }
+
+    pub fn is_complete(&self, token: Token) -> bool {
+        self.slots[token.index()].steps == 0
+    }
+
     pub(super) fn has_handle(&self, token: Token) -> bool {
         self.slots[token.index()].has_handle
     }
@@ -476,7 +549,7 @@ impl Requests {
     /// An error that no one has taken: its handle was dropped, leaked, or is still held.
     pub fn uncollected(&self) -> Option<Error> {
         let mut needed = self.slots.iter().filter(|slot| !slot.is_optional);
-        let held = || needed.find_map(|slot| slot.error.as_deref());
+        let held = || needed.find_map(Slot::error);
         self.uncollected.as_ref().or_else(held).cloned()
     }
 }

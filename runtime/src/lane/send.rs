@@ -24,6 +24,8 @@ pub(crate) enum Purpose {
     /// RMA, perhaps with a record behind it.
     Transfer,
     Response,
+    /// A record that is worth many small ones. It is never deferred, and so never withdrawn.
+    Batch,
     /// All collectives use the first lane, so that they need no connections on the others.
     Collective,
 }
@@ -161,7 +163,7 @@ impl Lane {
     ) -> Result<Target> {
         let connection = self.connection_to(rank)?;
         let (outbound, is_task) = (&self.sender.all[connection], purpose == Purpose::Task);
-        if purpose != Purpose::Collective
+        if !matches!(purpose, Purpose::Collective | Purpose::Batch)
             && (outbound.queued_bytes() >= outbound.threshold || is_task && !outbound.takes_tasks())
             && let key @ Some(_) = self.admit_operation(connection, is_task)?
         {
@@ -208,6 +210,7 @@ impl Lane {
             Purpose::Transfer => outbound.transfer_bytes == 0,
             // More responses are about to join it while there are records to take.
             Purpose::Response => !self.receiver.has_records(),
+            Purpose::Batch => outbound.is_costly != Some(true),
             Purpose::Collective => true,
         };
         Target {

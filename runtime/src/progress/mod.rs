@@ -3,6 +3,7 @@
 //! [`policy`] decides. Four drivers act on that: [`blocking`] waits, [`polling`] for `Job::poll`,
 //! [`future`] for tasks, and the progress thread in [`background`] when the program does none.
 
+mod awaited;
 mod background;
 mod blocking;
 mod conditions;
@@ -19,6 +20,7 @@ mod poll_loop;
 mod poller;
 mod polling;
 mod reactor;
+mod ready;
 mod requests;
 mod shared_lane;
 mod standby;
@@ -33,13 +35,14 @@ use std::time::Duration;
 #[cfg(test)]
 pub(crate) use background::ProgressThread;
 pub(crate) use background::Service;
+pub(crate) use ready::ReadyQueue;
 pub(crate) use requests::Collected;
 pub(crate) use standby::start_progress_thread;
 pub(crate) use task::TaskState;
 pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
 use crate::collective::SharedBarrier;
-use crate::fault::{Failures, WaitInfo};
+use crate::fault::{Dependence, Failures, WaitInfo};
 use crate::lane::{
     Action, Connector, Counts, Event, Handled, Lane, Lanes, OperationInfo, Origin, Promise,
     Purpose, Request, Scratch, Started, Target, Token,
@@ -48,6 +51,7 @@ use crate::os::event::{Descriptor, Doorbell, now};
 use crate::setup::Topology;
 use crate::transport::Readiness;
 use crate::{Error, Result};
+use awaited::AwaitedConditions;
 use conditions::Conditions;
 use handover::Handover;
 use shared_lane::{Guard, SharedLane};
@@ -69,6 +73,7 @@ pub(crate) struct Progress {
     barrier: SharedBarrier,
     connector: Connector,
     conditions: Conditions,
+    awaited: AwaitedConditions,
     handover: Handover,
     watchdog: Doorbell,
     dispatcher: OnceLock<&'static dyn Dispatcher>,
@@ -90,6 +95,7 @@ impl Progress {
             barrier,
             connector,
             conditions: Conditions::default(),
+            awaited: AwaitedConditions::default(),
             handover: Handover::new()?,
             watchdog: Doorbell::private()?,
             dispatcher: OnceLock::new(),
@@ -130,6 +136,21 @@ impl Progress {
         Promise::new(self, 0, operation, false)
     }
 
+    /// For an operation whose messages use the calling thread's lane.
+    pub fn promise_here<T: Send + 'static>(&self, operation: OperationInfo) -> Promise<T> {
+        Promise::new(self, self.current(), operation, false)
+    }
+
+    /// Starts a request that ends once `condition` holds, or a rank that it depends on fails.
+    #[track_caller]
+    pub fn until(
+        &'static self,
+        dependence: Dependence,
+        condition: Box<dyn Fn() -> bool + Send>,
+    ) -> Request {
+        self.awaited.add(self, dependence, condition)
+    }
+
     /// Sends whatever is waiting to share a packet.
     pub fn flush(&self) {
         (0..self.lanes.len()).for_each(|lane| self.with(lane, Lane::flush));
@@ -147,18 +168,21 @@ impl Progress {
     }
 
     /// Call it after anything but a plain handler may have made a waited-for condition true.
+    #[inline]
     pub fn review_conditions(&self) {
         self.conditions.review(&self.lanes);
+        self.awaited.review(self);
     }
 
-    /// The conditions that threads sleep on.
+    /// The conditions that threads sleep on, and requests wait for.
     pub fn waits(&self) -> Vec<WaitInfo> {
-        self.conditions.waits()
+        [self.conditions.waits(), self.awaited.waits()].concat()
     }
 
     /// After a failure, or the finish: has every thread look again.
     pub fn wake_all(&self) {
         self.conditions.wake_all(&self.lanes);
+        self.awaited.review(self);
         self.handover.wake();
     }
 

@@ -110,7 +110,7 @@ impl<'a> PollContext<'a> {
             guard = lane.lock(progress);
             guard.count_handled(event.origin.connection, is_handled);
         }
-        progress.conditions.review(&progress.lanes);
+        progress.review_conditions();
     }
 
     /// Polls, unless another thread has the lock or wants it.

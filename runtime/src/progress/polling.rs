@@ -20,9 +20,9 @@ impl Progress {
         });
     }
 
-    /// Never sleeps.
-    pub fn try_poll(&self) {
-        PollContext::with(self, None, |poller| poller.poll_all());
+    /// Never sleeps. Says whether anything happened.
+    pub fn try_poll(&self) -> bool {
+        PollContext::with(self, None, |poller| poller.poll_all())
     }
 }
 

@@ -12,6 +12,7 @@ use super::election::Election;
 use super::parker::Parker;
 use super::policy::{Retry, Role, SpinBudget, UNATTENDED_AFTER, YIELDS_FOR_LOCK};
 use super::reactor::Reactor;
+use super::thread::as_handler;
 use super::waiters::{Waiter, Waiters};
 use crate::lane::{Counter, Counts, Handled, Lane, LaneGuard, SendContext};
 use crate::os::event::{self, Descriptor};
@@ -256,7 +257,7 @@ fn unlock_and_notify(progress: &Progress, shared: &SharedLane, mut locked: SpinG
         return;
     }
     let mut due = waiters.take_due(SPARE.try_with(Cell::take).unwrap_or_default());
-    let (actions, errors) = (lane.take_actions(), lane.requests().take_unreported());
+    let (actions, (errors, continuing)) = (lane.take_actions(), lane.requests().take_ended());
     drop(locked);
     // All are counted before any is woken, as the first may take this thread's core.
     for waiter in &due {
@@ -268,10 +269,15 @@ fn unlock_and_notify(progress: &Progress, shared: &SharedLane, mut locked: SpinG
         match waiter {
             Waiter::Thread(parker) => parker.unpark(),
             Waiter::Task(waker) => waker.wake(),
+            Waiter::Queue(queue, number) => queue.push(progress, number),
         }
     }
     let _ = SPARE.try_with(|spare| spare.set(due));
     (actions.into_iter()).for_each(|action| progress.carry_out(shared.index, action));
+    for (continuation, result) in continuing {
+        // It may resume a collective, and so run a user's reduction.
+        let _ = as_handler(|| continuation(result));
+    }
     if let Some(dispatcher) = progress.dispatcher.get() {
         (errors.into_iter()).for_each(|error| dispatcher.report(error));
     }

@@ -6,11 +6,14 @@ use std::task::Waker;
 
 use super::parker::Parker;
 use super::policy::ABSENT_AFTER;
+use super::ready::ReadyQueue;
 use crate::lane::Token;
 
 pub(super) enum Waiter {
     Thread(Arc<Parker>),
     Task(Waker),
+    /// One of many that are waited for together, with its number there.
+    Queue(Arc<ReadyQueue>, usize),
 }
 
 #[derive(Default)]

@@ -25,6 +25,11 @@ impl Payload {
             start,
         }
     }
+
+    /// The packet, if that is what it was kept in.
+    pub fn into_packet(self) -> Option<Vec<u8>> {
+        (self.start > 0).then_some(self.buffer)
+    }
 }
 
 impl From<Vec<u8>> for Payload {

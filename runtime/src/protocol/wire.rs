@@ -83,15 +83,15 @@ pub(crate) enum Kind {
     Done,
     /// Token, place in the initiator's buffer.
     Data,
-    /// Token. The region is gone, or the access does not fit it.
+    /// Token. The region or object is gone, or the access does not fit it.
     Refused,
-    /// Token; then its weight, if it was charged to the window for tasks.
+    /// Token; then its weight in the window for tasks, if any; then an object and its method, if any.
     Call,
     /// As `Call` without the token: it wants no answer.
     OneWay,
     /// Token.
     Answer,
-    /// Token. The payload says why the handler failed.
+    /// Token. The payload says why the handler failed, after a method's name and a zero byte.
     Failure,
     /// Four words that only the collectives read. The code is 1 if `finish` must wait for it.
     Collective,
@@ -142,8 +142,8 @@ impl Kind {
             Signal => (5, 5, MAX_MEDIUM),
             Sync | Done | Refused | Grant | Cancel => (1, 1, 0),
             Data => (2, 2, MAX_MEDIUM),
-            Call => (1, 2, MAX_MEDIUM),
-            OneWay => (0, 1, MAX_MEDIUM),
+            Call => (1, 4, MAX_MEDIUM),
+            OneWay => (0, 3, MAX_MEDIUM),
             Answer | Failure => (1, 1, MAX_MEDIUM),
             Hello | Control => (0, 0, MAX_MEDIUM),
             Collective => (4, 4, usize::MAX),

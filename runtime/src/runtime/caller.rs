@@ -5,6 +5,7 @@ use std::task::Waker;
 use super::Runtime;
 use super::dispatch::note_unheard_failure;
 use super::tasks::CallKey;
+use crate::Error;
 use crate::lane::{Counter, Event, LaneGuard, Lanes, OperationInfo, Origin, Request, Verb};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{Kind, Label, Outgoing};
@@ -14,6 +15,8 @@ use crate::protocol::wire::{Kind, Label, Outgoing};
 pub(crate) struct Caller {
     runtime: &'static Runtime,
     event: Event,
+    /// The handler's number in reports. For a method that is not the event's.
+    code: u16,
     /// The caller's request; `None` if no answer is wanted.
     token: Option<u64>,
     is_answered: bool,
@@ -27,6 +30,7 @@ impl Caller {
         Self {
             runtime,
             event: *event,
+            code: event.code,
             token,
             is_answered: false,
             weight: 0,
@@ -36,6 +40,18 @@ impl Caller {
 
     pub fn origin(&self) -> (&'static Runtime, &Origin) {
         (self.runtime, &self.event.origin)
+    }
+
+    pub fn set_method(&mut self, code: u16) {
+        self.code = code;
+    }
+
+    /// Its object or segment is gone.
+    pub fn refuse(mut self) {
+        if self.token.is_none() {
+            self.runtime.report_later(Error::Released);
+        }
+        self.respond(Kind::Refused, &[], false);
     }
 
     pub fn wants_answer(&self) -> bool {
@@ -49,7 +65,7 @@ impl Caller {
             .load
             .budget(WindowKind::Tasks)
             .charge(self.weight);
-        self.runtime.tasks.begin(self.event.code);
+        self.runtime.tasks.begin(self.code);
     }
 
     /// For its task, before each poll: a request to wait for, and then to ask again, while
@@ -80,18 +96,31 @@ impl Caller {
 
     /// Answers a call that was cancelled.
     pub fn give_up(mut self) {
-        self.respond(Kind::Failure, b"it was cancelled", false);
+        self.fail("it was cancelled", false);
     }
 
     fn conclude(&mut self, result: Result<Vec<u8>, String>) {
         match result {
             Err(cause) if self.token.is_none() => {
                 self.is_answered = true;
-                note_unheard_failure(self.runtime, &self.event, cause);
+                let event = Event {
+                    code: self.code,
+                    ..self.event
+                };
+                note_unheard_failure(self.runtime, &event, cause);
             }
-            Err(cause) => self.respond(Kind::Failure, cause.as_bytes(), true),
+            Err(cause) => self.fail(&cause, true),
             Ok(answer) => self.respond(Kind::Answer, &answer, false),
         }
+    }
+
+    fn fail(&mut self, cause: &str, has_panicked: bool) {
+        let handlers = &self.runtime.handlers;
+        let text = match self.event.code == handlers.method_code() {
+            true => format!("{}\0{cause}", handlers.name(self.code).text()),
+            false => cause.into(),
+        };
+        self.respond(Kind::Failure, text.as_bytes(), has_panicked);
     }
 
     fn respond(&mut self, kind: Kind, data: &[u8], has_panicked: bool) {
@@ -115,7 +144,7 @@ impl Drop for Caller {
         }
         let (runtime, origin) = (self.runtime, &self.event.origin);
         if self.weight > 0 {
-            (runtime.tasks).end(self.event.code, self.key().filter(|_| self.was_suspended));
+            (runtime.tasks).end(self.code, self.key().filter(|_| self.was_suspended));
             // First, so that `finish` admits an operation only while some handler is uncounted.
             runtime.release_budget(WindowKind::Tasks, self.weight);
         }

@@ -55,7 +55,7 @@ impl ControlMessage {
                 );
             }
             Self::RollCall(key) => {
-                let presence = runtime.mailbox.presence(key, &runtime.world);
+                let presence = runtime.matching.presence(key, &runtime.world);
                 let answer = match runtime.departure.failure() {
                     Some(error) if presence == Presence::NotEntered => {
                         Self::NeverEnters(key, Abort::new(error, own))
@@ -66,12 +66,12 @@ impl ControlMessage {
             }
             Self::Present(key, presence) => match runtime.failures.regrouping(from) {
                 Some(error) if presence == Presence::NotEntered => {
-                    runtime.mailbox.fail_from(key, &error)
+                    runtime.matching.fail_from(key, &error)
                 }
                 _ => runtime.roll_calls().hear(key, from, presence),
             },
             Self::NeverEnters(key, error) => {
-                runtime.mailbox.fail_from(key, &error.into_error(size)?)
+                runtime.matching.fail_from(key, &error.into_error(size)?)
             }
             Self::Vote(name, vote) => runtime.shrinks.deliver(runtime, name, (from, vote)),
         }

@@ -55,6 +55,21 @@ fn dispatch_other(runtime: &'static Runtime, event: &Event, scratch: &mut Scratc
             // The user's panics are caught inside. Only an executor's could come out here.
             let _ = as_handler(|| run(caller, large.as_deref().unwrap_or(scratch.payload())));
         }
+        (Kind::Call | Kind::OneWay, Some(Handler::Methods), words) => {
+            let token = words.first().copied().filter(|_| event.kind == Kind::Call);
+            let (caller, bytes) = (
+                Caller::new(runtime, event, token),
+                large.as_deref().unwrap_or(scratch.payload()),
+            );
+            let _ = as_handler(|| match *words {
+                [.., 0, region] => match runtime.segments.update(progress, region, bytes) {
+                    Some(answer) => caller.answer(Ok(answer)),
+                    None => caller.refuse(),
+                },
+                [.., object, method] => runtime.directory.deliver(caller, [object, method], bytes),
+                _ => caller.refuse(),
+            });
+        }
         (Kind::Cancel, _, &[token]) => runtime.tasks.cancel(CallKey::new(&origin, token)),
         (Kind::Control, ..) => {
             let bytes = large.as_deref().unwrap_or(scratch.payload());
@@ -67,7 +82,7 @@ fn dispatch_other(runtime: &'static Runtime, event: &Event, scratch: &mut Scratc
             let envelope = [team, sequence, fingerprint, tag];
             let data = large.unwrap_or_else(|| scratch.payload().to_vec().into());
             // A user's reduction may run in here.
-            match as_handler(|| runtime.mailbox.deliver(origin.rank, envelope, data)) {
+            match as_handler(|| runtime.matching.deliver(origin.rank, envelope, data)) {
                 Ok(Some(0)) => {}
                 Ok(Some(early)) => runtime.load.budget(WindowKind::Collectives).charge(early),
                 _ => progress.with(origin.local_lane, |lane| lane.count_malformed()),

@@ -81,7 +81,7 @@ impl Runtime {
     fn fail_waits(&'static self, ranks: &[usize], error: &Error) {
         let progress = &self.progress;
         progress.barrier().leave(progress);
-        self.mailbox.fail_teams_with(ranks, error);
+        self.matching.fail_teams_with(ranks, error);
         self.segments.fail_waits(progress);
         self.shrinks.review(self);
         progress.wake_all();

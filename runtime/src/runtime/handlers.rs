@@ -1,7 +1,9 @@
 //! The handlers of a job, numbered alike on every rank whatever the order of registration.
 
 use std::any::TypeId;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+use farside_common::locked;
 
 use super::{Caller, Runtime};
 use crate::lane::{HandlerKind, Origin, Scratch};
@@ -22,6 +24,8 @@ pub(crate) enum Handler {
         types: TypeId,
         is_async: bool,
     },
+    /// Stands for the methods of all objects, which are not known at the start.
+    Methods,
 }
 
 /// A handler's name. The hash is made at compile time, so that sending compares no text.
@@ -50,6 +54,17 @@ impl Name {
             text,
         }
     }
+
+    /// A failure of this handler brings its method's name instead.
+    const METHODS: Self = Self::new("an object's method", "");
+
+    pub fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    pub fn text(&self) -> &'static str {
+        self.text
+    }
 }
 
 impl std::fmt::Display for Name {
@@ -63,6 +78,8 @@ pub(crate) struct Handlers {
     all: Vec<(Name, Handler)>,
     /// By the low bits of a hash: the handler that most likely has it. Every send looks here.
     guesses: [(u64, u16); GUESSES],
+    /// The names of methods, which have the numbers after those. Only this rank knows them.
+    interned: Mutex<Vec<Name>>,
 }
 
 impl Handlers {
@@ -77,7 +94,13 @@ impl Handlers {
         for (code, (name, _)) in all.iter().enumerate() {
             guesses[name.hash as usize % GUESSES] = (name.hash, code as u16);
         }
-        Ok(Self { all, guesses })
+        all.push((Name::METHODS, Handler::Methods));
+        let interned = Mutex::default();
+        Ok(Self {
+            all,
+            guesses,
+            interned,
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -85,11 +108,38 @@ impl Handlers {
     }
 
     pub fn name(&self, code: u16) -> Name {
-        self.all[usize::from(code)].0
+        match usize::from(code).checked_sub(self.all.len()) {
+            Some(place) => locked(&self.interned)[place],
+            None => self.all[usize::from(code)].0,
+        }
+    }
+
+    /// The program's own, in order of their names' hashes.
+    fn registered(&self) -> &[(Name, Handler)] {
+        &self.all[..self.all.len() - 1]
+    }
+
+    /// The number that messages for methods carry.
+    pub fn method_code(&self) -> u16 {
+        self.registered().len() as u16
+    }
+
+    /// A number for a method's name. Once they run out, further methods share one.
+    pub fn intern(&self, name: Name) -> u16 {
+        let mut interned = locked(&self.interned);
+        let place = (interned.iter().position(|it| *it == name)).unwrap_or(interned.len());
+        let code = u16::try_from(self.all.len() + place);
+        if place == interned.len() && code.is_ok() {
+            interned.push(name);
+        }
+        code.unwrap_or(self.method_code())
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.all.iter().map(|(name, _)| name.to_string()).collect()
+        self.registered()
+            .iter()
+            .map(|(name, _)| name.to_string())
+            .collect()
     }
 
     #[inline]
@@ -99,7 +149,7 @@ impl Handlers {
             return Ok(code);
         }
         match self
-            .all
+            .registered()
             .binary_search_by_key(&name.hash, |(name, _)| name.hash)
         {
             Ok(place) => Ok(place as u16),
@@ -124,7 +174,7 @@ impl Handlers {
         let kind = |handler: &Handler| match handler {
             Handler::Request(_) => HandlerKind::Request,
             Handler::Reply(_) => HandlerKind::Reply,
-            Handler::Typed { .. } => HandlerKind::Typed,
+            Handler::Typed { .. } | Handler::Methods => HandlerKind::Typed,
         };
         (self
             .all
@@ -134,7 +184,7 @@ impl Handlers {
     }
 
     pub fn failure(&self, code: u16, rank: usize, cause: String) -> Error {
-        error::handler(rank, self.all[usize::from(code)].0.text.into(), cause)
+        error::handler(rank, self.name(code).text.into(), cause)
     }
 }
 

@@ -1,14 +1,17 @@
 //! One rank: it owns the parts below, starts and finishes them, and passes a failure to each.
 
+mod bulk;
 mod caller;
 mod collectives;
 mod control;
+mod directory;
 mod dispatch;
 mod failure;
 mod finish;
 #[cfg(test)]
 mod forged_packets;
 mod handlers;
+mod network;
 mod shrink;
 mod stall;
 mod start;
@@ -19,30 +22,38 @@ mod watchdog;
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use farside_common::locked;
 
 pub(crate) use caller::Caller;
-pub(crate) use collectives::{Entered, RankNetwork};
+pub(crate) use collectives::Entered;
+pub(crate) use directory::OnMethod;
 pub(crate) use handlers::{Handler, Handlers, Name};
+pub(crate) use network::RankNetwork;
 #[cfg(test)]
 pub(crate) use start::Parts;
 #[cfg(test)]
 pub(crate) use watchdog::Watchdog;
 
 use crate::bootstrap::Reports;
-use crate::collective::{Communicator, Mailbox, RollCalls};
+use crate::collective::{Communicator, ExchangeMemory, MatchTable, RollCalls, digest};
 use crate::fault::{Failures, WaitList};
 use crate::lane::{Lanes, Load};
-use crate::progress::{Progress, in_handler};
+use crate::progress::{Progress, as_handler, in_handler};
 use crate::protocol::window::WindowKind;
 use crate::segments::Segments;
 use crate::setup::{LauncherRequest, Topology};
 use crate::{Error, Result};
+use bulk::BulkBuffers;
+use directory::Directory;
 use finish::Departure;
 use shrink::Shrinks;
 use state::States;
 use tasks::Tasks;
+
+/// How long `abort` waits for a launcher that is slow or stopped.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// It lives as long as the process, so that handles need no reference count; finishing frees
 /// everything large.
@@ -52,9 +63,12 @@ pub(crate) struct Runtime {
     handlers: Handlers,
     progress: Progress,
     segments: Segments,
-    mailbox: Mailbox,
+    matching: MatchTable,
+    exchange_memory: ExchangeMemory,
     world: Arc<Communicator>,
     states: States,
+    directory: Directory,
+    bulk: BulkBuffers,
     launcher: Sender<LauncherRequest>,
     reports: Mutex<Option<Reports>>,
     load: &'static Load,
@@ -98,13 +112,37 @@ impl Runtime {
         &self.states
     }
 
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    pub fn matching(&self) -> &MatchTable {
+        &self.matching
+    }
+
+    pub fn bulk(&self) -> &BulkBuffers {
+        &self.bulk
+    }
+
+    /// Tells this job from others, without giving its key away.
+    pub fn tag(&self) -> u32 {
+        digest([self.topology.key]) as u32
+    }
+
+    #[inline(always)]
+    pub fn check_running(&self) -> Result<()> {
+        match self.failures.is_finished() {
+            true => Err(Error::Finished),
+            false => Ok(()),
+        }
+    }
+
     /// Whether this thread may start operations and wait.
     #[inline(always)]
     pub fn check_caller(&self) -> Result<()> {
-        match () {
-            () if in_handler() => Err(Error::InHandler),
-            () if self.failures.is_finished() => Err(Error::Finished),
-            () => Ok(()),
+        match in_handler() {
+            true => Err(Error::InHandler),
+            false => self.check_running(),
         }
     }
 
@@ -164,9 +202,22 @@ impl Runtime {
         progress.barrier().leave(progress);
         self.failures.finish();
         progress.close();
-        self.mailbox.close();
+        self.matching.close();
+        self.exchange_memory.close();
         self.shrinks.close();
         self.segments.close(progress);
         progress.wake_all();
+        self.bulk.close();
+        // The users' values are dropped here.
+        let _ = as_handler(|| self.directory.close());
+    }
+
+    /// Asks the launcher to end every rank. Returns once it has been told, or cannot be.
+    pub fn abort(&self, status: i32) {
+        let (told, answer) = std::sync::mpsc::channel();
+        let request = LauncherRequest::Abort(status, Box::new(move |it| _ = told.send(it)));
+        if self.launcher.send(request).is_ok() {
+            let _ = answer.recv_timeout(ABORT_TIMEOUT);
+        }
     }
 }

@@ -7,7 +7,7 @@ use super::Runtime;
 use super::control::ControlMessage;
 use crate::collective::say_of;
 use crate::fault::{WaitInfo, name_team};
-use crate::lane::{Lanes, OperationInfo, Verb};
+use crate::lane::{Lanes, OperationInfo, Unfinished, Verb};
 use crate::os::event::nanoseconds;
 
 /// A wait is warned of once it has been the same for this many looks. Counting looks, not time,
@@ -16,7 +16,7 @@ const LOOKS: u32 = 8;
 
 /// Asks who has entered the collectives that last, or if it `is_urgent` all that are unended.
 pub(super) fn call_rolls(runtime: &'static Runtime, is_urgent: bool) {
-    let unended = runtime.mailbox.unended();
+    let unended = runtime.matching.unended();
     let questions = (runtime.roll_calls()).call(&unended, runtime.failures, is_urgent);
     for (rank, key) in questions {
         ControlMessage::RollCall(key).send(runtime, [rank]);
@@ -52,7 +52,7 @@ fn waits(runtime: &Runtime) -> Vec<WaitInfo> {
 }
 
 fn collectives(runtime: &Runtime) -> Vec<WaitInfo> {
-    let (barrier, unended) = (runtime.progress.barrier(), runtime.mailbox.unended());
+    let (barrier, unended) = (runtime.progress.barrier(), runtime.matching.unended());
     let shared = barrier
         .first_pending()
         .map(|(sequence, signature)| WaitInfo {
@@ -75,7 +75,10 @@ fn requests(runtime: &Runtime) -> Vec<WaitInfo> {
     let mut groups = BTreeMap::new();
     for lane in 0..runtime.progress.count() {
         runtime.progress.with(lane, |locked| {
-            for (rank, request) in locked.unfinished() {
+            // A collective's own writes are part of its wait.
+            let is_the_programs =
+                |(_, it): &(_, Unfinished<'_>)| it.operation.verb != Verb::Promised;
+            for (rank, request) in locked.unfinished().filter(is_the_programs) {
                 let &OperationInfo {
                     verb,
                     handler,

@@ -9,9 +9,9 @@ use farside_common::mapping::{Handle, Mapping};
 
 use super::tasks::Tasks;
 use super::watchdog::Watchdog;
-use super::{Handlers, Runtime};
+use super::{Handlers, RankNetwork, Runtime};
 use crate::bootstrap::FailureNotices;
-use crate::collective::{Communicator, Mailbox, SharedBarrier};
+use crate::collective::{Communicator, ExchangeMemory, MatchTable, SharedBarrier};
 use crate::fault::Failures;
 use crate::lane::{Connector, Lane, Load};
 use crate::progress::{Progress, Service, ThreadState, start_progress_thread};
@@ -113,9 +113,12 @@ impl Runtime {
             handlers: parts.handlers,
             segments: Segments::new(topology, failures, &progress),
             progress,
-            mailbox: Mailbox::new(topology.size),
+            matching: MatchTable::new(topology.size),
+            exchange_memory: ExchangeMemory::new::<RankNetwork>(),
             world: Arc::new(Communicator::world(topology.rank, topology.size)),
             states: Default::default(),
+            directory: Default::default(),
+            bulk: Default::default(),
             launcher,
             reports: Mutex::new(notices.and_then(FailureNotices::reports)),
             load,
@@ -139,7 +142,7 @@ impl Runtime {
         let all = launcher.gather("segment", made.map(|()| cast_slice(&[own]).to_vec()))?;
         (self.segments).assemble(
             &self.progress,
-            (&own, self.world.members.clone()),
+            (&own, self.world.members.clone(), true),
             Ok(pod_collect_to_vec(&all)),
         )
     }
@@ -169,6 +172,7 @@ impl Runtime {
             match request {
                 LauncherRequest::Lookup(rank) => self.look_up(rank, || launcher.addresses(rank)),
                 LauncherRequest::Fence(done) => done(launcher.fence()),
+                LauncherRequest::Abort(status, done) => done(launcher.abort(status)),
                 LauncherRequest::Finalize(done) => return done(launcher.finalize()),
             }
         }

@@ -1,6 +1,6 @@
 //! The async handlers that are running on this rank, as far as cancelling and reporting need them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +23,8 @@ impl CallKey {
 pub(super) struct Tasks {
     /// By handler.
     running: Box<[AtomicUsize]>,
+    /// The same for methods, whose numbers come later.
+    running_methods: Mutex<BTreeMap<u16, usize>>,
     /// The calls whose handler has had to wait. One that is cancelled has no waker.
     suspended: Mutex<HashMap<CallKey, Option<Waker>>>,
 }
@@ -31,17 +33,29 @@ impl Tasks {
     pub fn new(handlers: usize) -> Self {
         Self {
             running: (0..handlers).map(|_| AtomicUsize::new(0)).collect(),
+            running_methods: Mutex::default(),
             suspended: Mutex::default(),
         }
     }
 
     pub fn begin(&self, handler: u16) {
-        self.running[usize::from(handler)].fetch_add(1, Relaxed);
+        self.count(handler, 1);
+    }
+
+    fn count(&self, handler: u16, change: isize) {
+        match self.running.get(usize::from(handler)) {
+            Some(count) => _ = count.fetch_add(change as usize, Relaxed),
+            None => {
+                let mut methods = locked(&self.running_methods);
+                let count = methods.entry(handler).or_default();
+                *count = count.wrapping_add_signed(change);
+            }
+        }
     }
 
     /// `suspended` is the call, if it was ever given to [`Self::suspend`].
     pub fn end(&self, handler: u16, suspended: Option<CallKey>) {
-        self.running[usize::from(handler)].fetch_sub(1, Relaxed);
+        self.count(handler, -1);
         let _dropped_unlocked = suspended.map(|call| locked(&self.suspended).remove(&call));
     }
 
@@ -68,7 +82,11 @@ impl Tasks {
     /// The handlers that have tasks, and how many.
     pub fn running(&self) -> impl Iterator<Item = (u16, usize)> {
         let counts = self.running.iter().map(|count| count.load(Relaxed));
-        (0..=u16::MAX).zip(counts).filter(|(_, count)| *count > 0)
+        let methods = locked(&self.running_methods).clone();
+        (0..=u16::MAX)
+            .zip(counts)
+            .chain(methods)
+            .filter(|(_, count)| *count > 0)
     }
 
     pub fn trim(&self) {

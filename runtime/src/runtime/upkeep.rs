@@ -33,6 +33,7 @@ impl Upkeep {
         (WindowKind::ALL.into_iter()).for_each(|kind| self.review_budget(runtime, kind));
         let (progress, was_loaded) = (&runtime.progress, runtime.load.has_fallen());
         (0..progress.count()).for_each(|lane| progress.with(lane, Lane::repeat_cancellations));
+        runtime.bulk.age();
         if progress.trim(was_loaded) {
             runtime.tasks.trim();
             heap::trim();

@@ -3,6 +3,7 @@
 mod notify;
 mod rma;
 mod signals;
+mod updates;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,6 +17,7 @@ use farside_common::mapping::{Handle, Mapping};
 
 pub(crate) use rma::{Pieces, Pinned, PutSource};
 pub(crate) use signals::{Signals, Until};
+pub(crate) use updates::{BatchOffset, BatchVerb, Lattice, Update, aligned, apply_batch};
 
 use crate::fault::{Dependence, Failures, name_team};
 use crate::lane::{Lanes, Region};
@@ -102,7 +104,7 @@ impl Segments {
             ..SegmentDescriptor::default()
         };
         let made = self.map(len, element).and_then(|(mapping, handle)| {
-            let id = self.last_id.fetch_add(1, Relaxed) + 1;
+            let id = self.next_id();
             let region = Arc::new(Region::new(id, element, mapping));
             for (lane, key) in descriptor.keys[..lanes.count()].iter_mut().enumerate() {
                 *key = expose(lanes, lane, &region)
@@ -115,6 +117,11 @@ impl Segments {
         });
         let made = made.inspect_err(|error| descriptor.set_cause(error));
         (descriptor, made)
+    }
+
+    /// For a region, or other memory that is opened to RMA.
+    pub fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
     }
 
     fn map(&self, len: usize, element: usize) -> Result<(Mapping, Handle)> {
@@ -146,16 +153,22 @@ impl Segments {
     pub fn assemble(
         &self,
         lanes: &impl Lanes,
-        (own, members): (&SegmentDescriptor, Arc<[usize]>),
+        (own, members, is_even): (&SegmentDescriptor, Arc<[usize]>, bool),
         all: Result<Vec<SegmentDescriptor>>,
     ) -> Result<SymmetricSegment> {
         // A collective that a failed rank spoils may yet have ended well for some members, who
         // will use this part.
         let is_unused = matches!(all, Ok(_) | Err(Error::Mismatch(_)));
         let all = all
-            .and_then(|all| self.compare(&all, &members).map(|()| all))
+            .and_then(|all| self.compare(&all, &members, is_even).map(|()| all))
             .inspect_err(|_| _ = is_unused.then(|| self.remove(lanes, own.id, true)))?;
-        let mut descriptors = vec![SegmentDescriptor::default(); self.topology.size];
+        let mut descriptors = vec![
+            SegmentDescriptor {
+                len: own.len,
+                ..SegmentDescriptor::default()
+            };
+            self.topology.size
+        ];
         (members.iter().zip(all)).for_each(|(&rank, it)| descriptors[rank] = it);
         let signals = self.signals(own.id).ok_or(Error::Finished)?;
         tracing::debug!(own.id, own.len, own.element, "allocated a segment");
@@ -173,8 +186,10 @@ impl Segments {
         })
     }
 
-    fn compare(&self, all: &[SegmentDescriptor], members: &[usize]) -> Result<()> {
-        let differs = |it: &SegmentDescriptor| (it.len, it.element) != (all[0].len, all[0].element);
+    fn compare(&self, all: &[SegmentDescriptor], members: &[usize], is_even: bool) -> Result<()> {
+        let differs = |it: &SegmentDescriptor| {
+            it.element != all[0].element || is_even && it.len != all[0].len
+        };
         if let Some(place) = all.iter().position(differs) {
             let (first, other) = (all[0].shape(), all[place].shape());
             return Err(Error::Mismatch(format!(
@@ -205,6 +220,37 @@ impl Segments {
 
     pub fn signals(&self, id: u64) -> Option<Arc<Signals>> {
         locked(&self.live).get(&id).cloned()
+    }
+
+    /// Carries out an [`Update`] of the part `id`, and gives its answer. `None` if it does not fit.
+    pub fn update(&self, lanes: &impl Lanes, id: u64, payload: &[u8]) -> Option<Vec<u8>> {
+        let (part, (update, data)) = (self.signals(id)?, Update::split(payload)?);
+        match update {
+            Update::Batch {
+                verb,
+                count,
+                is_wide,
+            } => {
+                let (offsets, values) =
+                    data.split_at_checked(count.checked_mul(4 << u8::from(is_wide))?)?;
+                match is_wide {
+                    true => apply_batch::<u64>(part.region(), verb, &aligned(offsets), values),
+                    false => apply_batch::<u32>(part.region(), verb, &aligned(offsets), values),
+                }
+            }
+            Update::Strided {
+                places,
+                signal: (signals, index),
+            } => {
+                updates::store_strided(
+                    lanes,
+                    (part.region(), places),
+                    data,
+                    (&*self.signals(signals)?, index),
+                )?;
+                Some(Vec::new())
+            }
+        }
     }
 
     /// The waits of every part.
@@ -240,7 +286,7 @@ pub(crate) struct SymmetricSegment {
     policy: RmaPolicy,
     region: Arc<Region>,
     signals: Arc<Signals>,
-    /// In elements.
+    /// Of this rank's part, in elements.
     len: usize,
     /// The ranks that have a part.
     members: Arc<[usize]>,
@@ -254,6 +300,24 @@ impl SymmetricSegment {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Of the part of `rank`. A rank that has none is refused later, for that reason.
+    #[inline]
+    pub fn len_at(&self, rank: usize) -> usize {
+        self.descriptors
+            .get(rank)
+            .map_or(self.len, |it| it.len as usize)
+    }
+
+    /// The same on all members, and different for each segment that they make.
+    pub fn number(&self) -> u64 {
+        self.id_at(self.members[0])
+    }
+
+    /// The same on all members, and different for each segment of the job. It is even, and not 0.
+    pub fn name(&self) -> u64 {
+        self.number() << 25 | (self.members[0] as u64) << 1
     }
 
     /// This rank's part.
@@ -277,10 +341,7 @@ impl SymmetricSegment {
 
     /// What a wait for one of its words depends on, unless it names a rank.
     pub fn dependence(&self) -> Dependence {
-        match self.members.len() == self.topology.size {
-            true => Dependence::Job,
-            false => Dependence::Team(self.members.clone()),
-        }
+        Dependence::on_team(&self.members, self.topology.size)
     }
 
     #[inline(always)]
@@ -297,6 +358,11 @@ impl SymmetricSegment {
         Error::Invalid(format!(
             "rank {rank} has no part in this segment, which {team} allocated"
         ))
+    }
+
+    /// Whether this process can copy to and from the part of `rank`.
+    pub fn is_near(&self, rank: usize) -> bool {
+        self.topology.scope(rank) != Scope::Remote
     }
 
     /// The part of `rank`, if this process can copy to and from it.
@@ -328,7 +394,10 @@ impl SymmetricSegment {
     #[cold]
     fn attach(&self, rank: usize) -> Result<Mapping> {
         let descriptor = &self.descriptors[rank];
-        let attached = Mapping::attach(descriptor.handle, self.len * descriptor.element as usize);
+        let attached = Mapping::attach(
+            descriptor.handle,
+            (descriptor.len as usize).saturating_mul(descriptor.element as usize),
+        );
         attached.map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => self.topology.lost(rank, "its memory is gone".into()),
             _ => Error::System(format!(

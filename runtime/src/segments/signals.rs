@@ -145,7 +145,7 @@ impl Signals {
             self.region.set_awaited(!waits.for_signals.is_empty());
             drop(waits);
             match wait {
-                Some(wait) => wait.promise.fulfil(lanes, Ok(value)),
+                Some(wait) => wait.promise.fulfil(lanes, Ok::<_, Error>(value)),
                 None => return,
             }
         }
@@ -184,12 +184,7 @@ impl Signals {
     /// A tick has passed. Ends the waits on a rank that has been absent for too long.
     pub fn age(&self, lanes: &impl Lanes, failures: &Failures) {
         self.end_waits(lanes, true, |key, wait| {
-            let absence = match &wait.dependence {
-                Dependence::Job => None,
-                Dependence::Rank(rank) => failures.absence(*rank),
-                Dependence::Team(members) => members.iter().find_map(|&it| failures.absence(it)),
-            };
-            let (error, ticks) = absence?;
+            let (error, ticks) = failures.absence_within(&wait.dependence)?;
             wait.ticks += 1;
             (wait.ticks > ticks).then(|| self.outcome(key, Some(error)))?
         });

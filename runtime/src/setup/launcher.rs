@@ -39,6 +39,8 @@ pub(crate) type OnAnswer = Box<dyn FnOnce(Result<()>) + Send>;
 pub(crate) enum LauncherRequest {
     Lookup(usize),
     Fence(OnAnswer),
+    /// With the job's exit status.
+    Abort(i32, OnAnswer),
     Finalize(OnAnswer),
 }
 
@@ -60,6 +62,10 @@ impl LauncherClient {
     /// A barrier through the launcher.
     pub fn fence(&mut self) -> Result<()> {
         self.0.bootstrap.barrier()
+    }
+
+    pub fn abort(&mut self, status: i32) -> Result<()> {
+        self.0.bootstrap.abort(status)
     }
 
     pub fn finalize(&mut self) -> Result<()> {

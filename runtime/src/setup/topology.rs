@@ -124,6 +124,11 @@ impl Topology {
         }
     }
 
+    /// The same for ranks that share memory, and only for them.
+    pub fn memory_group(&self, rank: usize) -> usize {
+        self.layout.memory_group(rank).unwrap_or(usize::MAX - rank)
+    }
+
     pub fn lanes_of(&self, rank: usize) -> usize {
         self.lanes.0[rank].into()
     }

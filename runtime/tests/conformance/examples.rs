@@ -1,14 +1,19 @@
 //! The examples check their own answers, so running them is the test.
 
-#[expect(dead_code, reason = "its `main` would read the test's arguments")]
-#[path = "../../examples/gups.rs"]
-mod gups;
-#[path = "../../examples/halo.rs"]
-mod halo;
-#[path = "../../examples/hash_table.rs"]
-mod hash_table;
+#[path = "../../examples/bfs.rs"]
+mod bfs;
+#[path = "../../examples/conjugate_gradient.rs"]
+mod conjugate_gradient;
+#[path = "../../examples/distributed_map/main.rs"]
+mod distributed_map;
 #[path = "../../examples/hello.rs"]
 mod hello;
+#[path = "../../examples/histogram.rs"]
+mod histogram;
+#[path = "../../examples/sample_sort.rs"]
+mod sample_sort;
+#[path = "../../examples/survivor.rs"]
+mod survivor;
 
 use std::env;
 use std::process::Command;
@@ -17,12 +22,30 @@ use crate::setup::{SHM, TCP};
 
 #[test]
 fn give_the_right_answers() {
-    let examples: [fn() -> farside::Result<()>; 3] =
-        [hash_table::main, halo::main, || gups::run(2000)];
-    for example in examples {
-        for (setup, size) in [(SHM, 1), (SHM, 4), (TCP, 2)] {
-            setup.run(setup.ranks_of(size), || Ok(example()?));
-        }
+    for example in [
+        sample_sort::main,
+        histogram::main,
+        bfs::main,
+        conjugate_gradient::main,
+        distributed_map::main,
+    ] {
+        on_each_setup(example, false);
+    }
+}
+
+#[test]
+fn a_service_survives_a_killed_rank() {
+    on_each_setup(survivor::main, true);
+}
+
+fn on_each_setup(example: fn() -> farside::Result<()>, keep_going: bool) {
+    for (setup, size) in [1, 2, 4, 7]
+        .into_iter()
+        .flat_map(|size| [(SHM, size), (TCP, size)])
+    {
+        setup.run(setup.ranks_of(size).keep_going(keep_going), || {
+            Ok(example()?)
+        });
     }
 }
 

@@ -1,13 +1,19 @@
 //! What the other ranks see when one dies, freezes, leaves, or is merely busy.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use std::{process, thread};
 
-use farside::{Error, Job, MAX_MEDIUM, Op, Reduction, Rpc, Segment, Team};
+use farside::{
+    Array, Distribution, Error, Group, Job, MAX_MEDIUM, Mailbox, Object, Op, Reduction, Rpc,
+    Segment, Team, UniqueSegment,
+};
 use rustix::process::Signal;
 
+use crate::batches::relay;
 use crate::calls::{BOUNCE, DOUBLE, HELD, MIRROR, text};
 use crate::messages::NOTE;
+use crate::objects::{ADD, VERIFY, counter};
 use crate::setup::Setup;
 use crate::support::{
     A_WHILE, Checked, Process, TOKIO, assert_fails, assert_same, local, next, noise, on_threads,
@@ -45,12 +51,51 @@ fn until_it_fails<T>(attempt: impl Fn() -> farside::Result<T>) -> farside::Resul
     }
 }
 
+/// What all ranks make before one fails, each on a team of its own.
+struct Shared {
+    object: Object<AtomicU64>,
+    mailbox: Mailbox<u32>,
+    array: Array<u8>,
+    team: Team,
+}
+
+impl Shared {
+    fn new(job: &Job) -> farside::Result<Self> {
+        let team = || job.world().split(0, 0).wait();
+        Ok(Self {
+            object: counter(&team()?)?,
+            mailbox: relay(&team()?)?.0,
+            array: Array::new(&team()?, job.size(), Distribution::Block).wait()?,
+            team: team()?,
+        })
+    }
+}
+
 /// Every kind of wait, each on a thread of its own. None can end while the victim lives.
-fn wait_in_every_way(job: &Job, data: &Segment<u8>, words: &Segment<u64>) {
+fn wait_in_every_way(job: &Job, data: &Segment<u8>, words: &Segment<u64>, shared: &Shared) {
     let (bytes, word) = (data.at(VICTIM), words.at(VICTIM).atomic(1));
     let held = || job.call(VICTIM, HELD, &0);
     let send = || job.request_medium(VICTIM, NOTE, &[], noise(0, MAX_MEDIUM));
-    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 14] = [
+    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 21] = [
+        &|| TOKIO.block_on(job.until(|| false)),
+        &|| {
+            Group::from_iter([held(), held()])
+                .wait_any()
+                .unwrap()
+                .1
+                .map(drop)
+        },
+        &|| shared.mailbox.clone().finish().wait(),
+        &|| {
+            shared
+                .team
+                .all_reduce_in_place(vec![1_u8; LEN], Reduction::sum())
+                .wait()
+                .map(drop)
+        },
+        &|| until_it_fails(|| shared.object.call(VICTIM, ADD, &1).wait()),
+        &|| until_it_fails(|| shared.array.gather(&[0, VICTIM]).wait()),
+        &|| until_it_fails(|| job.call_bulk(VICTIM, VERIFY, &0, noise(0, LEN)).wait()),
         &|| held().wait().map(drop),
         &|| held().wait_timeout(NO_TIMEOUT).unwrap().map(drop),
         &|| TOKIO.block_on(held()).map(drop),
@@ -76,7 +121,7 @@ fn lose_a_rank(setup: &Setup, peer_timeout: Duration, strike: fn(Process)) {
     setup.run(setup.ranks().keep_going(true), || {
         let job = crate::start(setup.builder().peer_timeout(peer_timeout))?;
         let (data, words) = (job.alloc(LEN).wait()?, job.alloc(2).wait()?);
-        let victim = Process::of(&job, VICTIM)?;
+        let (victim, shared) = (Process::of(&job, VICTIM)?, Shared::new(&job)?);
         job.quiesce().wait()?;
         if job.rank() == VICTIM {
             thread::spawn(move || {
@@ -85,7 +130,7 @@ fn lose_a_rank(setup: &Setup, peer_timeout: Duration, strike: fn(Process)) {
             });
             return Ok(job.wait_until(|| false)?);
         }
-        wait_in_every_way(&job, &data, &words);
+        wait_in_every_way(&job, &data, &words, &shared);
 
         assert_names_the_victim(&job, job.failure(VICTIM).map_or(Ok(()), Err));
         assert_names_the_victim(&job, job.request_short(VICTIM, NOTE, &[]).wait());
@@ -221,6 +266,22 @@ fn work_on(job: &Job, team: &Team) -> Checked {
     assert_same(&local(&bytes, 0, LEN), noise(job.rank(), LEN));
     team.quiesce().wait()?;
     assert_eq!(local(&words, 0, 2), [1, 3]);
+    let (object, (mut mailbox, visits)) = (counter(team)?, relay(team)?);
+    assert_eq!(
+        object
+            .call((team.rank() + 1) % team.size(), ADD, &2)
+            .wait()?,
+        2
+    );
+    mailbox.push((team.rank() + 1) % team.size(), 5).wait()?;
+    mailbox.release().wait()?;
+    assert_eq!(visits.load(SeqCst), 5);
+    let mut view = UniqueSegment::<u8>::new(team, LEN)
+        .wait()?
+        .into_local()
+        .wait()?;
+    view.fill(1);
+    assert!(team.scan(&view[..], Reduction::sum()).wait()? == vec![1 + team.rank() as u8; LEN]);
     bytes.release().wait()?;
     Ok(team.release(words).wait()?)
 }

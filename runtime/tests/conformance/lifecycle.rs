@@ -174,3 +174,32 @@ pub fn racing_finish(setup: &Setup) {
         (0..2).for_each(|rank| assert_eq!(count("accepted", rank), count("handled", rank)));
     }
 }
+
+#[test]
+fn an_abort_ends_every_rank_even_if_they_may_keep_going() {
+    if farside::launch::is_rank() {
+        let job = Job::builder().start().unwrap();
+        job.barrier().wait().unwrap();
+        if job.rank() == 1 {
+            job.abort(7);
+        }
+        std::thread::sleep(std::time::Duration::from_secs(60));
+        return;
+    }
+    let this_test = std::thread::current().name().unwrap().to_owned();
+    let launch = farside::launch::Launch::new(std::env::current_exe().unwrap());
+    let launch = launch
+        .args([&this_test, "--exact"])
+        .ranks(3)
+        .keep_going(true);
+    let outcome = launch
+        .timeout(std::time::Duration::from_secs(30))
+        .run()
+        .unwrap();
+    let failure = outcome.failure().unwrap().to_string();
+    assert!(
+        failure.contains("aborted the job with status 7"),
+        "{failure}"
+    );
+    assert_eq!(outcome.exit_code(), 7);
+}

@@ -5,6 +5,7 @@
 //! `FARSIDE_TEST_ONLY=atomics,signal` keeps those whose path contains one of the words.
 
 mod atomics;
+mod batches;
 mod blocking;
 mod calls;
 mod examples;
@@ -14,10 +15,12 @@ mod flow;
 mod footprint;
 mod handlers;
 mod handles;
+mod large_collectives;
 mod lifecycle;
 mod long_handlers;
 mod messages;
 mod model;
+mod objects;
 mod pressure;
 mod scopes;
 mod segments;
@@ -28,6 +31,8 @@ mod stand_in;
 mod support;
 mod teams;
 mod transfers;
+mod views;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
@@ -45,6 +50,11 @@ const BEHAVIOURS: &[&[Behaviour]] = &[
     segments::BEHAVIOURS,
     atomics::BEHAVIOURS,
     teams::BEHAVIOURS,
+    waiting::BEHAVIOURS,
+    views::BEHAVIOURS,
+    objects::BEHAVIOURS,
+    large_collectives::BEHAVIOURS,
+    batches::BEHAVIOURS,
     handles::BEHAVIOURS,
     executors::BEHAVIOURS,
     flow::BEHAVIOURS,
@@ -59,6 +69,7 @@ const HANDLERS: &[fn(Builder) -> Builder] = &[
     calls::register,
     flow::register,
     scopes::register,
+    objects::register,
     model::register,
     lifecycle::register,
 ];
@@ -73,7 +84,7 @@ pub(crate) fn sixteen_ranks(setup: &Setup) {
     run_behaviours(
         setup,
         setup.ranks_of(16),
-        "teams_number,same_bits,calls_nest",
+        "teams_number,same_bits,calls_nest,keep_the_order_of_ranks",
     );
 }
 
@@ -141,17 +152,18 @@ mod jobs {
     };
     pub(crate) use crate::stalls::stalling;
     pub(crate) use crate::stand_in::{counts::*, losses::*, shortages::*};
+    pub(crate) use crate::views::thawing;
     pub(crate) use crate::{behaviours, sixteen_ranks};
 }
 
 jobs! {
     tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error,
-        flooded, discarding, regrouping, stalling, racing_finish,
+        flooded, discarding, regrouping, thawing, stalling, racing_finish,
         long_handlers_delay_no_one, waits_free_their_tokio_worker];
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
         unheard_panic, without_tokio, tokio_without_io, flooded, past_the_task_budget,
-        dropping_under_a_lock, regrouping, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
+        dropping_under_a_lock, regrouping, thawing, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
         handlers_past_the_thread_limit_wait, waits_free_their_tokio_worker];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed, long_handlers_delay_no_one];

@@ -1,6 +1,6 @@
 //! What a rank prints when it is stuck, or when an error has no handle.
 
-use farside::{Error, Job, Op};
+use farside::{Error, Job, Mailbox, Object, Op};
 
 use crate::calls::{HELD, OPEN};
 use crate::setup::Setup;
@@ -36,7 +36,7 @@ pub fn stalling(setup: &Setup) {
     setup.run(setup.ranks_of(4).env("FARSIDE_STALL_WARNING", "400ms"), || {
         let (job, stderr) = (crate::start(setup.builder())?, Stderr::capture());
         let meeting = job.world().split(0, 0).wait()?;
-        for stall in [barriers_on_different_teams, a_missing_signal, a_stuck_call] {
+        for stall in [barriers_on_different_teams, a_missing_signal, a_stuck_method, a_stuck_call] {
             stall(&job, &stderr, &|| meeting.barrier().wait().unwrap())?;
         }
         let refused = job.request_short(9, crate::messages::NOTE, &[]);
@@ -83,6 +83,31 @@ fn a_missing_signal(job: &Job, stderr: &Stderr, _: &dyn Fn()) -> Checked {
         ["signal 2 on word 3 from rank 1", "; the word is 0"],
     );
     Ok(())
+}
+
+fn a_stuck_method(job: &Job, stderr: &Stderr, meet: &dyn Fn()) -> Checked {
+    let builder =
+        Object::builder(&job.world(), ()).on_async(HELD, |_, _, _| std::future::pending());
+    let object = builder.create().wait()?;
+    let mut mailbox = Mailbox::<u8>::new(&job.world(), |_, _, _| {}).wait()?;
+    let (mut call, call_site) = here!(object.call(1, HELD, &1));
+    let (condition, site) = here!(job.until(|| false));
+    let early = (job.rank() > 0).then(|| here!(mailbox.finish()));
+    awaited(&mut call);
+    assert_warns(job, stderr, &call_site, ["call `held` to rank 1", ""]);
+    assert_warns(job, stderr, &site, ["a condition", ""]);
+    if let Some((_, site)) = &early {
+        let line = stderr.line_with(site);
+        assert!(
+            line.contains("a mailbox's finish") && line.ends_with("; rank 0 has not entered"),
+            "{line}"
+        );
+    }
+    meet();
+    call.cancel();
+    condition.cancel();
+    early.map_or_else(|| mailbox.finish(), |it| it.0).wait()?;
+    Ok(object.release().wait()?)
 }
 
 fn a_stuck_call(job: &Job, stderr: &Stderr, meet: &dyn Fn()) -> Checked {

@@ -4,6 +4,7 @@ use std::iter::successors;
 use std::ops::Range;
 
 use crate::Result;
+use crate::collective::hierarchy::Edges;
 use crate::collective::instance::{Collective, Network};
 use crate::collective::wire::Tag;
 
@@ -16,28 +17,37 @@ const RADIX: usize = 4;
 pub(crate) struct Tree {
     rank: usize,
     size: usize,
+    /// The first rank of the upper half.
+    middle: usize,
 }
 
 impl Tree {
     pub fn new(rank: usize, size: usize) -> Self {
-        Self { rank, size }
+        let middle = size.next_power_of_two() / 2;
+        Self { rank, size, middle }
     }
 
-    /// The first rank of the upper half.
-    fn twin(self) -> usize {
-        self.size.next_power_of_two() / 2
+    /// One that is all lower half.
+    pub fn undivided(rank: usize, size: usize) -> Self {
+        let middle = size.next_power_of_two();
+        Self { rank, size, middle }
+    }
+
+    /// The first rank of the upper half, if there is one.
+    pub fn twin(self) -> Option<usize> {
+        Some(self.middle).filter(|it| (1..self.size).contains(it))
     }
 
     /// How many ranks a full subtree here would hold, within its half.
     fn width(self) -> usize {
-        match self.rank & !self.twin() {
-            0 => self.twin(),
+        match self.rank & !self.middle {
+            0 => self.middle,
             place => RADIX.pow(place.trailing_zeros() / RADIX.ilog2()),
         }
     }
 
     pub fn parent(self) -> Option<usize> {
-        let (half, place) = (self.rank & self.twin(), self.rank & !self.twin());
+        let (half, place) = (self.rank & self.middle, self.rank & !self.middle);
         match place {
             0 => (half > 0).then_some(0),
             _ => Some(half + (place & !(RADIX * self.width() - 1))),
@@ -55,22 +65,18 @@ impl Tree {
     /// In rank order.
     pub fn children(self) -> impl Iterator<Item = usize> {
         let end = self.span().end;
-        let next = move |&child: &usize| Some(child + Self::new(child, self.size).width().max(1));
-        successors(Some(self.rank + 1), next).take_while(move |&child| child < end)
-    }
-
-    /// Largest subtree first, as it has the longest way to go.
-    pub fn children_from_last(self) -> impl Iterator<Item = usize> {
-        let above = move |rank: &usize| Self::new(*rank, self.size).parent();
-        let child_before = move |&end: &usize| {
-            let below = successors(Some(end - 1), above).take_while(|&rank| rank != self.rank);
-            below.last()
+        let next = move |&child: &usize| {
+            Some(
+                child
+                    + Self {
+                        rank: child,
+                        ..self
+                    }
+                    .width()
+                    .max(1),
+            )
         };
-        successors(child_before(&self.span().end), child_before)
-    }
-
-    pub fn neighbours(self) -> impl Iterator<Item = usize> {
-        self.parent().into_iter().chain(self.children())
+        successors(Some(self.rank + 1), next).take_while(move |&child| child < end)
     }
 }
 
@@ -83,26 +89,24 @@ pub(super) enum Top {
     Both,
 }
 
-/// Merges all members' bytes in rank order and gives everyone the result.
+/// Merges all members' bytes in the tree's order, and gives everyone the result.
 ///
 /// It takes one message each way on each edge. The way down uses only edges that have just worked
 /// on the way up, so a connection that is already broken stops every member, not just some.
 pub(super) async fn wave<N: Network>(
     collective: &Collective<N>,
-    step: u32,
-    top: Top,
+    (edges, step, top): (&Edges, u32, Top),
     mut value: Vec<u8>,
     merge: impl Fn(Vec<u8>, Vec<u8>) -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    let (tree, tag) = (collective.tree(), Tag::whole(step));
-    let twin = (top == Top::Both).then(|| tree.twin());
-    for child in tree.children() {
+    let (tag, twin) = (Tag::whole(step), (top == Top::Both).then_some(edges.twin));
+    for &child in &edges.children {
         if Some(child) == twin {
             collective.post(child, tag, &value)?;
         }
         value = merge(value, collective.fetch(child, tag).await?.into())?;
     }
-    if let Some(parent) = tree.parent() {
+    if let Some(parent) = edges.parent {
         collective.post(parent, tag, &value)?;
         let from_above = collective.fetch(parent, tag).await?.into();
         value = match Some(collective.rank()) == twin {
@@ -110,22 +114,60 @@ pub(super) async fn wave<N: Network>(
             false => from_above,
         };
     }
-    for child in tree.children_from_last().filter(|&it| Some(it) != twin) {
+    // The largest subtree first, as it has the longest way to go.
+    for &child in edges.children.iter().rev().filter(|&&it| Some(it) != twin) {
         collective.post(child, tag, &value)?;
     }
     Ok(value)
 }
 
-/// Everyone's bytes, end to end in rank order, by the opening wave.
+/// Everyone's bytes, end to end in the hierarchy's order. It is an opening wave in which no member is
+/// sent back what it has sent up.
 pub(super) async fn concatenate<N: Network>(
     collective: &Collective<N>,
-    mine: Vec<u8>,
+    mut all: Vec<u8>,
 ) -> Result<Vec<u8>> {
-    let append = |mut left: Vec<u8>, mut right| {
-        left.append(&mut right);
-        Ok(left)
-    };
-    wave(collective, super::OPENING, Top::Both, mine, append).await
+    let (edges, tag) = (collective.hierarchy().edges(), Tag::whole(super::OPENING));
+    // Where each child's bytes are.
+    let mut parts = Vec::with_capacity(edges.children.len());
+    for &child in &edges.children {
+        if child == edges.twin {
+            collective.post(child, tag, &around(&all, all.len()..all.len()))?;
+        }
+        let (start, theirs) = (all.len(), collective.fetch(child, tag).await?);
+        all.extend_from_slice(&theirs);
+        parts.extend((child != edges.twin).then_some((child, start..all.len())));
+        collective.network.recycle(theirs);
+    }
+    let mut shift = 0;
+    if let Some(parent) = edges.parent {
+        collective.post(parent, tag, &all)?;
+        let others = collective.fetch(parent, tag).await?;
+        let split = others
+            .split_last_chunk()
+            .and_then(|(bytes, before)| bytes.split_at_checked(usize::from_le_bytes(*before)));
+        let (before, after) = split.ok_or_else(|| collective.malformed())?;
+        (shift, all) = (before.len(), [before, &all, after].concat());
+        collective.network.recycle(others);
+    }
+    for (child, part) in parts.into_iter().rev() {
+        collective.post(
+            child,
+            tag,
+            &around(&all, part.start + shift..part.end + shift),
+        )?;
+    }
+    Ok(all)
+}
+
+/// All but `part`, and then where that belongs.
+fn around(all: &[u8], part: Range<usize>) -> Vec<u8> {
+    [
+        &all[..part.start],
+        &all[part.end..],
+        &part.start.to_le_bytes(),
+    ]
+    .concat()
 }
 
 #[cfg(test)]
@@ -143,9 +185,6 @@ mod tests {
                     next = child.span().end;
                 }
                 assert_eq!(next, tree.span().end, "rank {rank} of {size}");
-                let mut backwards: Vec<_> = tree.children_from_last().collect();
-                backwards.reverse();
-                assert!(tree.children().eq(backwards), "rank {rank} of {size}");
             }
         }
         assert!(Tree::new(0, 8).children().eq(1..=4));

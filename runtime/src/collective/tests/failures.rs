@@ -8,7 +8,7 @@ fn random_call(random: &mut fastrand::Rng, size: usize) -> Call {
     Call {
         kind: KINDS[random.usize(..KINDS.len())],
         root: random.usize(..size),
-        len: [1, 2, 90][random.usize(..3)],
+        len: [1, 2, 90, 1500][random.usize(..4)],
     }
 }
 
@@ -21,20 +21,20 @@ fn assert_usable(simulation: &mut Simulation) {
     let outcomes = call.enter_everywhere(simulation);
     simulation.settle();
     call.check(&outcomes);
-    assert!((0..outcomes.len()).all(|rank| simulation.mailbox(rank).is_empty()));
+    assert!(simulation.is_clean());
 }
 
 #[test]
 fn any_mismatch_is_an_error_everywhere_and_the_team_goes_on() {
-    for seed in 0..400 {
+    for seed in 0..1200 {
         let size = 2 + seed as usize % 11;
-        let mut simulation = Simulation::new(size, seed);
+        let mut simulation = Simulation::mixed(size, seed);
         let usual = random_call(&mut simulation.random, size);
         let mut odd = usual;
         match seed % 3 {
-            0 => odd.kind = KINDS[(usual.kind as usize + simulation.random.usize(1..8)) % 8],
+            0 => odd.kind = KINDS[(usual.kind as usize + simulation.random.usize(1..16)) % 16],
             1 => odd.root = usual.root + 1,
-            _ => odd.len = 91 - usual.len,
+            _ => odd.len = 1501 - usual.len,
         }
         let odd_ranks = simulation.random.usize(1..(1 << size) - 1);
         let call = |rank: usize| {
@@ -162,7 +162,7 @@ fn a_link_cut_beforehand_fails_all_members_or_none() {
 fn links_cut_at_any_moment_give_no_hang_and_no_wrong_data() {
     for seed in 0..500 {
         let size = 3 + seed as usize % 9;
-        let mut simulation = Simulation::new(size, seed);
+        let mut simulation = Simulation::mixed(size, seed);
         let call = random_call(&mut simulation.random, size);
         let outcomes = call.enter_everywhere(&mut simulation);
         for _ in 0..3 {
@@ -181,6 +181,7 @@ fn links_cut_at_any_moment_give_no_hang_and_no_wrong_data() {
                 Err(error) => assert!(error.failed_rank().is_some(), "seed {seed}: {error}"),
             }
         }
+        assert_eq!(simulation.stray_writes, 0, "seed {seed}");
     }
 }
 
@@ -217,7 +218,7 @@ fn survivors_meet_even_if_they_learn_of_a_loss_at_different_times() {
 fn damaged_messages_never_cause_a_panic_and_closing_ends_every_wait() {
     for seed in 0..1500 {
         let size = 2 + seed as usize % 5;
-        let mut simulation = Simulation::new(size, seed);
+        let mut simulation = Simulation::mixed(size, seed);
         let mut random = simulation.random.fork();
         let call = random_call(&mut random, size);
         let enter = |world| call.enter(&simulation, world);
@@ -230,9 +231,9 @@ fn damaged_messages_never_cause_a_panic_and_closing_ends_every_wait() {
             _ => {}
         }) {}
         for (rank, outcome) in outcomes.iter().enumerate() {
-            simulation.mailbox(rank).close();
+            simulation.matching(rank).close();
             _ = outcome.take();
-            assert!(simulation.mailbox(rank).is_empty());
+            assert!(simulation.matching(rank).is_empty());
         }
     }
 }

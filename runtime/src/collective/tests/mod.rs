@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use super::communicator::Communicator;
 use super::reduction::Reduction;
-use super::schedule;
+use super::schedule::{self, reclaim};
 use super::signature::Signature;
+use crate::memory::OwnedBuffer;
 use simulation::{Outcome, Simulation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,9 +23,17 @@ enum Kind {
     AllGather,
     Scatter,
     AllToAll,
+    BroadcastInPlace,
+    GatherV,
+    AllGatherV,
+    ScatterV,
+    AllToAllV,
+    ReduceScatter,
+    Scan,
+    ExclusiveScan,
 }
 
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 16] = [
     Kind::Barrier,
     Kind::Broadcast,
     Kind::Sum,
@@ -33,6 +42,14 @@ const KINDS: [Kind; 8] = [
     Kind::AllGather,
     Kind::Scatter,
     Kind::AllToAll,
+    Kind::BroadcastInPlace,
+    Kind::GatherV,
+    Kind::AllGatherV,
+    Kind::ScatterV,
+    Kind::AllToAllV,
+    Kind::ReduceScatter,
+    Kind::Scan,
+    Kind::ExclusiveScan,
 ];
 
 /// A collective whose input, and so whose result, follows from these.
@@ -60,6 +77,21 @@ fn compose(first: u64, second: u64) -> u64 {
 }
 
 impl Call {
+    /// How many elements one member has for another, where that varies.
+    fn count(self, from: usize, to: usize) -> usize {
+        self.len * ((from + 2 * to + self.root) % 4) / 2
+    }
+
+    fn counts(self, from: usize, size: usize) -> Vec<usize> {
+        (0..size).map(|to| self.count(from, to)).collect()
+    }
+
+    /// The elements that `from` has for `to`, among all of its own.
+    fn block(self, from: usize, to: usize) -> std::ops::Range<usize> {
+        let start = self.counts(from, to).iter().sum();
+        start..start + self.count(from, to)
+    }
+
     fn enter(self, simulation: &Simulation, communicator: &Arc<Communicator>) -> Outcome<Vec<u64>> {
         let Self { kind, root, len } = self;
         let names = [
@@ -71,6 +103,14 @@ impl Call {
             "all_gather",
             "scatter",
             "all_to_all",
+            "broadcast_in_place",
+            "gather_v",
+            "all_gather_v",
+            "scatter_v",
+            "all_to_all_v",
+            "reduce_scatter",
+            "scan",
+            "exclusive_scan",
         ];
         let signature = Signature::new(names[kind as usize]).of::<u64>();
         simulation.enter(
@@ -80,6 +120,20 @@ impl Call {
                 let (collective, rank, size) = (&collective, collective.rank(), collective.size());
                 let mine = |len| values(rank, 0..len);
                 let roots = |len| mine(if rank == root { len } else { 0 });
+                let (uneven, composing) = (
+                    |from| mine(self.block(from, size).start),
+                    Reduction::with(compose),
+                );
+                let with_counts = |(data, counts): (Vec<u64>, Vec<usize>)| {
+                    data.into_iter()
+                        .chain(counts.into_iter().map(|it| it as u64))
+                        .collect()
+                };
+                let buffer = OwnedBuffer::share(match kind {
+                    Kind::AllToAll => mine(len * size),
+                    Kind::ReduceScatter => uneven(0),
+                    _ => mine(len),
+                });
                 match kind {
                     Kind::Barrier => schedule::barrier(collective, None)
                         .await
@@ -91,12 +145,55 @@ impl Call {
                     Kind::Compose => {
                         schedule::all_reduce(collective, mine(len), &Reduction::with(compose)).await
                     }
-                    Kind::Gather => Ok(schedule::gather(collective, root, &mine(len))
+                    Kind::Gather => Ok(schedule::gather(collective, root, mine(len))
                         .await?
                         .unwrap_or_default()),
                     Kind::AllGather => schedule::all_gather(collective, &mine(len)).await,
                     Kind::Scatter => schedule::scatter(collective, root, roots(len * size)).await,
-                    Kind::AllToAll => schedule::all_to_all(collective, mine(len * size)).await,
+                    Kind::AllToAll => (schedule::all_to_all(collective, &buffer).await)
+                        .and_then(|()| reclaim(buffer)),
+                    Kind::BroadcastInPlace => {
+                        (schedule::broadcast_in_place(collective, root, &buffer).await)
+                            .and_then(|()| reclaim(buffer))
+                    }
+                    Kind::GatherV => {
+                        let gathered =
+                            schedule::gather_v(collective, root, mine(self.count(rank, 0))).await?;
+                        Ok(gathered.map(with_counts).unwrap_or_default())
+                    }
+                    Kind::AllGatherV => {
+                        (schedule::all_gather_v(collective, &mine(self.count(rank, 0))).await)
+                            .map(with_counts)
+                    }
+                    Kind::ScatterV => {
+                        schedule::scatter_v(collective, root, uneven(rank), self.counts(rank, size))
+                            .await
+                    }
+                    Kind::AllToAllV => {
+                        (schedule::all_to_all_v(collective, uneven(rank), self.counts(rank, size))
+                            .await)
+                            .map(with_counts)
+                    }
+                    Kind::ReduceScatter => {
+                        let blocks = schedule::Blocks::counted(self.counts(0, size), 8);
+                        schedule::reduce_scatter(
+                            collective,
+                            (&buffer, &blocks),
+                            composing.combiner(),
+                        )
+                        .await?;
+                        Ok(reclaim(buffer)?[self.block(0, rank)].to_vec())
+                    }
+                    Kind::Scan | Kind::ExclusiveScan => {
+                        let is_exclusive = kind == Kind::ExclusiveScan;
+                        schedule::scan(collective, &buffer, (composing.combiner(), is_exclusive))
+                            .await?;
+                        if is_exclusive && rank == 0 {
+                            Ok(Vec::new())
+                        } else {
+                            reclaim(buffer)
+                        }
+                    }
                 }
             },
         )
@@ -108,9 +205,14 @@ impl Call {
 
     fn expected(self, rank: usize, size: usize) -> Vec<u64> {
         let Self { kind, root, len } = self;
-        let reduced = |function: fn(u64, u64) -> u64| {
-            let column = |index| (0..size).map(|from| value(from, index)).reduce(function);
-            (0..len).filter_map(column).collect()
+        let reduced = |function: fn(u64, u64) -> u64, ranks, indices: std::ops::Range<usize>| {
+            let column = |index| (0..ranks).map(|from| value(from, index)).reduce(function);
+            indices.filter_map(column).collect()
+        };
+        let with_counts = |to| {
+            let data = (0..size).flat_map(|from| values(from, self.block(from, to)));
+            data.chain((0..size).map(|from| self.count(from, to) as u64))
+                .collect()
         };
         let from_all = |start| {
             (0..size)
@@ -119,20 +221,29 @@ impl Call {
         };
         match kind {
             Kind::Barrier => Vec::new(),
-            Kind::Broadcast => values(root, 0..len),
-            Kind::Sum => reduced(u64::wrapping_add),
-            Kind::Compose => reduced(compose),
-            Kind::Gather if rank != root => Vec::new(),
+            Kind::Broadcast | Kind::BroadcastInPlace => values(root, 0..len),
+            Kind::Sum => reduced(u64::wrapping_add, size, 0..len),
+            Kind::Compose => reduced(compose, size, 0..len),
+            Kind::ReduceScatter => reduced(compose, size, self.block(0, rank)),
+            Kind::Scan => reduced(compose, rank + 1, 0..len),
+            Kind::ExclusiveScan => reduced(compose, rank, 0..len),
+            Kind::Gather | Kind::GatherV if rank != root => Vec::new(),
             Kind::Gather | Kind::AllGather => from_all(0),
             Kind::Scatter => values(root, rank * len..(rank + 1) * len),
             Kind::AllToAll => from_all(rank * len),
+            Kind::GatherV | Kind::AllGatherV => with_counts(0),
+            Kind::ScatterV => values(root, self.block(root, rank)),
+            Kind::AllToAllV => with_counts(rank),
         }
     }
 
     #[track_caller]
     fn check(self, outcomes: &[Outcome<Vec<u64>>]) {
         let size = outcomes.len();
-        let same_for_all = !matches!(self.kind, Kind::Gather | Kind::Scatter | Kind::AllToAll);
+        let same_for_all = matches!(
+            self.kind,
+            Kind::Broadcast | Kind::Sum | Kind::Compose | Kind::AllGather
+        );
         let mut expected = Vec::new();
         for (rank, outcome) in outcomes.iter().enumerate() {
             if rank == 0 || !same_for_all {

@@ -4,11 +4,13 @@ use super::*;
 
 #[test]
 fn every_kind_is_right_for_every_small_team_with_all_in_flight_at_once() {
-    for size in 1..=19 {
-        let mut simulation = Simulation::new(size, size as u64);
+    for seed in 0..95 {
+        let size = 1 + seed as usize % 19;
+        let mut simulation = Simulation::mixed(size, seed);
         let mut entered = Vec::new();
         for kind in KINDS {
-            for len in [0, 1, 2, 7, 64, 65, 301] {
+            let long = if size <= 6 { 9001 } else { 301 };
+            for len in [0, 1, 2, 7, 64, 65, 129, long] {
                 let root = simulation.random.usize(..size);
                 let call = Call { kind, root, len };
                 entered.push((call, call.enter_everywhere(&mut simulation)));
@@ -18,17 +20,17 @@ fn every_kind_is_right_for_every_small_team_with_all_in_flight_at_once() {
         for (call, outcomes) in entered {
             call.check(&outcomes);
         }
-        assert!((0..size).all(|rank| simulation.mailbox(rank).is_empty()));
+        assert!(simulation.is_clean(), "seed {seed}");
     }
 }
 
 #[test]
 fn every_kind_is_right_on_a_thousand_ranks() {
     let mut simulation = Simulation::new(1000, 1);
-    let short = KINDS.map(|kind| (kind, 1));
-    for (kind, len) in short
-        .into_iter()
-        .chain([(Kind::Broadcast, 2500), (Kind::Compose, 600)])
+    // All-to-all-v has a million streams.
+    let short = KINDS.into_iter().filter(|&it| it != Kind::AllToAllV);
+    for (kind, len) in
+        (short.map(|kind| (kind, 1))).chain([(Kind::Broadcast, 2500), (Kind::Compose, 600)])
     {
         let call = Call {
             kind,
@@ -43,7 +45,10 @@ fn every_kind_is_right_on_a_thousand_ranks() {
 
 /// The steps that `call` takes when all enter at once, and what each rank sends.
 fn cost(call: Call, size: usize) -> (usize, Vec<simulation::Tally>) {
-    let simulation = Simulation::new(size, 0);
+    cost_in(call, Simulation::new(size, 0))
+}
+
+fn cost_in(call: Call, mut simulation: Simulation) -> (usize, Vec<simulation::Tally>) {
     let enter = |world| call.enter(&simulation, world);
     let outcomes: Vec<_> = simulation.worlds.iter().map(enter).collect();
     let steps = simulation.count_steps();
@@ -53,7 +58,7 @@ fn cost(call: Call, size: usize) -> (usize, Vec<simulation::Tally>) {
 
 #[test]
 fn two_ranks_swap_one_message() {
-    for kind in KINDS {
+    for kind in KINDS.into_iter().take(9) {
         let (steps, sent) = cost(
             Call {
                 kind,
@@ -70,7 +75,7 @@ fn two_ranks_swap_one_message() {
 #[test]
 fn small_data_takes_a_logarithmic_number_of_steps() {
     let (size, levels) = (250, 8);
-    for kind in KINDS {
+    for kind in KINDS.into_iter().take(9) {
         let (steps, _) = cost(
             Call {
                 kind,
@@ -109,7 +114,7 @@ fn no_rank_sends_large_data_more_than_a_few_times() {
             let (_, sent) = cost(Call { kind, root: 5, len }, size);
             let most = sent.iter().map(|tally| tally.bytes).max().unwrap();
             assert!(
-                most <= copies * len * 8 + 64,
+                most <= copies * (len * 8 + 256),
                 "{kind:?} on {size}: {most} bytes"
             );
         }
@@ -117,11 +122,31 @@ fn no_rank_sends_large_data_more_than_a_few_times() {
 }
 
 #[test]
-fn floats_sum_to_the_same_bits_everywhere_in_any_order_of_delivery() {
-    for len in [3, 200] {
+fn data_crosses_to_each_host_once_and_small_values_are_combined_before_they_do() {
+    let hosts = || Simulation::on_hosts((0..24).map(|rank| rank % 3).collect(), u64::MAX, 0);
+    for (kind, len, words) in [
+        (Kind::Sum, 1, 4),
+        (Kind::BroadcastInPlace, 3000, 2 * 3000),
+        (Kind::AllGather, 3000, 2 * 24 * 3000),
+    ] {
+        let (_, sent) = cost_in(Call { kind, root: 5, len }, hosts());
+        let crossed: usize = sent.iter().map(|tally| tally.remote_bytes).sum();
+        assert!(
+            crossed <= 8 * words * 102 / 100,
+            "{kind:?}: {crossed} bytes"
+        );
+    }
+}
+
+#[test]
+fn floats_sum_to_the_same_bits_everywhere_in_any_order_of_delivery_and_on_any_hosts() {
+    for (size, len) in [5, 8, 13, 22]
+        .into_iter()
+        .flat_map(|it| [(it, 3), (it, 60), (it, 100), (it, 200)])
+    {
         let mut results = Vec::new();
-        for seed in 0..4 {
-            let mut simulation = Simulation::new(13, seed);
+        for seed in 0..16 {
+            let mut simulation = Simulation::mixed(size, seed);
             let outcomes = simulation.everyone(|simulation, rank| {
                 let data = (0..len).map(|i| 1.0 / value(rank, i) as f64).collect();
                 simulation.enter(

@@ -1,11 +1,14 @@
 //! Many ranks in one thread, on a network that delivers in a seeded random order.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use crate::collective::communicator::Communicator;
 use crate::collective::instance::{Collective, Network};
-use crate::collective::mailbox::Mailbox;
+use crate::collective::matching::MatchTable;
 use crate::collective::signature::Signature;
+use crate::collective::{ExchangeMemory, Exposure, RemoteWrite};
+use crate::memory::{Buffer, Span};
 use crate::{Error, Result};
 use farside_common::error;
 
@@ -14,12 +17,25 @@ pub struct Packet {
     pub to: usize,
     pub envelope: [u64; 4],
     pub data: Vec<u8>,
+    /// The write that it follows.
+    write: Option<Write>,
+}
+
+/// It reads its source only when it lands, and then tells its sender.
+struct Write {
+    source: Arc<dyn Buffer>,
+    bytes: std::ops::Range<usize>,
+    key: u64,
+    offset: usize,
+    sent: [u64; 4],
 }
 
 #[derive(Clone, Default)]
 pub struct Tally {
     pub messages: usize,
     pub bytes: usize,
+    /// Those of `bytes` that went to another host.
+    pub remote_bytes: usize,
 }
 
 #[derive(Default)]
@@ -30,10 +46,16 @@ struct Wires {
     watches: Vec<Vec<usize>>,
     /// What each rank knows to have failed.
     failures: Vec<Vec<(usize, Error)>>,
+    exposed: BTreeMap<u64, Arc<dyn Buffer>>,
+    exposures: u64,
 }
 
 struct Shared {
-    mailboxes: Vec<Mailbox>,
+    tables: Vec<MatchTable>,
+    memories: Vec<ExchangeMemory>,
+    hosts: Vec<usize>,
+    /// One in so many registrations fails.
+    refusal_period: u64,
     wires: Mutex<Wires>,
 }
 
@@ -52,31 +74,88 @@ impl Drop for Watch {
     }
 }
 
+impl Node {
+    fn queue(
+        &self,
+        to: usize,
+        envelope: [u64; 4],
+        data: &[u8],
+        write: Option<Write>,
+    ) -> Result<()> {
+        self.first_failure(&[to]).map_or(Ok(()), Err)?;
+        let mut wires = self.shared.wires.lock().unwrap();
+        let tally = &mut wires.tallies[self.rank];
+        let len = data.len() + write.as_ref().map_or(0, |it| it.bytes.len());
+        tally.messages += 1;
+        tally.bytes += len;
+        tally.remote_bytes += len * usize::from(self.host_of(to) != self.host_of(self.rank));
+        let (from, data) = (self.rank, data.to_vec());
+        wires.in_flight.push(Packet {
+            from,
+            to,
+            envelope,
+            data,
+            write,
+        });
+        Ok(())
+    }
+}
+
 impl Network for Node {
     // Low, so that little data takes the schedules for large data.
     const SMALL: usize = 512;
 
     type Watch = Watch;
 
-    fn mailbox(&self) -> &Mailbox {
-        &self.shared.mailboxes[self.rank]
+    fn matching(&self) -> &MatchTable {
+        &self.shared.tables[self.rank]
     }
 
     fn send(&self, to: usize, envelope: [u64; 4], data: &[u8]) -> Result<()> {
-        assert_ne!(to, self.rank);
-        self.first_failure(&[to]).map_or(Ok(()), Err)?;
+        self.queue(to, envelope, data, None)
+    }
+
+    fn host_of(&self, rank: usize) -> usize {
+        self.shared.hosts[rank]
+    }
+
+    fn exchange_memory(&self) -> &ExchangeMemory {
+        &self.shared.memories[self.rank]
+    }
+
+    fn expose(&self, memory: &Arc<dyn Buffer>) -> Option<Exposure> {
         let mut wires = self.shared.wires.lock().unwrap();
-        let tally = &mut wires.tallies[self.rank];
-        tally.messages += 1;
-        tally.bytes += data.len();
-        let packet = Packet {
-            from: self.rank,
+        wires.exposures += 1;
+        let id = Some(wires.exposures).filter(|it| it % self.shared.refusal_period > 0)?;
+        wires.exposed.insert(id, memory.clone());
+        Some(Exposure { id, key: [id, 0] })
+    }
+
+    fn conceal(&self, exposure: Exposure) {
+        self.shared
+            .wires
+            .lock()
+            .unwrap()
+            .exposed
+            .remove(&exposure.id)
+            .unwrap();
+    }
+
+    fn write(&self, to: usize, write: RemoteWrite<'_>) -> Result<()> {
+        let [written, sent] = write.envelopes;
+        let (source, bytes, offset) = (write.source.clone(), write.bytes, write.offset);
+        self.queue(
             to,
-            envelope,
-            data: data.to_vec(),
-        };
-        wires.in_flight.push(packet);
-        Ok(())
+            written,
+            &[],
+            Some(Write {
+                source,
+                bytes,
+                key: write.key[0],
+                offset,
+                sent,
+            }),
+        )
     }
 
     fn largest_piece(&self, to: usize) -> usize {
@@ -111,19 +190,43 @@ pub struct Simulation {
     pub random: fastrand::Rng,
     /// Pairs between which nothing passes.
     pub cuts: Vec<(usize, usize)>,
+    /// Writes that found no exposed memory.
+    pub stray_writes: usize,
 }
 
 impl Simulation {
+    /// Each rank has a host of its own.
     pub fn new(size: usize, seed: u64) -> Self {
+        Self::on_hosts((0..size).collect(), u64::MAX, seed)
+    }
+
+    /// The seed chooses how ranks share hosts, and whether registrations fail.
+    pub fn mixed(size: usize, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (way, count) = (random.usize(..5), random.usize(2..5));
+        let hosts =
+            (0..size).map(|rank| [0, rank, rank / count, rank % count, random.usize(..count)][way]);
+        Self::on_hosts(
+            hosts.collect(),
+            [1, 3, u64::MAX, u64::MAX][random.usize(..4)],
+            seed,
+        )
+    }
+
+    pub fn on_hosts(hosts: Vec<usize>, refusal_period: u64, seed: u64) -> Self {
+        let size = hosts.len();
         let wires = Wires {
-            in_flight: Vec::new(),
             tallies: vec![Tally::default(); size],
             watches: vec![Vec::new(); size],
             failures: vec![Vec::new(); size],
+            ..Wires::default()
         };
         Self {
             shared: Arc::new(Shared {
-                mailboxes: (0..size).map(|_| Mailbox::new(size)).collect(),
+                tables: (0..size).map(|_| MatchTable::new(size)).collect(),
+                memories: (0..size).map(|_| ExchangeMemory::new::<Node>()).collect(),
+                hosts,
+                refusal_period,
                 wires: Mutex::new(wires),
             }),
             worlds: (0..size)
@@ -131,11 +234,12 @@ impl Simulation {
                 .collect(),
             random: fastrand::Rng::with_seed(seed),
             cuts: Vec::new(),
+            stray_writes: 0,
         }
     }
 
-    pub fn mailbox(&self, rank: usize) -> &Mailbox {
-        &self.shared.mailboxes[rank]
+    pub fn matching(&self, rank: usize) -> &MatchTable {
+        &self.shared.tables[rank]
     }
 
     pub fn tallies(&self) -> Vec<Tally> {
@@ -186,23 +290,68 @@ impl Simulation {
         if !self.cuts.contains(&(from, to)) && !self.cuts.contains(&(to, from)) {
             drop(wires);
             tamper(&mut packet);
-            self.mailbox(to)
-                .deliver(from, packet.envelope, packet.data.into());
+            self.deliver(packet);
         }
         true
     }
 
-    /// Delivers messages a generation at a time, and returns how many generations there were.
-    pub fn count_steps(&self) -> usize {
-        let next = || std::mem::take(&mut self.shared.wires.lock().unwrap().in_flight);
-        let generations = std::iter::repeat_with(next).take_while(|packets| !packets.is_empty());
-        let deliver = |packets: Vec<Packet>| {
-            for packet in packets {
-                self.mailbox(packet.to)
-                    .deliver(packet.from, packet.envelope, packet.data.into());
+    fn deliver(
+        &mut self,
+        Packet {
+            from,
+            to,
+            envelope,
+            data,
+            write,
+        }: Packet,
+    ) {
+        if let Some(Write {
+            source,
+            bytes,
+            key,
+            offset,
+            sent,
+        }) = write
+        {
+            let mut wires = self.shared.wires.lock().unwrap();
+            match wires
+                .exposed
+                .get(&key)
+                .and_then(|it| Span::of(&**it).get(offset, bytes.len()))
+            {
+                Some(place) => place.copy_from(Span::of(&*source).part(bytes.start, bytes.len())),
+                None => self.stray_writes += 1,
             }
-        };
-        generations.map(deliver).count()
+            wires.in_flight.push(Packet {
+                from,
+                to: from,
+                envelope: sent,
+                data: Vec::new(),
+                write: None,
+            });
+        }
+        self.matching(to).deliver(from, envelope, data.into());
+    }
+
+    /// Nothing is left of any collective, but a landing for each rank.
+    pub fn is_clean(&self) -> bool {
+        let (size, exposed) = (
+            self.worlds.len(),
+            self.shared.wires.lock().unwrap().exposed.len(),
+        );
+        (0..size).all(|rank| self.matching(rank).is_empty())
+            && exposed <= size
+            && self.stray_writes == 0
+    }
+
+    /// Delivers messages a generation at a time, and returns how many generations there were.
+    pub fn count_steps(&mut self) -> usize {
+        let shared = self.shared.clone();
+        let next = || std::mem::take(&mut shared.wires.lock().unwrap().in_flight);
+        let generations = std::iter::repeat_with(next).take_while(|packets| !packets.is_empty());
+        generations
+            .map(|all| all.into_iter().for_each(|it| self.deliver(it)))
+            .count()
     }
 
     /// Runs until nothing moves. Only a rank that watches across a cut notices it.
@@ -227,6 +376,6 @@ impl Simulation {
     /// `listener` learns that `rank` has failed.
     pub fn tell(&self, listener: usize, rank: usize, error: Error) {
         self.shared.wires.lock().unwrap().failures[listener].push((rank, error.clone()));
-        self.mailbox(listener).fail_teams_with(&[rank], &error);
+        self.matching(listener).fail_teams_with(&[rank], &error);
     }
 }

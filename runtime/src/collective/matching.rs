@@ -54,6 +54,7 @@ struct Inbox {
     /// The weight of the messages that came before that.
     early: usize,
     delivered: u64,
+    has_met_mismatch: bool,
     /// Here only while it waits.
     task: Option<Schedule>,
     /// Something has come since the task last looked.
@@ -89,12 +90,12 @@ impl Inboxes {
     }
 }
 
-pub(crate) struct Mailbox {
+pub(crate) struct MatchTable {
     job_size: usize,
     state: SpinLock<Inboxes>,
 }
 
-impl Mailbox {
+impl MatchTable {
     pub fn new(job_size: usize) -> Self {
         Self {
             job_size,
@@ -167,6 +168,19 @@ impl Mailbox {
         if !succeeded {
             state.failed.insert(key);
         }
+    }
+
+    pub fn note_mismatch(&self, key: Key) {
+        self.state
+            .lock()
+            .inboxes
+            .entry(key)
+            .or_default()
+            .has_met_mismatch = true;
+    }
+
+    pub fn has_met_mismatch(&self, key: Key) -> bool {
+        (self.state.lock().inboxes.get(&key)).is_some_and(|it| it.has_met_mismatch)
     }
 
     /// Runs `task` until it ends or has to wait.
@@ -242,6 +256,11 @@ impl Mailbox {
         self.fail_where(error, |_, members| {
             ranks.iter().all(|it| members.contains(it))
         });
+    }
+
+    /// Fails a collective that this rank has entered.
+    pub fn fail(&self, key: Key, error: &Error) {
+        self.fail_where(error, |other, _| other == key);
     }
 
     /// Fails a collective that this rank has entered, and those after it on its team.
