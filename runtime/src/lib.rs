@@ -98,7 +98,11 @@ pub use lane::Counters;
 pub use protocol::wire::{MAX_ARGS, MAX_CALL, MAX_MEDIUM};
 pub use setup::{Info, Place, WaitMode, network};
 
-/// Runs the guide's examples.
+/// Runs the examples in the guide, and below those in its second part.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/programs.md")]
+struct Programs;

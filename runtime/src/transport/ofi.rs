@@ -116,7 +116,8 @@ impl Transport for Ofi {
     fn remove_region(&mut self, id: u64) -> Option<Prepared> {
         let region = self.regions.remove(&id)?;
         // SAFETY: a region is removed only if no rank has failed, and none ever had its key or all
-        // have drained it (`Segments::remove`).
+        // have drained it (`Segments::remove`), or every write that it permitted has landed
+        // (`ExchangeBuffers`).
         Some(Box::new(unsafe { self.endpoint.deregister(region) }))
     }
 

@@ -1,5 +1,6 @@
 //! Sorts an array operation's indexes into a batch for each member, and joins their answers.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, cast_slice, pod_read_unaligned};
@@ -16,6 +17,8 @@ use crate::{Error, MAX_MEDIUM, Result};
 const HEADER: usize = 32;
 /// With more batches than this unanswered, an operation polls before it sends the next.
 const MOST_UNANSWERED: usize = 24;
+/// Over a network it polls only once in so many, which fill two packets, as a poll sends what is queued.
+const BATCHES_BETWEEN_POLLS: usize = 16;
 
 type OnEnd<T> = Box<dyn FnOnce(Result<Vec<T>>) + Send>;
 
@@ -72,6 +75,7 @@ pub(super) struct Batches<'a, T> {
     pub values: &'a [T],
     pub operation: OperationInfo,
     pub answers: Arc<Answers<T>>,
+    pub sent: Cell<usize>,
 }
 
 impl<T: Pod + Send + Sync> Batches<'_, T> {
@@ -179,7 +183,19 @@ impl<T: Pod + Send + Sync> Batches<'_, T> {
                 .add(&positions, Ok(gathered.expect("its indexes are in range")));
         }
         // What cannot leave would only grow the queue, and the others may be waiting for this rank too.
-        while Arc::strong_count(&self.answers) > MOST_UNANSWERED && runtime.progress().try_poll() {}
+        let period = if self.memory.is_near(rank) {
+            1
+        } else {
+            BATCHES_BETWEEN_POLLS
+        };
+        let may_poll = self
+            .sent
+            .replace(self.sent.get() + 1)
+            .is_multiple_of(period);
+        while may_poll
+            && Arc::strong_count(&self.answers) > MOST_UNANSWERED
+            && runtime.progress().try_poll()
+        {}
         let mut payload = Vec::with_capacity(size_of_val(offsets) + size_of_val(values) + HEADER);
         payload.extend_from_slice(cast_slice(offsets));
         payload.extend_from_slice(cast_slice(values));

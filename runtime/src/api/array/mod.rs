@@ -172,6 +172,7 @@ impl<T: Pod + Send + Sync> Array<T> {
             operation: (OperationInfo::new(Verb::Call, 0).for_handler(code))
                 .on([memory.region().id(), 0]),
             answers: Answers::new(gathered, Box::new(done)),
+            sent: Default::default(),
         };
         batches.run();
         Op::entered(runtime, Entered::Promised(request))
