@@ -21,7 +21,8 @@ UPDATES = {"histogram": "histogram", "gather": "index-gather"}
 
 
 def measure_bulk(run: Programs) -> Readings:
-    work, readings = " ".join(["bulk", *map(str, SIZES)]), {}
+    work = " ".join(["bulk", *map(str, SIZES)])
+    readings: Readings = {}
     for shm in TRANSPORTS:
         for ranks in TEAM_SIZES:
             readings |= named(f"ours {shm} {ranks}", run.probe(work, shm, ranks))

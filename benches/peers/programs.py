@@ -180,14 +180,22 @@ class Programs:
     def probe_in_two_groups(self, arguments: str, ranks: int) -> dict[str, float]:
         """Ranks in different user namespaces cannot share memory."""
         hosts = ",".join(f"{host}:{ranks // 2}" for host in HOSTS)
-        flags = ["--hosts", hosts, "--launch-with", "env HOST={host} unshare --map-current-user sh -c"]
+        flags = [
+            "--hosts",
+            hosts,
+            "--launch-with",
+            "env HOST={host} unshare --map-current-user sh -c",
+        ]
         return self.probe(arguments, True, ranks, flags)
 
     def mpi(
         self, work: str, shm: bool, ranks: int = 2, pinned: bool = True, yields: bool = False
     ) -> dict[str, float]:
         """`work` is a program of MPI_PROGRAMS with its arguments, or else an argument of `mpi`."""
-        settings = {"btl": "self,vader" if shm else "self,tcp", "mpi_yield_when_idle": str(int(yields))}
+        settings = {
+            "btl": "self,vader" if shm else "self,tcp",
+            "mpi_yield_when_idle": str(int(yields)),
+        }
         return self.mpirun(work, settings, [[]] * ranks, pinned)
 
     def mpi_in_two_groups(self, work: str, ranks: int, pinned: bool) -> dict[str, float]:

@@ -6,6 +6,7 @@ mod builder;
 mod bulk;
 mod collectives;
 mod group;
+mod halo;
 mod job;
 mod mailbox;
 mod message;

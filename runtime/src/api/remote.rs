@@ -4,13 +4,12 @@ use std::fmt;
 use std::ops::Range;
 
 use super::op::Convert;
-use super::typed::{Addressee, TypedMessage};
-use crate::lane::{OperationInfo, Output, Started, Verb};
+use crate::lane::{Output, Started};
 use crate::memory::OwnedBuffer;
 use crate::progress::Progress;
-use crate::runtime::{Name, Runtime};
-use crate::segments::{Pieces, Pinned, PutSource, SymmetricSegment, Update};
-use crate::{Error, MAX_CALL, Op, Pod, Result, Segment, Strided, error};
+use crate::runtime::Runtime;
+use crate::segments::{Pieces, Pinned, PutSource, SymmetricSegment};
+use crate::{Error, Op, Pod, Result, Segment, Strided};
 
 /// One rank's part of a [`Segment`]. From [`Segment::at`].
 ///
@@ -87,7 +86,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// Writes `data`, run after run, to the places that `layout` names.
     #[track_caller]
     pub fn put_strided(self, layout: Strided, data: &[T]) -> Op<()> {
-        self.put_pieces(layout.pieces(self.segment, self.rank), data)
+        self.put_pieces(self.pieces(layout), data)
     }
 
     /// Writes each element of `data` at the matching index.
@@ -131,78 +130,6 @@ impl<'a, T: Pod> Remote<'a, T> {
             Err(error) => Err(error.into()),
         };
         Op::unit(self.runtime(), started)
-    }
-
-    /// As [`put_signal`](Self::put_signal), from the places `from` in `data` to the places `to` here: a face of
-    /// one grid into the halo of another. Both name equally many elements, up to 1 GiB.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// use farside::Strided;
-    ///
-    /// let (grid, arrived) = (job.alloc::<u8>(2 * 3).wait()?, job.alloc::<u64>(1).wait()?);
-    /// let column = |nth| Strided::new(nth, 1).repeat(2, 3);
-    /// let next = grid.at((job.rank() + 1) % job.size());
-    /// next.put_strided_signal(column(0), b"abcdef", column(2), &arrived, 0).wait()?;
-    ///
-    /// arrived.signalled(0, 1).wait()?;
-    /// assert_eq!(grid.at(job.rank()).get(0, 6).wait()?, b"c\0\0f\0\0");
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn put_strided_signal(
-        self,
-        to: Strided,
-        data: &[T],
-        from: Strided,
-        signals: &Segment<u64>,
-        index: usize,
-    ) -> Op<()> {
-        let started = self.start_strided_signal(to, from.pack(data), (signals, index));
-        Op::unit(self.runtime(), started)
-    }
-
-    #[track_caller]
-    fn start_strided_signal(
-        self,
-        to: Strided,
-        packed: Result<Vec<u8>>,
-        (signals, index): (&Segment<u64>, usize),
-    ) -> Started {
-        let (runtime, (memory, lanes, rank), mut payload) =
-            (self.runtime(), self.target(), packed?);
-        let pieces = to.clone().pieces(self.segment, rank)?;
-        check_count(
-            pieces.count * pieces.len / size_of::<T>(),
-            payload.len() / size_of::<T>(),
-        )?;
-        let (signals, _) = signals.locate_in((runtime, rank), index, 1)?;
-        runtime.check_access(rank)?;
-        (memory.check_member(rank).and(signals.check_member(rank)))?;
-        if memory.is_near(rank) {
-            memory.put(lanes, rank, pieces, PutSource::Borrowed(&payload))?;
-            return memory.put_signal(lanes, (rank, 0), &[], (signals, index));
-        }
-        let (places, signal) = (to.into_lattice(), (signals.id_at(rank), index));
-        Update::Strided { places, signal }.append_to(&mut payload);
-        error::check_size(
-            "bytes in a strided put with a signal",
-            payload.len(),
-            MAX_CALL,
-        )?;
-        let code = runtime
-            .handlers()
-            .intern(Name::new("a segment's", "put_strided_signal"));
-        let message = TypedMessage {
-            runtime,
-            rank,
-            to: Addressee::of_update(code, memory.id_at(rank)),
-            payload: &payload,
-            operation: OperationInfo::new(Verb::Call, 0)
-                .on([memory.region().id(), signals.region().id()]),
-        };
-        message.call()
     }
 
     /// Reads `count` elements from `offset` on.
@@ -254,7 +181,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// Reads the places that `layout` names, run after run.
     #[track_caller]
     pub fn get_strided(self, layout: Strided) -> Op<Vec<T>> {
-        self.get_pieces(layout.pieces(self.segment, self.rank), None, vector)
+        self.get_pieces(self.pieces(layout), None, vector)
     }
 
     /// Fills `buffer` from the places that `layout` names, and gives it back. It must have an
@@ -272,7 +199,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// ```
     #[track_caller]
     pub fn get_strided_into(self, layout: Strided, buffer: Vec<T>) -> Op<Vec<T>> {
-        let pieces = layout.pieces(self.segment, self.rank);
+        let pieces = self.pieces(layout);
         let pieces = pieces.and_then(|pieces| matching(pieces, &buffer));
         self.get_pieces(pieces, Some(buffer), vector)
     }
@@ -325,6 +252,13 @@ impl<'a, T: Pod> Remote<'a, T> {
     fn run(self, offset: usize, count: usize) -> Result<Pieces<impl Iterator<Item = usize>>> {
         let offset = self.segment.locate_at(self.rank, offset, count)?;
         Ok(Pieces::one(offset, count * size_of::<T>()))
+    }
+
+    pub(super) fn pieces(
+        self,
+        layout: Strided,
+    ) -> Result<Pieces<impl Iterator<Item = usize> + use<T>>> {
+        layout.pieces(self.segment, self.rank)
     }
 
     fn scattered(self, indexes: &[usize]) -> Result<Pieces<impl Iterator<Item = usize>>> {
@@ -387,7 +321,7 @@ fn matching<T, I>(pieces: Pieces<I>, elements: &[T]) -> Result<Pieces<I>> {
 }
 
 #[inline]
-fn check_count(places: usize, given: usize) -> Result<()> {
+pub(super) fn check_count(places: usize, given: usize) -> Result<()> {
     if places != given {
         let why = format!("the layout has {places} elements, and the buffer {given}");
         return Err(Error::Invalid(why));

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::Output;
 use super::Token;
 use super::backlog::{Backlog, BacklogKey, Deferral};
-use super::requests::Output;
 use crate::protocol::send_queue::{QueueConfig, SendQueue};
 use crate::protocol::window::{Window, WindowKind};
 

@@ -50,6 +50,7 @@ impl SimulatedLauncher {
 
     pub fn serve(&mut self, rank: usize, request: LauncherRequest) {
         match request {
+            LauncherRequest::Abort(..) => unreachable!("no simulated program aborts"),
             LauncherRequest::Lookup(peer) => {
                 let addresses = self.addresses[peer].clone();
                 self.answer(rank, move |runtime| runtime.look_up(peer, || Ok(addresses)));
