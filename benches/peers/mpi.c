@@ -77,6 +77,8 @@ static void run_streams(void) {
 }
 
 static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+static MPI_Comm team;
+static void team_barrier(void) { MPI_Barrier(team); }
 static void sum(int count) {
   MPI_Allreduce(buffer, result, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
 }
@@ -85,6 +87,8 @@ static void sum_many(void) { sum(BIG / sizeof(double)); }
 
 static void run_collectives(void) {
   report("barrier", median_us(barrier, 100), "us");
+  MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &team);
+  report("team_barrier", median_us(team_barrier, 100), "us");
   report("all_reduce_8B", median_us(sum_one, 100), "us");
   report("all_reduce_1MiB", median_us(sum_many, 2), "us");
 }

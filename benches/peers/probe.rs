@@ -251,6 +251,8 @@ fn collectives(job: &Job) -> Result<()> {
         anyhow::Ok(())
     };
     time("barrier", 100, &|| world.barrier().wait())?;
+    let team = world.split(0, job.rank()).wait()?;
+    time("team_barrier", 100, &|| team.barrier().wait())?;
     time("all_reduce_8B", 100, &|| sum(&many[..1]))?;
     time("all_reduce_1MiB", 2, &|| sum(&many))
 }

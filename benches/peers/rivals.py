@@ -17,6 +17,7 @@ FLOOR_SIZES = {"64KiB": 64 << 10, "256KiB": 256 << 10, "1MiB": MEBIBYTE, "4MiB":
 SWEEP = [4096 << step for step in range(11)]
 COLLECTIVES = {
     "barrier": "barrier",
+    "team_barrier": "barrier of a split team",
     "all_reduce_8B": "all-reduce of 8 bytes",
     "all_reduce_1MiB": "all-reduce of 1 MiB",
 }

@@ -250,7 +250,7 @@ impl<T: Pod + Send + Sync> Mailbox<T> {
     pub fn release(mut self) -> Op<()> {
         self.await_quiet("a mailbox's release", |core| {
             core.is_released.store(true, SeqCst);
-            core.team.runtime().directory().release(core.id());
+            core.team.runtime().registry().release(core.id());
         })
     }
 

@@ -200,7 +200,7 @@ pub(super) fn register<V: Send + Sync + 'static, H: Send + 'static>(
         // No other member can end the barrier, and so send, before this one has entered.
         let made = make(id).inspect(|value| {
             runtime
-                .directory()
+                .registry()
                 .insert(id, value.clone(), Some(on_method))
         });
         let agree = move |it| async move {
@@ -208,7 +208,7 @@ pub(super) fn register<V: Send + Sync + 'static, H: Send + 'static>(
             schedule::barrier(&it, None).await.map(|()| handle(value))
         };
         barrier.run(agree, move |made| {
-            done(made.inspect_err(|_| runtime.directory().release(id)))
+            done(made.inspect_err(|_| runtime.registry().release(id)))
         });
     })
 }
@@ -264,7 +264,7 @@ impl<S: Send + Sync + 'static> Object<S> {
     pub fn find(job: &Job, id: ObjectId<S>) -> Result<Self> {
         let (runtime, rank) = (job.runtime(), job.rank());
         runtime.check_running()?;
-        let why = match runtime.directory().get(id.number())?.map(Arc::downcast) {
+        let why = match runtime.registry().get(id.number())?.map(Arc::downcast) {
             Some(Ok(instance)) => return Ok(Self(instance)),
             Some(Err(_)) => format!("the object is not a `{}`", type_name::<S>()),
             None => format!(
@@ -328,14 +328,14 @@ impl<S: Send + Sync + 'static> Object<S> {
     #[track_caller]
     pub fn release(self) -> Op<()> {
         let (id, team) = (self.0.id, self.team());
-        if let Err(error) = team.runtime().directory().get(id) {
+        if let Err(error) = team.runtime().registry().get(id) {
             return Op::failed(team.runtime(), error);
         }
         let signature = Signature::new("release").subject("of object", id);
         team.collectively(signature, |runtime, (team, purpose), done| {
             runtime.detect_termination(team, purpose, (Extent::Operations, false), move |quiet| {
                 if !matches!(quiet, Err(Error::Mismatch(_))) {
-                    runtime.directory().release(id);
+                    runtime.registry().release(id);
                 }
                 done(quiet.map(drop));
             });
@@ -348,7 +348,7 @@ impl<S: Send + Sync + 'static> Object<S> {
             team, id, methods, ..
         } = &*self.0;
         team.communicator().check(rank)?;
-        team.runtime().directory().get(*id)?;
+        team.runtime().registry().get(*id)?;
         let method = methods.binary_search_by_key(&name.hash(), |it| it.name.hash());
         let why = match method.map(|place| &methods[place]) {
             Ok(&Method {

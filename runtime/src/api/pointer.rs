@@ -107,7 +107,7 @@ impl<T: Pod> GlobalPtr<T> {
     pub fn segment(self, job: &Job) -> Result<Segment<T>> {
         let runtime = job.runtime();
         runtime.check_running()?;
-        let why = match runtime.directory().get(self.segment) {
+        let why = match runtime.registry().get(self.segment) {
             _ if self.is_null() => "the pointer is null".into(),
             _ if self.job != runtime.tag() => "the pointer belongs to another job".into(),
             Ok(Some(found)) => match found.downcast_ref::<Segment<T>>() {

@@ -133,7 +133,7 @@ impl<T: Pod> Segment<T> {
 
     /// Lets global pointers find it.
     pub(super) fn published(self) -> Self {
-        (self.runtime.directory()).insert(self.memory.name(), Arc::new(self.clone()), None);
+        (self.runtime.registry()).insert(self.memory.name(), Arc::new(self.clone()), None);
         self
     }
 

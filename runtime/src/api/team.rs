@@ -226,7 +226,7 @@ impl Team {
         self.runtime
     }
 
-    pub(super) fn communicator(&self) -> &Arc<Communicator> {
+    pub(crate) fn communicator(&self) -> &Arc<Communicator> {
         &self.communicator
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use farside_common::locked;
 
+use super::SharedBarrier;
 use super::hierarchy::Hierarchy;
 use super::wire::{Key, digest};
 use crate::{Error, Result, error};
@@ -18,6 +19,7 @@ pub(crate) struct Communicator {
     /// This member's rank in the team.
     pub rank: usize,
     hierarchy: Arc<OnceLock<Hierarchy>>,
+    barrier: Arc<SharedBarrier>,
     entered: AtomicU64,
     /// Apart from the collectives, of which members may have entered different numbers by a failure.
     shrinks: AtomicU64,
@@ -44,6 +46,7 @@ impl Communicator {
             members,
             rank,
             hierarchy: Arc::default(),
+            barrier: Arc::default(),
             entered: AtomicU64::new(0),
             shrinks: AtomicU64::new(0),
             subteams: Mutex::default(),
@@ -116,8 +119,22 @@ impl Communicator {
         Some(Self::new(id, members, rank))
     }
 
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline]
+    pub fn barrier(&self) -> &Arc<SharedBarrier> {
+        &self.barrier
+    }
+
+    /// How many collectives this member has entered.
+    pub fn entered(&self) -> u64 {
+        self.entered.load(Ordering::Relaxed)
+    }
+
     pub fn has_entered(&self, key: Key) -> bool {
-        self.entered.load(Ordering::Relaxed) > key.sequence
+        self.entered() > key.sequence
     }
 
     /// Takes the next place in the team's order.

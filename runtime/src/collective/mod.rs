@@ -23,7 +23,7 @@ pub(crate) mod termination;
 mod tests;
 mod wire;
 
-pub(crate) use barrier::{Contribution, SharedBarrier};
+pub(crate) use barrier::{Contribution, SharedBarrier, WaitingBarriers, set_up};
 pub(crate) use communicator::Communicator;
 pub(crate) use exchange::{ExchangeMemory, Exposure, RemoteWrite};
 pub(crate) use instance::{Collective, Network};

@@ -41,7 +41,7 @@ pub(crate) use standby::start_progress_thread;
 pub(crate) use task::TaskState;
 pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
-use crate::collective::SharedBarrier;
+use crate::collective::WaitingBarriers;
 use crate::fault::{Dependence, Failures, WaitInfo};
 use crate::lane::{
     Action, Connector, Counts, Event, Handled, Lane, Lanes, OperationInfo, Origin, Promise,
@@ -69,8 +69,7 @@ pub(crate) struct Progress {
     topology: &'static Topology,
     failures: &'static Failures,
     lanes: Box<[SharedLane]>,
-    /// It is polled with the first lane.
-    barrier: SharedBarrier,
+    barriers: WaitingBarriers,
     connector: Connector,
     conditions: Conditions,
     awaited: AwaitedConditions,
@@ -84,7 +83,6 @@ impl Progress {
     pub fn new(
         (topology, failures): (&'static Topology, &'static Failures),
         lanes: Vec<(Lane, Vec<Descriptor>)>,
-        barrier: SharedBarrier,
         connector: Connector,
     ) -> io::Result<Self> {
         let share = |(lane, descriptors)| SharedLane::new(lane, descriptors, topology);
@@ -92,7 +90,7 @@ impl Progress {
             topology,
             failures,
             lanes: lanes.into_iter().map(share).collect(),
-            barrier,
+            barriers: WaitingBarriers::default(),
             connector,
             conditions: Conditions::default(),
             awaited: AwaitedConditions::default(),
@@ -108,8 +106,8 @@ impl Progress {
     }
 
     #[inline]
-    pub fn barrier(&self) -> &SharedBarrier {
-        &self.barrier
+    pub fn barriers(&self) -> &WaitingBarriers {
+        &self.barriers
     }
 
     pub fn connector(&self) -> &Connector {
@@ -210,7 +208,7 @@ impl Progress {
         };
         drop(guard);
         // In this order, the packet that a peer wakes the barrier with finds the lane armed.
-        match lane.index() > 0 || self.barrier.arm() {
+        match lane.index() > 0 || self.barriers.all().iter().all(|it| it.arm()) {
             true => longest,
             false => Duration::ZERO,
         }

@@ -16,7 +16,6 @@ use loom::thread::JoinHandle;
 use super::election::Election;
 use super::policy::ABSENT_AFTER;
 use super::{Dispatcher, Progress, ProgressThread, Service, ThreadState};
-use crate::collective::SharedBarrier;
 use crate::fault::Failures;
 use crate::lane::{
     Connector, Event, HandlerKind, Lane, Lanes, Load, OperationInfo, Output, Promise, Purpose,
@@ -84,7 +83,6 @@ impl Rank {
                 Box::leak(Box::new(Failures::new(0, topology.size))),
             ),
             vec![(lane, descriptors)],
-            SharedBarrier::new(topology, None),
             Connector::new(topology, mpsc::channel().0),
         );
         let rank = Arc::new(Self {

@@ -62,8 +62,8 @@ impl<'a> PollContext<'a> {
         lock: impl FnOnce() -> Option<Guard<'a>>,
         before_handler: impl Fn(usize),
     ) -> Option<bool> {
-        let is_in_barrier = lane.index() == 0 && self.progress.barrier.is_waiting();
-        if is_in_barrier && self.progress.barrier.poll(self.progress) {
+        let is_in_barrier = lane.index() == 0 && self.progress.barriers.has_any();
+        if is_in_barrier && self.progress.barriers.poll(self.progress) {
             return Some(true);
         }
         let mut guard = lock()?;

@@ -7,7 +7,9 @@ use bytemuck::Pod;
 use super::{RankNetwork, Runtime};
 use crate::collective::small::Small;
 use crate::collective::termination::{Extent, Termination};
-use crate::collective::{Collective, Communicator, Contribution, Signature, schedule};
+use crate::collective::{
+    Collective, Communicator, Contribution, SharedBarrier, Signature, schedule, set_up,
+};
 use crate::lane::{OperationInfo, Request, Salvage};
 use crate::memory::Buffer;
 use crate::segments::SymmetricSegment;
@@ -105,28 +107,45 @@ impl Runtime {
         signature: Signature,
         call: C,
     ) -> Entered<C::Output> {
-        let (progress, world) = (&self.progress, &self.world);
         if let Err(error) = self.check_caller() {
             return Entered::Ended(Err(error));
         }
-        let may_try = Arc::ptr_eq(team, world);
-        let value = call.value().filter(|it| may_try && Contribution::fits(it));
-        let Some((value, barrier)) = value.and_then(|it| Some((it, progress.barrier().lock()?)))
+        let (progress, value) = (
+            &self.progress,
+            call.value().filter(|it| Contribution::fits(it)),
+        );
+        let Some((value, barrier)) = value
+            .map(|it| (it, team.barrier().lock()))
+            .filter(|(_, it)| it.may_post())
         else {
-            return self.start_collective(team, signature, |it, done| call.run(it, done));
+            return self.start_collective(team, signature, |it, done| {
+                let (key, team) = (it.key, team.clone());
+                call.run(it, move |result| {
+                    if result.is_ok() && team.barrier().is_due(key, self.topology, &team.members) {
+                        let looks = SharedBarrier::looks(self.topology);
+                        set_up(
+                            RankNetwork::new(self),
+                            team,
+                            (progress, progress.barriers()),
+                            looks,
+                        );
+                    }
+                    done(result);
+                });
+            });
         };
-        let key = world.next_key();
+        let key = team.next_key();
         let contribution = Contribution::new(key.sequence, signature.fingerprint(), value);
         let undecided = match barrier.enter(progress, &contribution) {
-            Ok(Some(values)) => return Entered::Ended(call.combine(world, values)),
+            Ok(Some(values)) => return Entered::Ended(call.combine(team, values)),
             other => other.err(),
         };
-        let promise = progress.promise(signature.operation());
+        let (promise, kept) = (progress.promise(signature.operation()), team.clone());
         let request = promise.request();
         let resume = move |values| match values {
-            Some(values) => promise.fulfil(progress, call.combine(world, values)),
+            Some(values) => promise.fulfil(progress, call.combine(&kept, values)),
             None => {
-                let collective = Collective::at(key, RankNetwork::new(self), world, signature);
+                let collective = Collective::at(key, RankNetwork::new(self), &kept, signature);
                 call.run(collective, |result| promise.fulfil(progress, result));
             }
         };
@@ -134,6 +153,11 @@ impl Runtime {
             Some(barrier) => {
                 barrier.wait(progress, (contribution, signature), resume);
                 progress.expect_work();
+                // Only now would a failure find it waiting.
+                if self.failures.is_finished() || self.failures.first_among(&team.members).is_some()
+                {
+                    team.barrier().leave(progress);
+                }
             }
             None => resume(None),
         }
@@ -187,7 +211,7 @@ impl Runtime {
         self.detect_termination(team, purpose, (extent, false), move |first| match first {
             Ok(termination) => {
                 signals.region().release();
-                self.directory.release(name);
+                self.registry.release(name);
                 signals.fail(progress, |_| Some(Error::Released));
                 let remove = move |_| {
                     let is_drained = has_all_owners && self.failures.first_among(&owners).is_none();

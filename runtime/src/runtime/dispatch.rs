@@ -66,7 +66,7 @@ fn dispatch_other(runtime: &'static Runtime, event: &Event, scratch: &mut Scratc
                     Some(answer) => caller.answer(Ok(answer)),
                     None => caller.refuse(),
                 },
-                [.., object, method] => runtime.directory.deliver(caller, [object, method], bytes),
+                [.., object, method] => runtime.registry.deliver(caller, [object, method], bytes),
                 _ => caller.refuse(),
             });
         }

@@ -80,7 +80,14 @@ impl Runtime {
     /// Ends the waits that depend on all of `ranks`.
     fn fail_waits(&'static self, ranks: &[usize], error: &Error) {
         let progress = &self.progress;
-        progress.barrier().leave(progress);
+        self.world.barrier().leave(progress);
+        for barrier in progress.barriers().all() {
+            if (barrier.first_wait())
+                .is_some_and(|it| ranks.iter().all(|rank| it.members.contains(rank)))
+            {
+                barrier.leave(progress);
+            }
+        }
         self.matching.fail_teams_with(ranks, error);
         self.segments.fail_waits(progress);
         self.shrinks.review(self);

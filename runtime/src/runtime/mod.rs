@@ -4,7 +4,6 @@ mod bulk;
 mod caller;
 mod collectives;
 mod control;
-mod directory;
 mod dispatch;
 mod failure;
 mod finish;
@@ -12,6 +11,7 @@ mod finish;
 mod forged_packets;
 mod handlers;
 mod network;
+mod registry;
 mod shrink;
 mod stall;
 mod start;
@@ -28,9 +28,9 @@ use farside_common::locked;
 
 pub(crate) use caller::Caller;
 pub(crate) use collectives::Entered;
-pub(crate) use directory::OnMethod;
 pub(crate) use handlers::{Handler, Handlers, Name};
 pub(crate) use network::RankNetwork;
+pub(crate) use registry::OnMethod;
 #[cfg(test)]
 pub(crate) use start::Parts;
 #[cfg(test)]
@@ -46,8 +46,8 @@ use crate::segments::Segments;
 use crate::setup::{LauncherRequest, Topology};
 use crate::{Error, Result};
 use bulk::BulkBuffers;
-use directory::Directory;
 use finish::Departure;
+use registry::Registry;
 use shrink::Shrinks;
 use state::States;
 use tasks::Tasks;
@@ -67,7 +67,7 @@ pub(crate) struct Runtime {
     exchange_memory: ExchangeMemory,
     world: Arc<Communicator>,
     states: States,
-    directory: Directory,
+    registry: Registry,
     bulk: BulkBuffers,
     launcher: Sender<LauncherRequest>,
     reports: Mutex<Option<Reports>>,
@@ -112,8 +112,8 @@ impl Runtime {
         &self.states
     }
 
-    pub fn directory(&self) -> &Directory {
-        &self.directory
+    pub fn registry(&self) -> &Registry {
+        &self.registry
     }
 
     pub fn matching(&self) -> &MatchTable {
@@ -199,8 +199,9 @@ impl Runtime {
     /// Takes the rank down. Everything in flight, and whatever starts later, fails.
     pub fn close(&self) {
         let progress = &self.progress;
-        progress.barrier().leave(progress);
+        self.world.barrier().leave(progress);
         self.failures.finish();
+        (progress.barriers().all().iter()).for_each(|it| it.leave(progress));
         progress.close();
         self.matching.close();
         self.exchange_memory.close();
@@ -209,7 +210,7 @@ impl Runtime {
         progress.wake_all();
         self.bulk.close();
         // The users' values are dropped here.
-        let _ = as_handler(|| self.directory.close());
+        let _ = as_handler(|| self.registry.close());
     }
 
     /// Asks the launcher to end every rank. Returns once it has been told, or cannot be.

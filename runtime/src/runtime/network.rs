@@ -160,12 +160,9 @@ impl Network for RankNetwork {
     }
 
     fn next_key(&self, team: &Communicator) -> Key {
-        let progress = &self.runtime.progress;
-        let barrier = std::ptr::eq(team, &*self.runtime.world).then(|| progress.barrier().lock());
+        let barrier = team.barrier().lock();
         let key = team.next_key();
-        if let Some(Some(barrier)) = barrier {
-            barrier.decline(progress, key.sequence);
-        }
+        barrier.decline(&self.runtime.progress, key.sequence);
         key
     }
 

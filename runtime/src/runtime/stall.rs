@@ -52,15 +52,18 @@ fn waits(runtime: &Runtime) -> Vec<WaitInfo> {
 }
 
 fn collectives(runtime: &Runtime) -> Vec<WaitInfo> {
-    let (barrier, unended) = (runtime.progress.barrier(), runtime.matching.unended());
-    let shared = barrier
-        .first_pending()
-        .map(|(sequence, signature)| WaitInfo {
-            what: format!("{signature} on {}", name_team(&runtime.world.members)),
-            site: signature.site(),
-            detail: say_of(barrier.absent(), "not entered").unwrap_or_default(),
-            markers: vec![[0, sequence, 0]],
-        });
+    let (barriers, unended) = (
+        runtime.progress.barriers().all(),
+        runtime.matching.unended(),
+    );
+    let shared: Vec<_> = (barriers.iter().filter_map(|it| it.first_wait()))
+        .map(|wait| WaitInfo {
+            what: format!("{} on {}", wait.signature, name_team(&wait.members)),
+            site: wait.signature.site(),
+            detail: say_of(wait.absent, "not entered").unwrap_or_default(),
+            markers: vec![[wait.key.team, wait.key.sequence, 0]],
+        })
+        .collect();
     let roll_calls = runtime.roll_calls();
     // One that has only begun, such as a wave of termination detection, is no part of a stall.
     let lasting = unended.iter().filter(|it| roll_calls.has_called(it.key));

@@ -103,9 +103,8 @@ impl Runtime {
             );
             lanes.push((lane, descriptors));
         }
-        let barrier = SharedBarrier::new(topology, parts.barrier);
         let connector = Connector::new(topology, launcher.clone());
-        let progress = Progress::new((topology, failures), lanes, barrier, connector)?;
+        let progress = Progress::new((topology, failures), lanes, connector)?;
         let runtime: &Self = Box::leak(Box::new(Self {
             topology,
             failures,
@@ -117,7 +116,7 @@ impl Runtime {
             exchange_memory: ExchangeMemory::new::<RankNetwork>(),
             world: Arc::new(Communicator::world(topology.rank, topology.size)),
             states: Default::default(),
-            directory: Default::default(),
+            registry: Default::default(),
             bulk: Default::default(),
             launcher,
             reports: Mutex::new(notices.and_then(FailureNotices::reports)),
@@ -129,6 +128,16 @@ impl Runtime {
             departure: Default::default(),
         }));
         runtime.progress.set_dispatcher(runtime);
+        if let Some(pages) = parts.barrier {
+            let (progress, barrier) = (&runtime.progress, runtime.world.barrier());
+            barrier.attach(
+                progress,
+                (&runtime.world, progress.barriers()),
+                pages,
+                SharedBarrier::looks(topology),
+            );
+            barrier.enable();
+        }
         Ok((runtime, requests))
     }
 
@@ -209,6 +218,23 @@ mod tests {
     use crate::lane::Lanes;
     use crate::testing::Ranks;
     use crate::{Job, Rpc};
+
+    #[test]
+    fn a_busy_team_on_one_host_gets_a_shared_barrier_and_keeps_no_descriptor_for_it() {
+        Ranks::new(2).run(|| {
+            let job = Job::builder().start().unwrap();
+            let team = job.world().split(0, 0).wait().unwrap();
+            let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+            let (before, may_post) = (descriptors(), || {
+                team.communicator().barrier().lock().may_post()
+            });
+            assert!(!may_post());
+            (0..9).for_each(|_| team.barrier().wait().unwrap());
+            job.wait_until(may_post).unwrap();
+            assert_eq!(descriptors(), before);
+            job.finish().wait().unwrap();
+        });
+    }
 
     #[test]
     fn the_programs_threads_get_a_lane_each_whatever_the_runtimes_threads_do() {

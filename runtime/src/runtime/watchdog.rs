@@ -101,16 +101,20 @@ impl Watchdog {
     fn detect(&mut self) {
         let (runtime, progress) = (self.runtime, &self.runtime.progress);
         let ticks = self.detector.ticks();
-        for (rank, cause) in self
-            .detector
-            .step(progress, &progress.barrier().absent(), now())
-        {
+        let waits = progress
+            .barriers()
+            .all()
+            .into_iter()
+            .filter_map(|it| it.first_wait());
+        let absent: Vec<_> = waits.flat_map(|it| it.absent).collect();
+        for (rank, cause) in self.detector.step(progress, &absent, now()) {
             runtime.fail_rank(rank, runtime.unreachable(rank, &cause));
         }
         if self.detector.ticks() > ticks {
             stall::call_rolls(runtime, false);
             if runtime.failures.has_any() {
                 runtime.shrinks.tick(runtime);
+                give_up_barriers(runtime);
                 let all = runtime.segments.all_signals();
                 all.iter().for_each(|it| it.age(progress, runtime.failures));
             }
@@ -127,6 +131,21 @@ impl Watchdog {
         self.runtime.progress.rearm();
         let report = self.report_due.unwrap_or(u64::MAX);
         self.detector.deadline().min(upkeep).min(stalls).min(report)
+    }
+}
+
+/// Fails those that wait for a member which has turned away, as a roll call does for a schedule.
+fn give_up_barriers(runtime: &Runtime) {
+    for barrier in runtime.progress.barriers().all() {
+        if let Some(wait) = barrier.first_wait()
+            && let Some((error, _)) = wait
+                .absent
+                .iter()
+                .find_map(|&it| runtime.failures.absence(it))
+        {
+            barrier.leave(&runtime.progress);
+            runtime.matching.fail_from(wait.key, &error);
+        }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::setup::Setup;
 use crate::support::{
     A_WHILE, Checked, Process, TOKIO, assert_fails, assert_same, local, next, noise, on_threads,
 };
+use crate::teams::make_busy;
 
 const VICTIM: usize = 1;
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,6 +58,7 @@ struct Shared {
     mailbox: Mailbox<u32>,
     array: Array<u8>,
     team: Team,
+    busy: Team,
 }
 
 impl Shared {
@@ -67,6 +69,7 @@ impl Shared {
             mailbox: relay(&team()?)?.0,
             array: Array::new(&team()?, job.size(), Distribution::Block).wait()?,
             team: team()?,
+            busy: make_busy(team()?)?,
         })
     }
 }
@@ -76,7 +79,8 @@ fn wait_in_every_way(job: &Job, data: &Segment<u8>, words: &Segment<u64>, shared
     let (bytes, word) = (data.at(VICTIM), words.at(VICTIM).atomic(1));
     let held = || job.call(VICTIM, HELD, &0);
     let send = || job.request_medium(VICTIM, NOTE, &[], noise(0, MAX_MEDIUM));
-    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 21] = [
+    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 22] = [
+        &|| shared.busy.barrier().wait(),
         &|| TOKIO.block_on(job.until(|| false)),
         &|| {
             Group::from_iter([held(), held()])
@@ -249,6 +253,38 @@ pub fn regrouping(setup: &Setup) {
             frozen.iter().for_each(|it| it.signal(Signal::CONT));
         }
         assert_fails!(job.finish().wait(), Error::Unreachable { .. });
+        Ok(())
+    });
+}
+
+/// A rank waits in a sound team's barrier for one that has gone to shrink the world.
+pub fn turning_away(setup: &Setup) {
+    setup.run(setup.ranks_of(3).keep_going(true), || {
+        let job = crate::start(setup.builder().peer_timeout(PEER_TIMEOUT))?;
+        let pair = make_busy(job.world().split((job.rank() == VICTIM).into(), 0).wait()?)?;
+        let victim = Process::of(&job, VICTIM)?;
+        match job.rank() {
+            VICTIM => return Ok(job.wait_until(|| false)?),
+            0 => {
+                pair.barrier().wait()?;
+                victim.signal(Signal::KILL);
+                assert_names_the_victim(&job, pair.barrier().wait());
+            }
+            _ => assert_names_the_victim(
+                &job,
+                pair.barrier()
+                    .wait()
+                    .and_then(|()| job.wait_until(|| false)),
+            ),
+        }
+        let survivors = make_busy(job.world().shrink().wait()?)?;
+        assert_eq!(
+            survivors
+                .all_reduce(&[job.rank()], Reduction::sum())
+                .wait()?,
+            [2]
+        );
+        assert_names_the_victim(&job, job.finish().wait());
         Ok(())
     });
 }

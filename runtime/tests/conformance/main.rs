@@ -141,7 +141,7 @@ mod jobs {
     pub(crate) use crate::calls::oversized;
     pub(crate) use crate::executors::tokio_without_io;
     pub(crate) use crate::failure::{
-        busy_in_handlers, computing, deserting, killed, regrouping, stopped,
+        busy_in_handlers, computing, deserting, killed, regrouping, stopped, turning_away,
     };
     pub(crate) use crate::lifecycle::{
         disagreeing, racing_finish, uncollected_error, unheard_panic, without_tokio,
@@ -163,7 +163,7 @@ jobs! {
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
         unheard_panic, without_tokio, tokio_without_io, flooded, past_the_task_budget,
-        dropping_under_a_lock, regrouping, thawing, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
+        dropping_under_a_lock, regrouping, turning_away, thawing, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
         handlers_past_the_thread_limit_wait, waits_free_their_tokio_worker];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed, long_handlers_delay_no_one];

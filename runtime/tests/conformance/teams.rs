@@ -10,6 +10,7 @@ use crate::support::{
 };
 
 behaviours![
+    busy_teams_stay_right_through_every_kind_of_collective,
     every_collective_is_right_for_small_and_large_data,
     teams_number_their_own_members,
     teams_work_at_once_from_several_threads,
@@ -20,6 +21,44 @@ behaviours![
     floats_sum_to_the_same_bits_on_any_team_and_at_any_small_length,
     a_mismatch_fails_on_every_member_and_the_team_goes_on,
 ];
+
+/// On one host the team then has its shared-memory barrier.
+pub fn make_busy(team: Team) -> farside::Result<Team> {
+    (0..30)
+        .try_for_each(|_| team.barrier().wait())
+        .map(|()| team)
+}
+
+/// They get their barriers with collectives in flight.
+fn busy_teams_stay_right_through_every_kind_of_collective(job: &Job) -> Checked {
+    let teams = [job.rank() / 2, 0].map(|colour| {
+        job.world()
+            .split(colour, job.size() - job.rank())
+            .wait()
+            .unwrap()
+    });
+    on_threads(teams.len(), |nth| {
+        let team = &teams[nth];
+        let sum = |step: usize| match step % 7 {
+            3 => team.all_reduce(&[step; 100], Reduction::sum()),
+            _ => team.all_reduce(&[step], Reduction::sum()),
+        };
+        for first in (0..60).step_by(4) {
+            let sums = farside::Group::from_iter((first..first + 4).map(sum)).wait()?;
+            assert!(
+                sums.iter()
+                    .map(|it| it[0])
+                    .eq((first..first + 4).map(|it| it * team.size()))
+            );
+        }
+        if team.size() > 1 {
+            let odd = team.all_reduce(&vec![1; 1 + team.rank().min(1)], Reduction::sum());
+            assert_fails!(odd.wait(), Error::Mismatch(_));
+        }
+        Ok(team.barrier().wait()?)
+    });
+    Ok(())
+}
 
 fn check_collectives(team: &Team, len: usize) -> Checked {
     let (me, size, root) = (team.rank(), team.size(), team.size() / 2);

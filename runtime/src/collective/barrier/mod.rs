@@ -1,20 +1,25 @@
-//! The shared-memory barrier and all-reduce of the world team, in a job on one host.
+//! The shared-memory barrier and all-reduce of a team on one host.
 //!
 //! It only ever saves messages: a collective that it does not settle goes on by its schedule, which
 //! finds and names what is wrong.
 
+mod setup;
 mod slots;
+mod waiting;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use farside_common::mapping::Mapping;
 
+pub(crate) use setup::set_up;
 pub(crate) use slots::Contribution;
 use slots::{MAX_MEMBERS, Member, Vote};
+pub(crate) use waiting::WaitingBarriers;
 
-use super::Signature;
+use super::{Communicator, Key, Signature};
 use crate::lane::{Counter, Lanes};
 use crate::memory::Span;
 use crate::setup::Topology;
@@ -22,6 +27,8 @@ use crate::sync::{SpinGuard, SpinLock};
 
 /// How often a call looks for the others before it makes a handle that can wait for them.
 const LOOKS: u32 = 16;
+/// A team other than the world gets its pages after so many collectives, as they cost about as much.
+const BUSY: u64 = 8;
 
 /// Every member's value in rank order, or `None` if the collective needs its schedule.
 type Values = Option<Vec<u64>>;
@@ -37,6 +44,14 @@ struct Pending {
 struct Participation {
     pages: Mapping,
     member: Member,
+    team: u64,
+    /// Their ranks in the job.
+    members: Arc<[usize]>,
+    waiting: &'static WaitingBarriers,
+    is_listed: bool,
+    looks: u32,
+    /// All members have attached the pages.
+    may_post: bool,
     /// Only the first is posted.
     pending: VecDeque<Pending>,
     /// Members that still have to be woken, a bit for each.
@@ -88,69 +103,106 @@ impl Participation {
     }
 }
 
+/// A collective that waits in a barrier.
+pub(crate) struct BarrierWait {
+    pub key: Key,
+    pub signature: Signature,
+    pub members: Arc<[usize]>,
+    /// By rank in the job.
+    pub absent: Vec<usize>,
+}
+
+/// A team's. Its lock also orders the team's collectives.
+#[derive(Default)]
 pub(crate) struct SharedBarrier {
     participation: SpinLock<Option<Participation>>,
-    /// Whether any collective is pending.
-    is_waiting: AtomicBool,
-    /// 0 in a job that never had one.
-    looks: u32,
+    was_set_up: AtomicBool,
 }
 
 impl SharedBarrier {
-    /// The bytes that all ranks must map, if this job can have one.
-    pub fn size(topology: &Topology) -> Option<usize> {
-        let size = topology.size;
-        let fits = topology.local_peers.len() == size && (2..=MAX_MEMBERS).contains(&size);
-        fits.then(|| 8 * Member::words(size))
+    fn len(members: usize) -> usize {
+        8 * Member::words(members)
     }
 
-    /// Either all ranks have the `pages`, or none has.
-    pub fn new(topology: &Topology, pages: Option<Mapping>) -> Self {
-        let looks = if topology.is_oversubscribed { 1 } else { LOOKS };
-        Self {
-            looks: if pages.is_some() { looks } else { 0 },
-            participation: SpinLock::new(pages.map(|pages| Participation {
-                pages,
-                member: Member::new(topology.rank, topology.size),
-                pending: VecDeque::new(),
-                sleepers: 0,
-            })),
-            is_waiting: AtomicBool::new(false),
-        }
+    fn suits(topology: &Topology, members: &[usize]) -> bool {
+        (2..=MAX_MEMBERS).contains(&members.len())
+            && members
+                .iter()
+                .all(|it| topology.local_peers.binary_search(it).is_ok())
+    }
+
+    /// The bytes that all ranks must map at the start, if the world team can have one.
+    pub fn size(topology: &Topology) -> Option<usize> {
+        let is_local = topology.local_peers.len() == topology.size;
+        (is_local && Self::suits(topology, &topology.local_peers)).then(|| Self::len(topology.size))
+    }
+
+    pub fn looks(topology: &Topology) -> u32 {
+        if topology.is_oversubscribed { 1 } else { LOOKS }
+    }
+
+    /// The small collective `key` has ended well, and so has on all members. Says whether to [`set_up`].
+    #[inline]
+    pub fn is_due(&self, key: Key, topology: &Topology, members: &[usize]) -> bool {
+        key.sequence >= BUSY
+            && key.team != 0
+            && !self.was_set_up.load(Relaxed)
+            && !self.was_set_up.swap(true, Relaxed)
+            && Self::suits(topology, members)
+    }
+
+    pub fn attach(
+        self: &Arc<Self>,
+        lanes: &impl Lanes,
+        (team, waiting): (&Communicator, &'static WaitingBarriers),
+        pages: Mapping,
+        looks: u32,
+    ) {
+        let mut guard = self.lock();
+        *guard.held = Some(Participation {
+            pages,
+            member: Member::new(team.rank, team.members.len()),
+            team: team.id(),
+            members: team.members.clone(),
+            waiting,
+            is_listed: false,
+            looks,
+            may_post: false,
+            pending: VecDeque::new(),
+            sleepers: 0,
+        });
+        guard.participation().decline_below(team.entered());
+        guard.unlock(lanes);
+    }
+
+    /// Once all members have attached the pages.
+    pub fn enable(&self) {
+        (self.participation.lock().iter_mut()).for_each(|it| it.may_post = true);
     }
 
     /// Hold the result while a collective takes its place in the order.
     #[inline]
-    pub fn lock(&self) -> Option<BarrierGuard<'_>> {
-        (self.looks > 0).then(|| self.guard(self.participation.lock()))?
-    }
-
-    #[inline]
-    fn guard<'a>(&'a self, held: SpinGuard<'a, Option<Participation>>) -> Option<BarrierGuard<'a>> {
-        held.is_some().then_some(BarrierGuard {
+    pub fn lock(self: &Arc<Self>) -> BarrierGuard<'_> {
+        let held = self.participation.lock();
+        BarrierGuard {
             barrier: self,
             held,
-        })
-    }
-
-    #[inline(always)]
-    pub fn is_waiting(&self) -> bool {
-        self.is_waiting.load(Relaxed)
+        }
     }
 
     /// Resumes a collective that is now decided, and says whether there was one.
-    pub fn poll(&self, lanes: &impl Lanes) -> bool {
-        let Some(mut guard) = self
-            .participation
-            .try_lock()
-            .and_then(|held| self.guard(held))
-        else {
+    fn poll(self: &Arc<Self>, lanes: &impl Lanes) -> bool {
+        let Some(mut held) = self.participation.try_lock() else {
             return false;
         };
-        let Some((decided, values)) = guard.participation().advance() else {
+        let Some((decided, values)) = held.as_mut().and_then(Participation::advance) else {
             return false;
         };
-        guard.unlock(lanes);
+        BarrierGuard {
+            barrier: self,
+            held,
+        }
+        .unlock(lanes);
         resume(lanes, decided, values);
         true
     }
@@ -161,27 +213,37 @@ impl SharedBarrier {
         self.participation.lock().as_ref().and_then(arm) != Some(false)
     }
 
-    /// The ranks that the first pending collective is waiting for.
-    pub fn absent(&self) -> Vec<usize> {
-        let absent = |it: &Participation| Some(it.member.absent(words(&it.pages), &it.first()?));
-        (self.participation.lock().as_ref().and_then(absent)).unwrap_or_default()
+    /// The first pending collective.
+    pub fn first_wait(&self) -> Option<BarrierWait> {
+        let guard = self.participation.lock();
+        let (it, first) = guard
+            .as_ref()
+            .and_then(|it| Some((it, it.pending.front()?)))?;
+        let absent = it.member.absent(words(&it.pages), &first.contribution);
+        Some(BarrierWait {
+            key: Key {
+                team: it.team,
+                sequence: first.contribution.sequence,
+            },
+            signature: first.signature,
+            members: it.members.clone(),
+            absent: absent.into_iter().map(|rank| it.members[rank]).collect(),
+        })
     }
 
-    /// The place in the order and the signature of the first pending collective.
-    pub fn first_pending(&self) -> Option<(u64, Signature)> {
-        let participation = self.participation.lock();
-        let first = participation.as_ref()?.pending.front()?;
-        Some((first.contribution.sequence, first.signature))
-    }
-
-    /// For good, since a rank has failed or this one is ending. The schedules report that.
-    pub fn leave(&self, lanes: &impl Lanes) {
+    /// For good, and only if the schedules of its pending collectives will fail: another member may
+    /// have ended the first of them.
+    pub fn leave(self: &Arc<Self>, lanes: &impl Lanes) {
         let Some(mut left) = self.participation.lock().take() else {
             return;
         };
-        self.is_waiting.store(false, Relaxed);
+        left.waiting.set(self, false);
         let mut values = left.first().and_then(|it| left.conclude(&it)).flatten();
-        wake(lanes, left.sleepers | left.member.leave(words(&left.pages)));
+        wake(
+            lanes,
+            left.sleepers | left.member.leave(words(&left.pages)),
+            &left.members,
+        );
         (left.pending.into_iter()).for_each(|pending| resume(lanes, pending, values.take()));
     }
 }
@@ -193,10 +255,10 @@ fn resume(lanes: &impl Lanes, pending: Pending, values: Values) {
 
 /// What was held back for a fuller packet leaves too.
 #[inline]
-fn wake(lanes: &impl Lanes, mut sleepers: u64) {
+fn wake(lanes: &impl Lanes, mut sleepers: u64, members: &[usize]) {
     lanes.with(0, |lane| {
         while sleepers != 0 {
-            lane.wake(sleepers.trailing_zeros() as usize);
+            lane.wake(members[sleepers.trailing_zeros() as usize]);
             sleepers &= sleepers - 1;
         }
         lane.flush();
@@ -205,19 +267,26 @@ fn wake(lanes: &impl Lanes, mut sleepers: u64) {
 
 /// The barrier, locked. Each way to end it unlocks.
 pub(crate) struct BarrierGuard<'a> {
-    barrier: &'a SharedBarrier,
+    barrier: &'a Arc<SharedBarrier>,
     held: SpinGuard<'a, Option<Participation>>,
 }
 
 impl BarrierGuard<'_> {
     #[inline]
     fn participation(&mut self) -> &mut Participation {
-        self.held.as_mut().expect("only a member gets a guard")
+        self.held.as_mut().expect("its pages are attached")
+    }
+
+    #[inline]
+    pub fn may_post(&self) -> bool {
+        self.held.as_ref().is_some_and(|it| it.may_post)
     }
 
     /// The collective at `sequence` goes by its schedule.
     pub fn decline(mut self, lanes: &impl Lanes, sequence: u64) {
-        let participation = self.participation();
+        let Some(participation) = self.held.as_mut() else {
+            return;
+        };
         match participation.pending.back_mut() {
             Some(last) => last.declines_below = Some(sequence + 1),
             None => participation.decline_below(sequence + 1),
@@ -225,19 +294,19 @@ impl BarrierGuard<'_> {
         self.unlock(lanes);
     }
 
-    /// Posts `contribution` if it is next. Gives the guard back unless the outcome comes at once.
+    /// For one that [may post](Self::may_post). Posts `contribution` if it is next. Gives the guard back unless the outcome comes at once.
     #[inline]
     pub fn enter(
         mut self,
         lanes: &impl Lanes,
         contribution: &Contribution,
     ) -> Result<Values, Self> {
-        let (looks, participation) = (self.barrier.looks, self.participation());
+        let participation = self.participation();
         if !participation.pending.is_empty() {
             return Err(self);
         }
         participation.post(contribution);
-        for _ in 0..looks {
+        for _ in 0..participation.looks {
             if let Some(values) = participation.conclude(contribution) {
                 self.unlock(lanes);
                 return Ok(values);
@@ -267,11 +336,14 @@ impl BarrierGuard<'_> {
 
     #[inline]
     fn unlock(mut self, lanes: &impl Lanes) {
-        let participation = self.participation();
+        let (barrier, participation) = (self.barrier, self.participation());
         let sleepers = std::mem::take(&mut participation.sleepers);
+        let members = (sleepers != 0).then(|| participation.members.clone());
         let is_waiting = !participation.pending.is_empty();
-        self.barrier.is_waiting.store(is_waiting, Relaxed);
+        if std::mem::replace(&mut participation.is_listed, is_waiting) != is_waiting {
+            participation.waiting.set(barrier, is_waiting);
+        }
         drop(self);
-        wake(lanes, sleepers);
+        wake(lanes, sleepers, members.as_deref().unwrap_or_default());
     }
 }

@@ -113,14 +113,14 @@ struct Permit {
 }
 
 /// One member's end of a collective's large transfers.
-pub(crate) struct Exchange<'a, N: Network> {
+pub(crate) struct DataExchange<'a, N: Network> {
     collective: &'a Collective<N>,
     buffers: ExchangeBuffers<'a, N>,
     /// The next step must hear from every member, in place of an opening wave.
     is_opening: bool,
 }
 
-impl<'a, N: Network> Exchange<'a, N> {
+impl<'a, N: Network> DataExchange<'a, N> {
     /// `buffers` are the source and the target. In a mesh, all members must take the same first step.
     pub async fn begin(
         collective: &'a Collective<N>,

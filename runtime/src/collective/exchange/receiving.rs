@@ -45,7 +45,7 @@ impl InStream {
 
 /// What its permits ask for.
 #[derive(Clone, Copy)]
-enum Placement {
+enum Destination {
     /// Packets or slots, within a window.
     Window,
     /// Writes to the target.
@@ -70,7 +70,7 @@ enum Piece {
 pub(super) struct Receiving {
     stream: InStream,
     is_eager: bool,
-    placement: Placement,
+    destination: Destination,
     permitted: usize,
     permits: u32,
     /// The lengths of the writes to come.
@@ -88,7 +88,7 @@ impl Receiving {
         Self {
             stream,
             is_eager: permitted > 0,
-            placement: Placement::Window,
+            destination: Destination::Window,
             permitted,
             permits: 0,
             expected: VecDeque::new(),
@@ -140,7 +140,7 @@ impl Receiving {
             let depth = LANDING_DEPTH.min(share / piece);
             if let Some(landing) = buffers.landing().filter(|_| depth > 0) {
                 let (key, start) = (landing.exposure.key, nth * share);
-                self.placement = Placement::Landed {
+                self.destination = Destination::Landed {
                     key,
                     start,
                     piece,
@@ -148,7 +148,7 @@ impl Receiving {
                 };
             }
         } else if let Some(exposure) = buffers.expose_target() {
-            self.placement = Placement::Direct;
+            self.destination = Destination::Direct;
             let piece = if rules.is_pipelined {
                 rules.whole(written_piece::<N>())
             } else {
@@ -200,8 +200,8 @@ impl Receiving {
     ) -> Result<()> {
         while let Some(left @ 1..) = self.stream.bytes.len().checked_sub(self.permitted) {
             let ahead = self.permitted.saturating_sub(self.used);
-            match self.placement {
-                Placement::Window if ahead <= rules.window / 2 => {
+            match self.destination {
+                Destination::Window if ahead <= rules.window / 2 => {
                     let len = (self.used + rules.window - self.permitted) as u64;
                     self.permit(
                         rules,
@@ -211,7 +211,7 @@ impl Receiving {
                         },
                     )?;
                 }
-                Placement::Landed {
+                Destination::Landed {
                     key,
                     start,
                     piece,
@@ -233,15 +233,15 @@ impl Receiving {
         data: Payload,
         buffers: &mut ExchangeBuffers<'_, N>,
     ) -> Option<()> {
-        let (len, piece) = match (note, self.placement) {
-            (Note::Data, Placement::Window) => (data.len(), Piece::Packet(data)),
-            (Note::Staged, Placement::Window) => {
+        let (len, piece) = match (note, self.destination) {
+            (Note::Data, Destination::Window) => (data.len(), Piece::Packet(data)),
+            (Note::Staged, Destination::Window) => {
                 let ticket: Ticket = try_pod_read_unaligned(&data).ok()?;
                 (ticket.len(), Piece::Staged(ticket))
             }
-            (Note::Written, placement) => {
+            (Note::Written, destination) => {
                 let len = self.expected.pop_front()?;
-                buffers.unwritten[usize::from(!matches!(placement, Placement::Direct))] -= len;
+                buffers.unwritten[usize::from(!matches!(destination, Destination::Direct))] -= len;
                 (len, Piece::Written)
             }
             _ => return None,
@@ -263,7 +263,7 @@ impl Receiving {
             return Ok(false);
         };
         rules.collective.expect(rules.whole(len) == len)?;
-        match (piece, self.placement) {
+        match (piece, self.destination) {
             (Piece::Packet(data), _) => {
                 self.apply(rules, buffers, data[..].into())?;
                 rules.collective.network.recycle(data);
@@ -274,7 +274,7 @@ impl Receiving {
             }
             (
                 Piece::Written,
-                Placement::Landed {
+                Destination::Landed {
                     start,
                     piece,
                     depth,

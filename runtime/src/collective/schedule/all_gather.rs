@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::tree::concatenate;
 use super::{Blocks, as_bytes, read, reclaim, total, wave_limit, write, zeroed};
 use crate::Result;
-use crate::collective::exchange::{Exchange, ExchangeStep, Extents, InStream, OutStream};
+use crate::collective::exchange::{DataExchange, ExchangeStep, Extents, InStream, OutStream};
 use crate::collective::instance::{Collective, Network};
 use crate::memory::{Buffer, OwnedBuffer};
 
@@ -69,7 +69,7 @@ pub(crate) async fn all_gather_in_place<N: Network>(
         .copied()
         .filter(|&it| it != rank)
         .collect();
-    let mut exchange = Exchange::begin(collective, [buffer; 2]).await?;
+    let mut exchange = DataExchange::begin(collective, [buffer; 2]).await?;
     if !others.is_empty() {
         let step = ExchangeStep {
             outs: vec![OutStream::multicast(others.clone(), blocks.of(rank))],

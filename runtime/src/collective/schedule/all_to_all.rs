@@ -8,7 +8,7 @@ use super::tree::concatenate;
 use super::{BULK, Blocks, CLOSING, MOST_STREAMS, OPENING};
 use super::{read, reclaim, synchronise, total, wave_limit, write, zeroed};
 use crate::Result;
-use crate::collective::exchange::{Exchange, ExchangeStep, InStream, OutStream, least_written};
+use crate::collective::exchange::{DataExchange, ExchangeStep, InStream, OutStream, least_written};
 use crate::collective::instance::{Collective, Network};
 use crate::collective::wire::Tag;
 use crate::memory::{Buffer, OwnedBuffer, Span};
@@ -41,8 +41,8 @@ pub(crate) async fn all_to_all<N: Network>(
         return synchronise(collective, CLOSING).await;
     }
     let exchange = match size <= MOST_STREAMS && block < least_written::<N>() {
-        true => Exchange::begin_directly(collective, [buffer; 2]),
-        false => Exchange::begin(collective, [buffer; 2]).await?,
+        true => DataExchange::begin_directly(collective, [buffer; 2]),
+        false => DataExchange::begin(collective, [buffer; 2]).await?,
     };
     let blocks = Blocks::equal(size, block);
     swap_directly(collective, exchange, [&blocks; 2], true).await
@@ -71,7 +71,7 @@ pub(crate) async fn all_to_all_v<N: Network, T: Pod + Send + Sync>(
         place.start,
         Span::of(&*source).part(own.start, own.len()),
     );
-    let exchange = Exchange::begin(collective, [&source, &target]).await?;
+    let exchange = DataExchange::begin(collective, [&source, &target]).await?;
     swap_directly(collective, exchange, [&sent, &received], false).await?;
     Ok((reclaim(target)?, counts))
 }
@@ -111,7 +111,7 @@ async fn forward<N: Network>(
 /// Each block crosses the network once. In round r, members whose ranks add up to r swap.
 async fn swap_directly<N: Network>(
     collective: &Collective<N>,
-    mut exchange: Exchange<'_, N>,
+    mut exchange: DataExchange<'_, N>,
     [sent, received]: [&Blocks; 2],
     is_in_place: bool,
 ) -> Result<()> {

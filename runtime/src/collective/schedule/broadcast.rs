@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::tree::concatenate;
 use super::{OPENING, as_bytes, elements, read, reclaim, wave_limit, write, zeroed};
 use crate::Result;
-use crate::collective::exchange::{Exchange, ExchangeStep, InStream, OutStream, written_piece};
+use crate::collective::exchange::{DataExchange, ExchangeStep, InStream, OutStream, written_piece};
 use crate::collective::instance::{Collective, Network};
 use crate::collective::wire::Tag;
 use crate::memory::{Buffer, OwnedBuffer};
@@ -148,7 +148,7 @@ async fn relay<N: Network>(
     } else {
         step.ins.push(InStream::new(leader_at(place), 0..len));
     }
-    let mut exchange = Exchange::begin(collective, [buffer; 2]).await?;
+    let mut exchange = DataExchange::begin(collective, [buffer; 2]).await?;
     exchange.run(0, step).await?;
     exchange.end(false).await
 }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::tree::{Top, Tree, wave};
 use super::{BULK, Blocks, OPENING, read, reclaim, synchronise, write};
 use crate::Result;
-use crate::collective::exchange::{Exchange, ExchangeStep, InStream, OutStream};
+use crate::collective::exchange::{DataExchange, ExchangeStep, InStream, OutStream};
 use crate::collective::hierarchy::Edges;
 use crate::collective::instance::{Collective, Network};
 use crate::collective::partials;
@@ -37,7 +37,7 @@ pub(crate) async fn all_reduce_in_place<N: Network>(
         return reduce_in_wave(collective, buffer, combiner).await;
     }
     let halving = Halving::new(collective, buffer.size(), combiner);
-    let mut exchange = Exchange::begin(collective, [buffer; 2]).await?;
+    let mut exchange = DataExchange::begin(collective, [buffer; 2]).await?;
     halving.reduce(&mut exchange).await?;
     halving.spread(&mut exchange).await?;
     exchange.end(false).await
@@ -53,7 +53,7 @@ pub(crate) async fn reduce_scatter<N: Network>(
         return reduce_in_wave(collective, buffer, combiner).await;
     }
     let halving = Halving::new(collective, buffer.size(), combiner);
-    let mut exchange = Exchange::begin(collective, [buffer; 2]).await?;
+    let mut exchange = DataExchange::begin(collective, [buffer; 2]).await?;
     halving.reduce(&mut exchange).await?;
     halving.deal(&mut exchange, blocks).await?;
     exchange.end(!combiner.is_repeatable()).await
@@ -229,7 +229,7 @@ impl<'a, N: Network> Halving<'a, N> {
         1 + self.pairing.rounds as usize
     }
 
-    async fn reduce(&self, exchange: &mut Exchange<'_, N>) -> Result<()> {
+    async fn reduce(&self, exchange: &mut DataExchange<'_, N>) -> Result<()> {
         if self.pairing.pairs > 0 {
             exchange.run(0, self.within_pairs(true)).await?;
         }
@@ -246,7 +246,7 @@ impl<'a, N: Network> Halving<'a, N> {
     }
 
     /// Gives every member every part, by recursive doubling.
-    async fn spread(&self, exchange: &mut Exchange<'_, N>) -> Result<()> {
+    async fn spread(&self, exchange: &mut DataExchange<'_, N>) -> Result<()> {
         for (round, partner, _, [mine, theirs]) in self.rounds().rev() {
             let mut step = ExchangeStep::default();
             step.outs.push(OutStream::new(partner, mine));
@@ -259,7 +259,7 @@ impl<'a, N: Network> Halving<'a, N> {
     }
 
     /// Gives every member what the parts hold of its block.
-    async fn deal(&self, exchange: &mut Exchange<'_, N>, blocks: &Blocks) -> Result<()> {
+    async fn deal(&self, exchange: &mut DataExchange<'_, N>, blocks: &Blocks) -> Result<()> {
         let (rank, mut step) = (self.collective.rank(), ExchangeStep::default());
         let overlap = |place, block: Range<usize>| {
             let part = self.kept(self.pairing.to_virtual(place)?, self.pairing.rounds);

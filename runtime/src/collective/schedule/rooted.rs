@@ -9,7 +9,7 @@ use super::tree::{Tree, concatenate};
 use super::{BULK, Blocks, CLOSING, MOST_STREAMS, OPENING, all_gather, broadcast};
 use super::{as_bytes, elements, reclaim, share, synchronise, total, wave_limit, write, zeroed};
 use crate::Result;
-use crate::collective::exchange::{Exchange, ExchangeStep, InStream, OutStream};
+use crate::collective::exchange::{DataExchange, ExchangeStep, InStream, OutStream};
 use crate::collective::instance::{Collective, Network};
 use crate::collective::wire::Tag;
 use crate::memory::{Buffer, OwnedBuffer};
@@ -200,7 +200,7 @@ async fn move_directly<N: Network>(
     blocks: &Blocks,
 ) -> Result<()> {
     let (rank, size) = (collective.rank(), collective.size());
-    let mut exchange = Exchange::begin(collective, [buffer; 2]).await?;
+    let mut exchange = DataExchange::begin(collective, [buffer; 2]).await?;
     for first in (0..size).step_by(MOST_STREAMS) {
         let mut step = ExchangeStep {
             fan_out: if is_gather {

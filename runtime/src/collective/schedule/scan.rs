@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::tree::concatenate;
 use super::{CLOSING, read, synchronise, write};
 use crate::Result;
-use crate::collective::exchange::{Exchange, ExchangeStep, InStream, OutStream, written_piece};
+use crate::collective::exchange::{DataExchange, ExchangeStep, InStream, OutStream, written_piece};
 use crate::collective::instance::{Collective, Network};
 use crate::collective::reduction::{Combiner, Side};
 use crate::memory::Buffer;
@@ -58,7 +58,7 @@ pub(crate) async fn scan<N: Network>(
     } else {
         size.next_power_of_two().ilog2() as usize
     };
-    let mut exchange = Exchange::begin(collective, [buffer; 2]).await?;
+    let mut exchange = DataExchange::begin(collective, [buffer; 2]).await?;
     for round in 0..rounds {
         exchange
             .run(round, shift(1 << round, Some(Side::Before), is_chain))

@@ -11,28 +11,28 @@ use crate::{Error, Result};
 pub(crate) type OnMethod = fn(Arc<dyn Any + Send + Sync>, Caller, u64, &[u8]);
 
 #[derive(Clone)]
-struct DirectoryEntry {
+struct RegistryEntry {
     value: Arc<dyn Any + Send + Sync>,
     on_method: Option<OnMethod>,
 }
 
 #[derive(Default)]
 struct Names {
-    live: BTreeMap<u64, DirectoryEntry>,
+    live: BTreeMap<u64, RegistryEntry>,
     /// So that a late use is told from a foreign one.
     released: BTreeSet<u64>,
 }
 
 /// An id is the same on all ranks, and is never used twice.
 #[derive(Default)]
-pub(crate) struct Directory(RwLock<Names>);
+pub(crate) struct Registry(RwLock<Names>);
 
-impl Directory {
+impl Registry {
     fn change<R>(&self, change: impl FnOnce(&mut Names) -> R) -> R {
         change(&mut self.0.write().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn entry(&self, id: u64) -> Result<Option<DirectoryEntry>> {
+    fn entry(&self, id: u64) -> Result<Option<RegistryEntry>> {
         let names = self.0.read().unwrap_or_else(PoisonError::into_inner);
         match names.live.get(&id) {
             None if names.released.contains(&id) => Err(Error::Released),
@@ -41,7 +41,7 @@ impl Directory {
     }
 
     pub fn insert(&self, id: u64, value: Arc<dyn Any + Send + Sync>, on_method: Option<OnMethod>) {
-        self.change(|names| names.live.insert(id, DirectoryEntry { value, on_method }));
+        self.change(|names| names.live.insert(id, RegistryEntry { value, on_method }));
     }
 
     pub fn release(&self, id: u64) {
@@ -61,7 +61,7 @@ impl Directory {
 
     pub fn deliver(&self, caller: Caller, [id, method]: [u64; 2], bytes: &[u8]) {
         match self.entry(id) {
-            Ok(Some(DirectoryEntry {
+            Ok(Some(RegistryEntry {
                 value,
                 on_method: Some(run),
             })) => run(value, caller, method, bytes),
