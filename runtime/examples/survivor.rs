@@ -20,8 +20,8 @@ fn load(team: &Team) -> Result<Array<u64>> {
 }
 
 /// Serves from `round` on, and counts the rounds that have ended.
-fn serve(job: &Job, team: &Team, round: &mut usize) -> Result<()> {
-    let table = load(team)?;
+fn serve(job: &Job, table: &Array<u64>, round: &mut usize) -> Result<()> {
+    let team = table.team();
     // A failure may have reached the members in different rounds.
     *round = team
         .all_reduce(&[*round], farside::Reduction::min())
@@ -36,20 +36,22 @@ fn serve(job: &Job, team: &Team, round: &mut usize) -> Result<()> {
         team.barrier().wait()?;
         *round += 1;
     }
-    table.release().wait()
+    Ok(())
 }
 
 pub(crate) fn main() -> Result<()> {
     let job = Job::builder().start()?;
     let (mut team, mut round) = (job.world(), 0);
-    while let Err(error) = serve(&job, &team, &mut round) {
+    // After a failure the release fails too, and still frees this rank's part.
+    let mut attempt = |team: &Team| {
+        let table = load(team)?;
+        serve(&job, &table, &mut round).and(table.release().wait())
+    };
+    while let Err(error) = attempt(&team) {
         error.failed_rank().ok_or_else(|| error.clone())?;
         team = team.shrink().wait()?;
         if team.rank() == 0 {
-            println!(
-                "{error}; ranks {:?} go on from round {round}",
-                team.members()
-            );
+            println!("{error}; ranks {:?} go on", team.members());
         }
     }
     assert!(

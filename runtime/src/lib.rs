@@ -84,9 +84,9 @@ mod memory;
 mod sync;
 
 pub use api::{
-    Array, Atomic, AtomicInteger, AtomicValue, Builder, BulkRpc, Context, Distribution, GlobalPtr,
-    Group, Job, LocalView, Mailbox, Message, Object, ObjectBuilder, ObjectId, Op, Remote, Reply,
-    ReplyId, RequestId, Rpc, Segment, Strided, Team, UniqueSegment,
+    Array, Atomic, AtomicInteger, AtomicValue, BufferError, Builder, BulkRpc, Context,
+    Distribution, GlobalPtr, Group, Job, LocalView, Mailbox, Message, Object, ObjectBuilder,
+    ObjectId, Op, Remote, Reply, ReplyId, RequestId, Rpc, Segment, Strided, Team, UniqueSegment,
 };
 /// Types that are valid for any bits and have no padding: what segments and collectives hold.
 /// To derive it, depend on `bytemuck` 1 with its feature `derive`.

@@ -24,8 +24,8 @@ use crate::{
 /// Every rank registers the same set, in any order. They run on whichever thread is polling, the
 /// runtime's own included, and several may run at once. One that runs long does not stop the others.
 ///
-/// A plain handler may reply, and act on its own rank's memory. If it starts any other operation or
-/// waits, that gives [`Error::InHandler`]; an [async handler](Self::on_async) may do both. It must
+/// A plain handler may reply, and act on its own rank's memory. It may also push to a
+/// [`Mailbox`](crate::Mailbox). If it starts any other operation or waits, that gives [`Error::InHandler`]; an [async handler](Self::on_async) may do both. It must
 /// not take a lock that a thread holds while polling or waiting.
 ///
 /// A panic in a handler is caught. A caller gets [`Error::Handler`]; where no one is waiting for an

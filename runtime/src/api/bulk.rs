@@ -77,7 +77,8 @@ impl Job {
     /// Runs `rpc` on `rank` with `argument` and `data`. Gives its result, and `data` back.
     ///
     /// A `Vec` goes straight to the handler's buffer, or on one host through a few shared slots. A
-    /// slice is copied first. After a failure the vector is lost.
+    /// slice is copied first. After an error, [`Op::wait_or_recover`] gives the vector back.
+    /// While operations without a handle hold 1 GiB, a new call gives [`Error::Full`].
     #[track_caller]
     pub fn call_bulk<'a, A, T, R>(
         &self,
@@ -116,7 +117,7 @@ struct BulkCall<T, R> {
     runtime: &'static Runtime,
     promise: Option<Promise<(R, Vec<T>)>>,
     answer: Option<Result<R>>,
-    data: Option<Result<Vec<T>>>,
+    data: Option<Result<Vec<T>, Salvage>>,
 }
 
 impl<T: Send + 'static, R: Send + 'static> BulkCall<T, R> {
@@ -131,8 +132,13 @@ impl<T: Send + 'static, R: Send + 'static> BulkCall<T, R> {
             let progress = call.runtime.progress();
             drop(call);
             let result = match (answer, data) {
-                (_, Err(error)) if error.failed_rank().is_some() => Err(error),
-                (answer, data) => answer.and_then(|answer| Ok((answer, data?))),
+                (Ok(answer), Ok(data)) => Ok((answer, data)),
+                (Err(error), Ok(data)) => Err(Salvage::new(error, data)),
+                // Its own error only follows from the call's.
+                (Err(error), Err(data)) if data.error.failed_rank().is_none() => {
+                    Err(Salvage { error, ..data })
+                }
+                (_, Err(data)) => Err(data),
             };
             promise.fulfil(progress, result);
         }
@@ -142,18 +148,26 @@ impl<T: Send + 'static, R: Send + 'static> BulkCall<T, R> {
 #[track_caller]
 pub(super) fn call<T: Pod + Send + Sync, R: DeserializeOwned + Send + 'static>(
     runtime: &'static Runtime,
-    to: Result<(usize, Addressee)>,
+    to: Result<(usize, Addressee<'_>)>,
     argument: &impl Serialize,
     data: Vec<T>,
 ) -> Op<(R, Vec<T>)> {
-    let checked = to.and_then(|to| {
-        runtime
-            .check_target(to.0)
-            .and_then(|()| Ok((to, encode(argument)?)))
-    });
-    let ((rank, to), mut payload) = match checked {
+    let check = |to: (usize, _)| {
+        runtime.check_target(to.0)?;
+        runtime.check_dropped_load(to.0)?;
+        Ok((to, encode(argument)?))
+    };
+    let ((rank, to), mut payload) = match to.and_then(check) {
         Ok(checked) => checked,
-        Err(error) => return Op::failed(runtime, error),
+        Err(error) => {
+            return Op::entered(
+                runtime,
+                runtime.refuse(
+                    OperationInfo::new(Verb::Promised, 0),
+                    Salvage::new(error, data),
+                ),
+            );
+        }
     };
     let (len, bytes, own) = (data.len(), size_of_val(&data[..]), runtime.topology().rank);
     let promise = runtime
@@ -184,9 +198,7 @@ pub(super) fn call<T: Pod + Send + Sync, R: DeserializeOwned + Send + 'static>(
         let collective = Collective::new(RankNetwork::new(runtime), &ends, signature::<T>(len));
         transfer = Some(collective.key);
         let send = |it, buffer| async move { schedule::point_to_point(&it, &buffer).await };
-        collective.run_in_place(data, send, move |sent| {
-            give_back(sent.map_err(|it| it.error))
-        });
+        collective.run_in_place(data, send, give_back);
     }
     payload.extend_from_slice(cast_slice::<Trailer, u8>(&[[len as u64, number]]));
     let on_answer = move |output: Result<Output>| {

@@ -1,6 +1,6 @@
 //! Waiting for many operations: for all of them, or for any.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -31,29 +31,29 @@ use crate::{Op, Result};
 /// ```
 #[must_use = "the operations go on regardless; `drop` the group to leave their errors to `finish`"]
 pub struct Group<T = ()> {
-    /// How many operations have been taken from the front.
+    /// The earliest operations, by position, once there has been a wait for any.
+    watched: BTreeMap<usize, Op<T>>,
+    /// Where those report, unless a wait for all has taken some of them off it.
+    ready: Option<Arc<ReadyQueue>>,
+    /// The position of the first of the others.
     first: usize,
-    /// The results of the earliest of the others.
+    /// The results of the earliest of those.
     results: VecDeque<T>,
-    /// One whose result has been taken leaves its place.
-    rest: VecDeque<Option<Op<T>>>,
-    gaps: usize,
-    /// So many of `rest` are known to have ended.
+    rest: VecDeque<Op<T>>,
+    /// All before this position are known to have ended.
     settled: usize,
-    /// For waits for any: the queue that `rest` reports to, and the position up to which it does.
-    ready: Option<(Arc<ReadyQueue>, usize)>,
 }
 
 impl<T> Group<T> {
     /// An empty group.
     pub fn new() -> Self {
         Self {
+            watched: BTreeMap::new(),
+            ready: None,
             first: 0,
             results: VecDeque::new(),
             rest: VecDeque::new(),
-            gaps: 0,
             settled: 0,
-            ready: None,
         }
     }
 
@@ -63,13 +63,13 @@ impl<T> Group<T> {
         if self.rest.is_empty() && op.is_done() {
             self.results.extend(op.wait());
         } else {
-            self.rest.push_back(Some(op));
+            self.rest.push_back(op);
         }
     }
 
     /// How many operations have been added, and not taken by a wait for any.
     pub fn len(&self) -> usize {
-        self.results.len() + self.rest.len() - self.gaps
+        self.watched.len() + self.results.len() + self.rest.len()
     }
 
     /// Whether that is none.
@@ -92,12 +92,11 @@ impl<T> Group<T> {
 
     /// Blocks until all have ended, and gives each one's result, in order.
     pub fn wait_each(mut self) -> Vec<Result<T>> {
-        let (results, rest) = self.drain();
-        results.into_iter().map(Ok).chain(rest).collect()
+        self.drain().collect()
     }
 
     /// As [`wait_each`](Self::wait_each), for async code.
-    pub async fn each(mut self) -> Vec<Result<T>> {
+    pub async fn await_each(mut self) -> Vec<Result<T>> {
         std::future::poll_fn(|context| self.poll_all(context)).await;
         self.wait_each()
     }
@@ -122,20 +121,30 @@ impl<T> Group<T> {
                 // Only a plain handler cannot wait, and then the first gives that error.
                 Err(wait) => match wait.wait() {
                     Ok(()) => {}
-                    Err(_) => return self.take_at(self.first),
+                    Err(_) => {
+                        return self
+                            .watched
+                            .pop_first()
+                            .map(|(position, op)| (position, op.wait()));
+                    }
                 },
             }
         }
     }
 
     /// As [`wait_any`](Self::wait_any), for async code. Dropping the future loses no result.
-    pub async fn any(&mut self) -> Option<(usize, Result<T>)> {
+    pub async fn await_any(&mut self) -> Option<(usize, Result<T>)> {
         loop {
             match self.take_any() {
                 Ok(taken) => return taken,
                 Err(wait) => match wait.await {
                     Ok(()) => {}
-                    Err(_) => return self.take_at(self.first),
+                    Err(_) => {
+                        return self
+                            .watched
+                            .pop_first()
+                            .map(|(position, op)| (position, op.wait()));
+                    }
                 },
             }
         }
@@ -143,28 +152,29 @@ impl<T> Group<T> {
 
     /// The error is a handle to wait for before asking again.
     fn take_any(&mut self) -> Result<Option<(usize, Result<T>)>, Op<()>> {
-        if let Some(value) = self.results.pop_front() {
+        let from = if self.ready.is_some() { self.first } else { 0 };
+        let ready = self.ready.get_or_insert_default();
+        let new = self
+            .results
+            .drain(..)
+            .map(Op::done)
+            .chain(self.rest.drain(..));
+        for op in new {
+            self.watched.insert(self.first, op);
             self.first += 1;
-            return Ok(Some((self.first - 1, Ok(value))));
         }
-        let (ready, watched) = self.ready.get_or_insert_default();
-        let ready = ready.clone();
-        *watched = self.first.max(*watched);
-        while let Some(place) = self.rest.get(*watched - self.first) {
-            let position = *watched;
-            *watched += 1;
-            match place.as_ref().map(Op::request) {
-                Some(Some((runtime, request))) => {
-                    ready.watch(runtime.progress(), request, position)
-                }
-                Some(None) => return Ok(self.take_at(position)),
-                None => {}
+        for (&position, op) in self.watched.range(from..) {
+            match op.request() {
+                Some((runtime, request)) => ready.watch(runtime.progress(), request, position),
+                None => ready.push_unawaited(position),
             }
         }
-        if let Some(taken) = std::iter::from_fn(|| ready.pop()).find_map(|it| self.take_at(it)) {
-            return Ok(Some(taken));
+        if let Some((position, op)) =
+            std::iter::from_fn(|| ready.pop()).find_map(|it| self.watched.remove_entry(&it))
+        {
+            return Ok(Some((position, op.wait())));
         }
-        match self.rest.front().and_then(|it| it.as_ref()?.request()) {
+        match self.watched.values().find_map(Op::request) {
             Some((runtime, _)) => Err(Op::entered(
                 runtime,
                 Entered::Promised(ready.await_next(runtime.progress())),
@@ -173,33 +183,22 @@ impl<T> Group<T> {
         }
     }
 
-    /// For when `results` is empty.
-    fn take_at(&mut self, position: usize) -> Option<(usize, Result<T>)> {
-        let op = self
-            .rest
-            .get_mut(position.checked_sub(self.first)?)?
-            .take()?;
-        self.gaps += 1;
-        while self.rest.front().is_some_and(Option::is_none) {
-            self.rest.pop_front();
-            (self.first, self.gaps, self.settled) = (
-                self.first + 1,
-                self.gaps - 1,
-                self.settled.saturating_sub(1),
-            );
-        }
-        Some((position, op.wait()))
-    }
-
     /// Has `ask` try for each result in turn, until one is missing. Says whether none is.
     fn settle(&mut self, mut ask: impl FnMut(&mut Op<T>) -> Option<Result<T>>) -> bool {
         // A wait for one operation takes it off the queue.
         self.ready = None;
-        while let Some(place) = self.rest.get_mut(self.settled) {
-            if place.as_mut().is_some_and(|op| !op.settle(&mut ask)) {
+        let first = self.first + self.results.len();
+        let skipped = self.settled.saturating_sub(first);
+        let watched = self
+            .watched
+            .range_mut(self.settled..)
+            .map(|(&position, op)| (position, op));
+        for (position, op) in watched.chain((first + skipped..).zip(self.rest.range_mut(skipped..)))
+        {
+            if !op.settle(&mut ask) {
                 return false;
             }
-            self.settled += 1;
+            self.settled = position + 1;
         }
         true
     }
@@ -217,21 +216,31 @@ impl<T> Group<T> {
     }
 
     /// Empties the group. The iterator waits for each in turn.
-    fn drain(&mut self) -> (Vec<T>, impl Iterator<Item = Result<T>> + use<T>) {
+    fn drain(&mut self) -> impl Iterator<Item = Result<T>> + use<T> {
         let first = self.first + self.results.len() + self.rest.len();
-        let Self { results, rest, .. } = std::mem::replace(
+        let Self {
+            watched,
+            results,
+            rest,
+            ..
+        } = std::mem::replace(
             self,
             Self {
                 first,
                 ..Self::new()
             },
         );
-        (results.into(), rest.into_iter().flatten().map(Op::wait))
+        let watched = watched.into_values().map(Op::wait);
+        (watched.chain(results.into_iter().map(Ok))).chain(rest.into_iter().map(Op::wait))
     }
 
     fn conclude(&mut self) -> Result<Vec<T>> {
-        let ((mut results, rest), mut failure) = (self.drain(), None);
-        for result in rest {
+        let (mut results, mut failure) = (Vec::new(), None);
+        if self.watched.is_empty() {
+            self.first += self.results.len();
+            results = std::mem::take(&mut self.results).into();
+        }
+        for result in self.drain() {
             match result {
                 Ok(value) => results.push(value),
                 Err(error) => _ = failure.get_or_insert(error),

@@ -1,11 +1,10 @@
 //! A put that is strided on both sides, with a signal.
 
-use super::remote::check_count;
 use super::typed::{Addressee, TypedMessage};
 use crate::lane::{OperationInfo, Started, Verb};
 use crate::runtime::Name;
 use crate::segments::{PutSource, Update};
-use crate::{MAX_CALL, Op, Pod, Remote, Result, Segment, Strided, error};
+use crate::{MAX_CALL, Op, Pod, Remote, Segment, Strided, error};
 
 impl<T: Pod> Remote<'_, T> {
     /// As [`put_signal`](Self::put_signal), from the places `from` in `data` to the places `to` here: a face of
@@ -34,7 +33,7 @@ impl<T: Pod> Remote<'_, T> {
         signals: &Segment<u64>,
         index: usize,
     ) -> Op<()> {
-        let started = self.start_strided_signal(to, from.pack(data), (signals, index));
+        let started = self.start_strided_signal(to, (data, from), (signals, index));
         Op::unit(self.runtime(), started)
     }
 
@@ -42,16 +41,12 @@ impl<T: Pod> Remote<'_, T> {
     fn start_strided_signal(
         self,
         to: Strided,
-        packed: Result<Vec<u8>>,
+        (data, from): (&[T], Strided),
         (signals, index): (&Segment<u64>, usize),
     ) -> Started {
-        let (runtime, (memory, lanes, rank), mut payload) =
-            (self.runtime(), self.target(), packed?);
+        let (runtime, (memory, lanes, rank)) = (self.runtime(), self.target());
         let pieces = self.pieces(to.clone())?;
-        check_count(
-            pieces.count * pieces.len / size_of::<T>(),
-            payload.len() / size_of::<T>(),
-        )?;
+        let mut payload = from.pack(data, pieces.count * pieces.len / size_of::<T>())?;
         let (signals, _) = signals.locate_in((runtime, rank), index, 1)?;
         runtime.check_access(rank)?;
         (memory.check_member(rank).and(signals.check_member(rank)))?;

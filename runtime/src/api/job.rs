@@ -209,7 +209,8 @@ impl Job {
     }
 
     /// Ends every rank of the job at once, even under `fabric-run --keep-going`, and has the launcher
-    /// exit with `status`. Any thread or handler may call it. It runs no destructors.
+    /// exit with `status`; `fabric-run` makes 1 of 0. Any thread or handler may call it, and it runs no
+    /// destructors. After [`finish`](Self::finish) it ends only this rank.
     pub fn abort(&self, status: u8) -> ! {
         let _ = std::io::stdout().flush();
         self.runtime.abort(status.into());

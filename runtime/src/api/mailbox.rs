@@ -3,17 +3,14 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, cast_slice};
 use farside_common::locked;
 
-use super::object::register;
+use super::registration::{self, await_messages, register};
 use super::typed::{Addressee, TypedMessage};
-use crate::collective::Signature;
-use crate::collective::termination::{BatchCounts, Extent, Termination};
+use crate::collective::{MessageCounts, Signature};
 use crate::lane::{OperationInfo, Started, Verb};
 use crate::progress::{catch_panic, in_handler};
 use crate::runtime::{Caller, Name};
@@ -27,14 +24,12 @@ type OnItems<T> = dyn Fn(&mut Mailbox<T>, usize, &[T]) + Send + Sync;
 /// What all clones on one member share.
 struct MailboxCore<T: Pod + Send + Sync> {
     team: Team,
-    to: Addressee,
+    /// Its number in this rank's reports.
+    code: u16,
     handler: Box<OnItems<T>>,
     /// By rank in the job.
     ranks: BTreeMap<usize, usize>,
-    counts: Arc<BatchCounts>,
-    /// How many clones outside handlers hold items.
-    unflushed: AtomicUsize,
-    is_released: AtomicBool,
+    counts: Arc<MessageCounts>,
     /// Those of clones that are gone, as a handler has a new clone each time.
     spare_outboxes: Mutex<Vec<Vec<Outbox<T>>>>,
 }
@@ -75,8 +70,6 @@ pub struct Mailbox<T: Pod + Send + Sync> {
     outboxes: Vec<Outbox<T>>,
     /// The members whose outbox has room.
     in_use: Vec<usize>,
-    /// It is among the core's `unflushed`.
-    is_counted: bool,
 }
 
 impl<T: Pod + Send + Sync> Mailbox<T> {
@@ -90,36 +83,27 @@ impl<T: Pod + Send + Sync> Mailbox<T> {
     ///
     /// `handler` gets a mailbox to push with, the member that sent the items, and some of them. It is a
     /// [plain handler](crate::Builder#handlers), so several may run at once, and also inside a push's wait.
-    /// It may push to other mailboxes too. Its pushes never wait, and are queued without a limit.
+    /// Any handler may push through a clone, which it must then flush or drop. A handler's pushes never wait.
     #[track_caller]
     pub fn new(
         team: &Team,
         handler: impl Fn(&mut Self, usize, &[T]) + Send + Sync + 'static,
     ) -> Op<Self> {
         const { assert!(size_of::<T>() > 0, "items must not be of size zero") };
-        let make = |id| {
-            let code = team
-                .runtime()
-                .handlers()
-                .intern(Name::new("items for a", NAME));
+        let make = |counts| {
             Ok(Arc::new(MailboxCore {
                 team: team.clone(),
-                to: Addressee {
-                    code,
-                    method: Some([id, 0]),
-                    is_async: false,
-                },
+                code: (team.runtime().handlers()).intern(Name::new("items for a", NAME)),
                 handler: Box::new(handler),
                 ranks: team.members().iter().copied().zip(0..).collect(),
-                counts: Arc::default(),
-                unflushed: AtomicUsize::new(0),
-                is_released: AtomicBool::new(false),
+                counts,
                 spare_outboxes: Mutex::default(),
             }))
         };
+        let signature = Signature::new("a mailbox's creation").of::<T>();
         register(
             team,
-            Signature::new("a mailbox's creation").of::<T>(),
+            (signature, String::new()),
             make,
             Self::on_batch,
             Self::of,
@@ -127,31 +111,28 @@ impl<T: Pod + Send + Sync> Mailbox<T> {
     }
 
     fn of(core: Arc<MailboxCore<T>>) -> Self {
+        let (outboxes, in_use) = (Vec::new(), Vec::new());
         Self {
             core,
-            outboxes: Vec::new(),
-            in_use: Vec::new(),
-            is_counted: false,
+            outboxes,
+            in_use,
         }
     }
 
-    fn on_batch(core: Arc<dyn Any + Send + Sync>, caller: Caller, _: u64, bytes: &[u8]) {
+    fn on_batch(core: Arc<dyn Any + Send + Sync>, mut caller: Caller, _: u64, bytes: &[u8]) {
         let core: Arc<MailboxCore<T>> = core
             .downcast()
             .expect("it was registered with this function");
+        caller.count_in(&core.counts);
         let (runtime, origin) = caller.origin();
         let Some(&sender) = core.ranks.get(&origin.rank) else {
             return caller.refuse();
         };
-        let items = aligned(bytes);
         // Its pushes are sent, and so counted, before this batch counts as handled.
-        if let Err(cause) =
-            catch_panic(|| (core.handler)(&mut Self::of(core.clone()), sender, &items))
-        {
-            core.counts
-                .note_failure(error::handler(runtime.topology().rank, NAME.into(), cause));
+        let run = || (core.handler)(&mut Self::of(core.clone()), sender, &aligned(bytes));
+        if let Err(cause) = catch_panic(run) {
+            (core.counts).note_failure(error::handler(runtime.topology().rank, NAME.into(), cause));
         }
-        core.counts.count_handled();
         caller.answer(Ok(Vec::new()));
     }
 
@@ -163,7 +144,8 @@ impl<T: Pod + Send + Sync> Mailbox<T> {
     /// Adds `item` to the batch for the member `rank`, which leaves once it is full.
     ///
     /// Nearly every handle has ended already, and costs nothing. One that sends a batch ends when that has
-    /// its credit, so a loop that waits for each is paced by the receivers.
+    /// its credit, so a loop that waits for each is paced by the receivers. With 1 GiB queued for
+    /// that member the batch is lost instead: this gives [`Error::Full`], and so does the next `finish`.
     #[inline(always)]
     #[track_caller]
     pub fn push(&mut self, rank: usize, item: T) -> Op<()> {
@@ -191,9 +173,8 @@ impl<T: Pod + Send + Sync> Mailbox<T> {
             let spare = locked(&core.spare_outboxes).pop();
             self.outboxes = spare.unwrap_or_else(|| (0..core.team.size()).map(outbox).collect());
         }
-        if !self.is_counted && !in_handler() {
-            self.is_counted = true;
-            core.unflushed.fetch_add(1, SeqCst);
+        if self.in_use.is_empty() {
+            core.counts.count_clone(true);
         }
         let outbox = &mut self.outboxes[rank];
         if std::mem::replace(&mut outbox.room, Self::BATCH) == 0 {
@@ -204,98 +185,74 @@ impl<T: Pod + Send + Sync> Mailbox<T> {
         started
     }
 
-    /// Sends the batches that this clone has begun. Dropping it does too.
+    /// Sends the batches that this clone has begun, and is paced as a push is. Dropping it sends them too.
     #[track_caller]
     pub fn flush(&mut self) -> Op<()> {
-        let sent = self.send_all();
-        Op::unit(
-            self.core.team.runtime(),
-            sent.map(|()| None).map_err(Box::new),
-        )
+        self.send_all(!in_handler())
     }
 
+    /// Gives the first error, or else the last batch's handle.
     #[track_caller]
-    fn send_all(&mut self) -> Result<()> {
-        let (core, mut result) = (&self.core, Ok(()));
+    fn send_all(&mut self, is_paced: bool) -> Op<()> {
+        let (core, mut last) = (&self.core, Ok(None));
+        let runtime = core.team.runtime();
         if self.in_use.is_empty() {
-            return result;
+            return Op::done(());
         }
         for rank in self.in_use.drain(..) {
             self.outboxes[rank].room = 0;
-            let sent = core.send(rank, &mut self.outboxes[rank].items, false);
-            result = result.and(sent.map(drop).map_err(|error| *error));
+            let started = core.send(
+                rank,
+                &mut self.outboxes[rank].items,
+                is_paced && last.is_ok(),
+            );
+            if last.is_ok() && !matches!(started, Ok(None)) {
+                drop(Op::unit(runtime, std::mem::replace(&mut last, started)));
+            }
         }
+        core.counts.count_clone(false);
         // A handler's batches leave with its poll, which may have more to add to their packets.
         if !in_handler() {
-            core.team.runtime().progress().flush();
+            runtime.progress().flush();
         }
-        core.unflushed
-            .fetch_sub(std::mem::take(&mut self.is_counted).into(), SeqCst);
-        result
+        Op::unit(runtime, last)
     }
 
     /// Flushes this clone, and ends once every member has called it and every item is handled, those
     /// that handlers push included. It is collective, and waits for no other traffic.
     ///
-    /// It fails on every member if a handler has panicked, or if another clone has items that were not
+    /// It fails on every member if a handler has panicked, or if a clone still has items that are not
     /// flushed. The mailbox can be used again, also by a member whose `finish` ends before this one's.
     #[track_caller]
     pub fn finish(&mut self) -> Op<()> {
-        self.await_quiet("a mailbox's finish", |_| {})
+        // Whatever spoils a batch fails the collective too.
+        self.send_all(false).cancel();
+        await_messages(
+            (self.team(), "a mailbox's finish"),
+            &self.core.counts,
+            |_, _| Ok(()),
+        )
     }
 
-    /// As [`finish`](Self::finish), and then ends the mailbox: its clones give [`Error::Released`].
+    /// As [`finish`](Self::finish), and then ends the mailbox: its clones' batches give [`Error::Released`].
     /// If a member has failed, so does this, but the mailbox is released here all the same.
     #[track_caller]
     pub fn release(mut self) -> Op<()> {
-        self.await_quiet("a mailbox's release", |core| {
-            core.is_released.store(true, SeqCst);
-            core.team.runtime().registry().release(core.id());
-        })
-    }
-
-    #[track_caller]
-    fn await_quiet(&mut self, call: &'static str, then: fn(&MailboxCore<T>)) -> Op<()> {
-        let core = self.core.clone();
-        let runtime = core.team.runtime();
-        if let Err(error) = core.check().and(runtime.check_caller()) {
-            return Op::failed(runtime, error);
-        }
-        // A rank that cannot be sent to fails the collective too.
-        _ = self.send_all();
-        if core.unflushed.load(SeqCst) > 0 {
-            let why =
-                "another clone of the mailbox has items that are not sent; flush or drop it first";
-            core.counts.note_failure(Error::Invalid(why.into()));
-        }
-        let signature = Signature::new(call).subject("with id", core.id());
-        self.core
-            .team
-            .collectively(signature, |runtime, (team, purpose), done| {
-                let extent = (Extent::Batches(core.counts.clone()), true);
-                runtime.detect_termination(team, purpose, extent, move |quiet| {
-                    if !matches!(quiet, Err(Error::Mismatch(_))) {
-                        then(&core);
-                    }
-                    match quiet {
-                        Ok(quiet) => Termination::share_failure(quiet, done),
-                        Err(error) => done(Err(error)),
-                    }
-                });
-            })
+        self.send_all(false).cancel();
+        await_messages(
+            (self.team(), "a mailbox's release"),
+            &self.core.counts,
+            registration::release,
+        )
     }
 }
 
 impl<T: Pod + Send + Sync> MailboxCore<T> {
-    fn id(&self) -> u64 {
-        self.to.method.map_or(0, |[id, _]| id)
-    }
-
     fn check(&self) -> Result<()> {
-        match self.is_released.load(SeqCst) {
-            true => Err(Error::Released),
-            false => self.team.runtime().check_running(),
-        }
+        let runtime = self.team.runtime();
+        runtime
+            .check_running()
+            .and(runtime.registry().get(self.counts.id()).map(drop))
     }
 
     /// Leaves `items` empty.
@@ -307,17 +264,18 @@ impl<T: Pod + Send + Sync> MailboxCore<T> {
         let message = TypedMessage {
             runtime: self.team.runtime(),
             rank: self.team.members()[rank],
-            to: self.to,
+            to: Addressee {
+                code: self.code,
+                method: Some([self.counts.id(), 0]),
+                is_async: false,
+                counts: Some(&self.counts),
+            },
             payload: cast_slice(items),
             operation: OperationInfo::new(Verb::OneWay, 0),
         };
-        self.counts.count_sent();
-        let started = self
-            .check()
-            .map_err(Box::new)
-            .and_then(|()| message.send_batch(is_paced));
+        let started = (self.check().map_err(Box::new)).and_then(|()| message.send_batch(is_paced));
         items.clear();
-        started.inspect_err(|_| self.counts.count_handled())
+        started.inspect_err(|error| self.counts.note_failure(Error::clone(error)))
     }
 }
 
@@ -330,12 +288,7 @@ impl<T: Pod + Send + Sync> Clone for Mailbox<T> {
 
 impl<T: Pod + Send + Sync> Drop for Mailbox<T> {
     fn drop(&mut self) {
-        // A failed rank is reported by `finish`.
-        if let Err(error) = self.send_all()
-            && error.failed_rank().is_none()
-        {
-            self.core.team.runtime().report_later(error);
-        }
+        drop(self.flush());
         if !self.outboxes.is_empty() {
             locked(&self.core.spare_outboxes).push(std::mem::take(&mut self.outboxes));
         }

@@ -3,7 +3,6 @@
 use std::any::{Any, TypeId, type_name};
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -11,13 +10,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::object_id::ObjectId;
+use super::registration::{self, await_messages, register};
 use super::rpc::{self, Spawner};
 use super::typed::Addressee;
 use super::uneven::into_vec;
 use super::{builder, bulk};
-use crate::collective::termination::Extent;
-use crate::collective::{Collective, Signature, digest, schedule};
-use crate::runtime::{Caller, Name, OnMethod, RankNetwork};
+use crate::collective::{MessageCounts, Signature};
+use crate::runtime::{Caller, Name};
 use crate::{BulkRpc, Context, Error, Job, Op, Result, Rpc, Team};
 
 type OnCall<S> = dyn Fn(Object<S>, Caller, &[u8]) + Send + Sync;
@@ -26,14 +25,14 @@ struct Method<S> {
     name: Name,
     /// Its number in this rank's reports.
     code: u16,
-    types: TypeId,
+    types: (TypeId, &'static str),
     is_async: bool,
     run: Box<OnCall<S>>,
 }
 
 struct Instance<S> {
     team: Team,
-    id: u64,
+    counts: Arc<MessageCounts>,
     state: S,
     /// In order of their names' hashes.
     methods: Vec<Method<S>>,
@@ -42,7 +41,7 @@ struct Instance<S> {
 /// A value on each member of a team, with handlers of its own. It is made after the job has started,
 /// so a library can make as many as it needs, of any types, without a part in `main`.
 ///
-/// It dereferences to this member's value. Ranks given to its methods are the team's. Clones are cheap
+/// Ranks given to its methods are the team's, while [`Context::sender`] is the job's. Clones are cheap
 /// and name the same object, which stays until it is [released](Self::release) or the job finishes.
 ///
 /// ```
@@ -75,7 +74,7 @@ impl<S: Send + Sync + 'static> ObjectBuilder<S> {
     fn add<Id: 'static>(mut self, name: Name, is_async: bool, run: Box<OnCall<S>>) -> Self {
         let (code, types) = (
             self.instance.team.runtime().handlers().intern(name),
-            TypeId::of::<Id>(),
+            (TypeId::of::<Id>(), type_name::<Id>()),
         );
         (self.instance.methods).push(Method {
             name,
@@ -99,7 +98,7 @@ impl<S: Send + Sync + 'static> ObjectBuilder<S> {
     {
         let run = move |object: Object<S>, caller, bytes: &[u8]| {
             rpc::serve(caller, bytes, |context, argument| {
-                handler(context, &object, argument)
+                handler(context, object.state(), argument)
             });
         };
         self.add::<Rpc<A, R>>(rpc.name, false, Box::new(run))
@@ -145,7 +144,7 @@ impl<S: Send + Sync + 'static> ObjectBuilder<S> {
         let run = move |object: Object<S>, caller, bytes: &[u8]| {
             let handler = handler.clone();
             bulk::serve(caller, bytes, move |context, argument, data| {
-                handler(context, &object, argument, data)
+                handler(context, object.state(), argument, data)
             });
         };
         self.add::<BulkRpc<A, T, R>>(rpc.name, false, Box::new(run))
@@ -159,12 +158,20 @@ impl<S: Send + Sync + 'static> ObjectBuilder<S> {
         let (mut instance, spawner) = (self.instance, self.spawner);
         let team = instance.team.clone();
         instance.methods.sort_by_key(|it| it.name.hash());
-        let checksum = digest(
-            instance
-                .methods
-                .iter()
-                .flat_map(|it| [it.name.hash(), it.is_async.into()]),
-        );
+        let describe = |it: &Method<S>| {
+            format!(
+                "{}{} as `{}`",
+                if it.is_async { "async " } else { "" },
+                it.name,
+                it.types.1
+            )
+        };
+        let handlers = instance
+            .methods
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join("\n");
         let signature = Signature::new("an object's creation").of::<S>();
         let twice = instance
             .methods
@@ -174,43 +181,9 @@ impl<S: Send + Sync + 'static> ObjectBuilder<S> {
             Some(pair) => Err(Error::Invalid(format!("{} has two handlers", pair[0].name))),
             None => spawner.map_or(Ok(()), |it| builder::share_spawner(team.runtime(), &it)),
         };
-        let make = move |id| checked.map(|()| Arc::new(Instance { id, ..instance }));
-        register(
-            &team,
-            signature.subject("with handlers whose checksum is", checksum),
-            make,
-            on_method::<S>,
-            Object,
-        )
+        let make = move |counts| checked.map(|()| Arc::new(Instance { counts, ..instance }));
+        register(&team, (signature, handlers), make, on_method::<S>, Object)
     }
-}
-
-/// Collective. Has messages for the value that `make` gives go to `on_method`, on every member or on none.
-pub(super) fn register<V: Send + Sync + 'static, H: Send + 'static>(
-    team: &Team,
-    signature: Signature,
-    make: impl FnOnce(u64) -> Result<Arc<V>>,
-    on_method: OnMethod,
-    handle: fn(Arc<V>) -> H,
-) -> Op<H> {
-    team.collectively(signature, |runtime, (communicator, signature), done| {
-        let barrier = Collective::new(RankNetwork::new(runtime), communicator, signature);
-        // Odd, so that it is never the 0 of a segment's updates.
-        let id = digest([runtime.tag().into(), barrier.key.team, barrier.key.sequence]) | 1;
-        // No other member can end the barrier, and so send, before this one has entered.
-        let made = make(id).inspect(|value| {
-            runtime
-                .registry()
-                .insert(id, value.clone(), Some(on_method))
-        });
-        let agree = move |it| async move {
-            let value = made?;
-            schedule::barrier(&it, None).await.map(|()| handle(value))
-        };
-        barrier.run(agree, move |made| {
-            done(made.inspect_err(|_| runtime.registry().release(id)))
-        });
-    })
 }
 
 fn on_method<S: Send + Sync + 'static>(
@@ -222,6 +195,7 @@ fn on_method<S: Send + Sync + 'static>(
     let instance: Arc<Instance<S>> = value
         .downcast()
         .expect("it was registered with this function");
+    caller.count_in(&instance.counts);
     match instance
         .methods
         .binary_search_by_key(&hash, |it| it.name.hash())
@@ -242,12 +216,17 @@ impl<S: Send + Sync + 'static> Object<S> {
         ObjectBuilder {
             instance: Instance {
                 team,
-                id: 0,
+                counts: Arc::default(),
                 state,
                 methods,
             },
             spawner: None,
         }
+    }
+
+    /// This member's value.
+    pub fn state(&self) -> &S {
+        &self.0.state
     }
 
     /// The team that made it.
@@ -257,7 +236,7 @@ impl<S: Send + Sync + 'static> Object<S> {
 
     /// Its name, which can travel in a message.
     pub fn id(&self) -> ObjectId<S> {
-        ObjectId::new(self.0.id)
+        ObjectId::new(self.0.counts.id())
     }
 
     /// This rank's handle on the object that `id` names. Handlers may call it.
@@ -321,34 +300,32 @@ impl<S: Send + Sync + 'static> Object<S> {
         bulk::call(self.team().runtime(), to, argument, into_vec(data))
     }
 
-    /// Ends the object. It is collective, and [quiesces](Team::quiesce) the team first.
+    /// Ends the object, once every message for it is handled. It is collective, and waits for no other
+    /// traffic. If a member has failed, so does this, but the object is released here all the same.
     ///
-    /// Messages for it then give [`Error::Released`], and its value goes with the last clone. If a
-    /// member has failed, so does this, but the object is released here all the same.
+    /// Messages for it then give [`Error::Released`]. Its value goes with the last clone. If none is left,
+    /// it is dropped as if by a plain handler, so release what it holds first.
     #[track_caller]
     pub fn release(self) -> Op<()> {
-        let (id, team) = (self.0.id, self.team());
-        if let Err(error) = team.runtime().registry().get(id) {
-            return Op::failed(team.runtime(), error);
-        }
-        let signature = Signature::new("release").subject("of object", id);
-        team.collectively(signature, |runtime, (team, purpose), done| {
-            runtime.detect_termination(team, purpose, (Extent::Operations, false), move |quiet| {
-                if !matches!(quiet, Err(Error::Mismatch(_))) {
-                    runtime.registry().release(id);
-                }
-                done(quiet.map(drop));
-            });
-        })
+        let (team, counts) = (self.team().clone(), self.0.counts.clone());
+        drop(self);
+        await_messages(
+            (&team, "an object's release"),
+            &counts,
+            registration::release,
+        )
     }
 
     /// With the member's rank in the job.
-    fn addressee<Id: 'static>(&self, rank: usize, name: Name) -> Result<(usize, Addressee)> {
+    fn addressee<Id: 'static>(&self, rank: usize, name: Name) -> Result<(usize, Addressee<'_>)> {
         let Instance {
-            team, id, methods, ..
+            team,
+            counts,
+            methods,
+            ..
         } = &*self.0;
         team.communicator().check(rank)?;
-        team.runtime().registry().get(*id)?;
+        team.runtime().registry().get(counts.id())?;
         let method = methods.binary_search_by_key(&name.hash(), |it| it.name.hash());
         let why = match method.map(|place| &methods[place]) {
             Ok(&Method {
@@ -356,14 +333,15 @@ impl<S: Send + Sync + 'static> Object<S> {
                 types,
                 is_async,
                 ..
-            }) if types == TypeId::of::<Id>() => {
-                let method = Some([*id, name.hash()]);
+            }) if types.0 == TypeId::of::<Id>() => {
+                let method = Some([counts.id(), name.hash()]);
                 return Ok((
                     team.members()[rank],
                     Addressee {
                         code,
                         method,
                         is_async,
+                        counts: Some(counts),
                     },
                 ));
             }
@@ -371,14 +349,6 @@ impl<S: Send + Sync + 'static> Object<S> {
             Err(_) => format!("the object has no handler for {name}"),
         };
         Err(Error::Invalid(why))
-    }
-}
-
-impl<S> Deref for Object<S> {
-    type Target = S;
-
-    fn deref(&self) -> &S {
-        &self.0.state
     }
 }
 

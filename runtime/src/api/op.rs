@@ -192,7 +192,10 @@ impl<T> Op<T> {
     }
 
     #[inline]
-    fn collect(&mut self, ask: impl FnOnce(&Progress, Request) -> Collected) -> Option<Result<T>> {
+    pub(super) fn collect(
+        &mut self,
+        ask: impl FnOnce(&Progress, Request) -> Collected,
+    ) -> Option<Result<T>> {
         if let OpState::Running(runtime, request, convert) = self.0 {
             return match ask(runtime.progress(), request).transpose()? {
                 Ok(output) => {
@@ -222,51 +225,6 @@ impl Op<()> {
     #[inline(always)]
     pub(crate) fn unit(runtime: &'static Runtime, started: Started) -> Self {
         Self::new(runtime, started, |_| Ok(()), || ())
-    }
-}
-
-/// An error, and the vector that the operation took if it can be had.
-type Recovered<T> = Result<Vec<T>, (Error, Option<Vec<T>>)>;
-
-impl<T: 'static> Op<Vec<T>> {
-    /// As [`wait`](Self::wait). With its error, a collective that works in place gives back its
-    /// vector, unless a transfer may still touch it. The elements may then be partly overwritten.
-    ///
-    /// ```
-    /// # let job = farside::Job::builder().start()?;
-    /// let no_such_root = job.world().broadcast_in_place(job.size(), vec![1, 2, 3]);
-    /// let (_error, buffer) = no_such_root.wait_or_recover().unwrap_err();
-    /// assert_eq!(buffer, Some(vec![1, 2, 3]));
-    /// # job.finish().wait()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    pub fn wait_or_recover(mut self) -> Recovered<T> {
-        (self.recover(|progress, request| progress.wait(request, None)))
-            .expect("a wait without a timeout has a result")
-    }
-
-    /// As [`wait_or_recover`](Self::wait_or_recover), for async code.
-    pub async fn or_recover(mut self) -> Recovered<T> {
-        std::future::poll_fn(|context| {
-            (self.recover(|progress, request| progress.poll_request(request, context)))
-                .map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
-    }
-
-    fn recover(
-        &mut self,
-        ask: impl FnOnce(&Progress, Request) -> Collected,
-    ) -> Option<Recovered<T>> {
-        let mut buffer = None;
-        let result = self.collect(|progress, request| {
-            let mut collected = ask(progress, request);
-            if let Ok(Some(Ok(Output::Salvaged(salvage)))) = &mut collected {
-                buffer = salvage.buffer.take().and_then(|it| it.downcast().ok());
-            }
-            collected
-        });
-        Some(result?.map_err(|error| (error, buffer.map(|it| *it))))
     }
 }
 

@@ -39,9 +39,14 @@ impl<'a, T: Pod> Remote<'a, T> {
         Self { segment, rank }
     }
 
-    /// How many elements it has.
+    /// How many elements it has: none if that rank has no part.
     pub fn len(self) -> usize {
-        self.segment.parts().1.len_at(self.rank)
+        let ((runtime, memory), rank) = (self.segment.parts(), self.rank);
+        let has_part = runtime
+            .topology()
+            .check_rank(rank)
+            .and_then(|()| memory.check_member(rank));
+        has_part.map_or(0, |()| memory.len_at(rank))
     }
 
     /// Whether that is none.
@@ -317,16 +322,12 @@ impl<'a, T: Pod> Remote<'a, T> {
 /// The pieces, if they have exactly one place for each of `elements`.
 #[inline]
 fn matching<T, I>(pieces: Pieces<I>, elements: &[T]) -> Result<Pieces<I>> {
-    check_count(pieces.count * pieces.len / size_of::<T>(), elements.len()).map(|()| pieces)
-}
-
-#[inline]
-pub(super) fn check_count(places: usize, given: usize) -> Result<()> {
+    let (places, given) = (pieces.count * pieces.len / size_of::<T>(), elements.len());
     if places != given {
         let why = format!("the layout has {places} elements, and the buffer {given}");
         return Err(Error::Invalid(why));
     }
-    Ok(())
+    Ok(pieces)
 }
 
 /// The vector that an operation owned.

@@ -193,7 +193,7 @@ pub(super) fn serve_async<A, F>(
 #[track_caller]
 fn start(
     (runtime, verb): (&'static Runtime, Verb),
-    to: Result<(usize, Addressee)>,
+    to: Result<(usize, Addressee<'_>)>,
     argument: &impl Serialize,
     start: impl FnOnce(&TypedMessage<'_>) -> Started,
 ) -> Started {
@@ -219,7 +219,7 @@ pub(super) fn answer_of<R: DeserializeOwned>(output: Output) -> Result<R> {
 #[track_caller]
 pub(super) fn call<R: DeserializeOwned>(
     runtime: &'static Runtime,
-    to: Result<(usize, Addressee)>,
+    to: Result<(usize, Addressee<'_>)>,
     argument: &impl Serialize,
 ) -> Op<R> {
     let started = start((runtime, Verb::Call), to, argument, |it| it.call());
@@ -231,7 +231,7 @@ pub(super) fn call<R: DeserializeOwned>(
 #[track_caller]
 pub(super) fn send(
     runtime: &'static Runtime,
-    to: Result<(usize, Addressee)>,
+    to: Result<(usize, Addressee<'_>)>,
     argument: &impl Serialize,
 ) -> Op<()> {
     Op::unit(
@@ -291,7 +291,7 @@ impl Job {
 
     /// The job's handler for `name`, if it was registered for an id of type `wanted`.
     #[inline]
-    pub(super) fn addressee(&self, name: &Name, wanted: TypeId) -> Result<Addressee> {
+    pub(super) fn addressee(&self, name: &Name, wanted: TypeId) -> Result<Addressee<'static>> {
         let handlers = self.runtime().handlers();
         let code = handlers.code(name)?;
         match handlers.get(code) {
@@ -300,6 +300,7 @@ impl Job {
             }) if types == wanted => Ok(Addressee {
                 code,
                 method: None,
+                counts: None,
                 is_async,
             }),
             _ => Err(Error::Invalid(format!(

@@ -68,7 +68,11 @@ impl Team {
                 .try_for_each(|&rank| memory.check_member(rank))
         });
         match checked {
-            Ok(()) => segment.release_on(self, Extent::Segment(segment.memory.region().id())),
+            Ok(()) => {
+                segment.release_on(self, Extent::Segment(segment.memory.region().id()), |_| {
+                    false
+                })
+            }
             Err(error) => Op::failed(self.runtime(), error),
         }
     }
@@ -193,18 +197,39 @@ impl<T: Pod> Segment<T> {
     /// [`Team::release`] does not wait for unrelated traffic.
     #[track_caller]
     pub fn release(self) -> Op<()> {
-        self.release_on(&self.team, Extent::Operations)
+        self.release_on(&self.team, Extent::Operations, |_| false)
+    }
+
+    /// As [`Team::release`] on its own team. After an error that `is_final`, this rank gives its part up alone.
+    #[track_caller]
+    pub(super) fn release_or_abandon(&self, is_final: fn(&Error) -> bool) -> Op<()> {
+        match self.memory.region().check() {
+            Ok(()) => self.release_on(
+                &self.team,
+                Extent::Segment(self.memory.region().id()),
+                is_final,
+            ),
+            Err(error) => Op::failed(self.runtime, error),
+        }
     }
 
     #[track_caller]
-    fn release_on(&self, team: &Team, extent: Extent) -> Op<()> {
+    fn release_on(&self, team: &Team, extent: Extent, is_final: fn(&Error) -> bool) -> Op<()> {
         let call = if matches!(extent, Extent::Operations) {
             "release"
         } else {
             "a team's release"
         };
         team.collectively(Signature::new(call), |runtime, entry, done| {
-            runtime.release(entry, (&self.memory, extent), done);
+            let memory = self.memory.clone();
+            runtime.release(entry, (&self.memory, extent), move |released| {
+                if released.as_ref().is_err_and(is_final) {
+                    runtime.abandon(&memory);
+                }
+                // The pages must have gone when the handle ends.
+                drop(memory);
+                done(released);
+            });
         })
     }
 
@@ -226,6 +251,11 @@ impl<T: Pod> Segment<T> {
     pub(super) fn locate_at(&self, rank: usize, offset: usize, count: usize) -> Result<usize> {
         let len = self.memory.len_at(rank);
         if offset > len || count > len - offset {
+            // A rank without a part has no length to blame.
+            self.runtime
+                .topology()
+                .check_rank(rank)
+                .and_then(|()| self.memory.check_member(rank))?;
             return Err(error::out_of_range(offset, count, len));
         }
         self.memory.region().check()?;

@@ -1,7 +1,7 @@
 //! Places in a segment that repeat at regular steps.
 
 use crate::segments::{Lattice, Pieces};
-use crate::{Pod, Result, Segment, error};
+use crate::{Error, Pod, Result, Segment, error};
 
 /// Runs of elements at regular steps: a column of a matrix, or a block or face of a grid.
 ///
@@ -47,16 +47,6 @@ impl Strided {
         self.0
     }
 
-    /// Whether it names places among `len` elements, and the bytes in a run if it does.
-    fn check<T>(&self, len: usize) -> Result<usize> {
-        if !self.0.fits(len) {
-            return Err(error::out_of_range(self.0.offset, self.0.extent(), len));
-        }
-        // Only runs that overlap can get this far with more.
-        error::check_size("elements in a strided transfer", self.0.elements(), len)?;
-        Ok(self.0.run.min(self.0.elements()) * size_of::<T>())
-    }
-
     /// In the part on `rank`.
     pub(crate) fn pieces<T: Pod>(
         self,
@@ -64,18 +54,33 @@ impl Strided {
         rank: usize,
     ) -> Result<Pieces<impl Iterator<Item = usize> + use<T>>> {
         segment.locate_at(rank, self.0.offset, self.0.extent())?;
+        // Only runs that overlap can get this far with more.
+        let (elements, len) = (self.0.elements(), segment.parts().1.len_at(rank));
+        error::check_size("elements in a strided transfer", elements, len)?;
         Ok(Pieces {
-            len: self.check::<T>(segment.at(rank).len())?,
+            len: self.0.run.min(elements) * size_of::<T>(),
             count: self.0.count(),
             offsets: self.0.into_starts().map(|start| start * size_of::<T>()),
         })
     }
 
-    /// The bytes at its places in `data`, run after run.
-    pub(super) fn pack<T: Pod>(self, data: &[T]) -> Result<Vec<u8>> {
-        let (len, run) = (self.check::<T>(data.len())?, self.0.run);
+    /// The bytes at its places in `data`, run after run, if those are `count` elements.
+    pub(super) fn pack<T: Pod>(self, data: &[T], count: usize) -> Result<Vec<u8>> {
+        let (run, elements) = (self.0.run, self.0.elements());
+        if !self.0.fits(data.len()) {
+            return Err(error::out_of_range(
+                self.0.offset,
+                self.0.extent(),
+                data.len(),
+            ));
+        }
+        if elements != count {
+            return Err(Error::Invalid(format!(
+                "the source has {elements} elements, and the target {count}"
+            )));
+        }
         // With room for a header.
-        let mut packed = Vec::with_capacity(len * self.0.count() + 64);
+        let mut packed = Vec::with_capacity(count * size_of::<T>() + 64);
         for start in self.0.into_starts() {
             packed.extend_from_slice(bytemuck::cast_slice(&data[start..][..run]));
         }

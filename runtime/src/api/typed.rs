@@ -1,6 +1,7 @@
 //! A message for a typed handler, an object or a segment, on its way to a lane.
 
 use crate::Result;
+use crate::collective::MessageCounts;
 use crate::lane::{
     Continuation, LaneGuard, Lanes, OperationInfo, Output, Purpose, Started, Target, Token,
 };
@@ -11,22 +12,24 @@ use crate::runtime::Runtime;
 
 /// Which handler a message is for.
 #[derive(Clone, Copy)]
-pub(super) struct Addressee {
+pub(super) struct Addressee<'a> {
     /// The handler's number, which for a method is only for reports.
     pub code: u16,
     /// The object and its method, unless the job has the handler.
     pub method: Option<[u64; 2]>,
     pub is_async: bool,
+    /// The object's.
+    pub counts: Option<&'a MessageCounts>,
 }
 
-impl Addressee {
+impl Addressee<'_> {
     /// For an [`Update`](crate::segments::Update) of the target's `region`.
     pub fn of_update(code: u16, region: u64) -> Self {
-        let (method, is_async) = (Some([0, region]), false);
         Self {
             code,
-            method,
-            is_async,
+            method: Some([0, region]),
+            is_async: false,
+            counts: None,
         }
     }
 }
@@ -35,7 +38,7 @@ impl Addressee {
 pub(super) struct TypedMessage<'a> {
     pub runtime: &'static Runtime,
     pub rank: usize,
-    pub to: Addressee,
+    pub to: Addressee<'a>,
     pub payload: &'a [u8],
     pub operation: OperationInfo,
 }
@@ -49,10 +52,11 @@ impl TypedMessage<'_> {
     }
 
     fn describe(&self) -> OperationInfo {
-        OperationInfo {
+        let operation = OperationInfo {
             bytes: self.payload.len(),
             ..self.operation.for_handler(self.to.code)
-        }
+        };
+        (self.to.counts).map_or(operation, |it| operation.for_object(it.id()))
     }
 
     /// As a call if there is a `token` to answer.
@@ -62,12 +66,14 @@ impl TypedMessage<'_> {
             code,
             method,
             is_async,
+            counts,
         } = self.to;
         let weight = weight(self.payload.len()) * usize::from(is_async);
         if is_async {
             lane.charge(to, WindowKind::Tasks, weight);
         }
         lane.count_message(to);
+        counts.inspect(|it| it.count_sent());
         let (code, [object, method], count) = match method {
             Some(method) => (self.runtime.handlers().method_code(), method, 4),
             None => (code, [0; 2], 1 + usize::from(is_async)),
@@ -104,7 +110,7 @@ impl TypedMessage<'_> {
     /// As [`Self::send`], but it is never withdrawn, and has a request only if it `is_paced`.
     pub fn send_batch(&self, is_paced: bool) -> Started {
         (self.runtime.progress()).issue(self.rank, Purpose::Batch, |lane, to| {
-            lane.check_not_closing()?;
+            lane.admit_batch(to)?;
             self.write(lane, to, None)?;
             Ok(is_paced
                 .then(|| lane.await_credit(to, self.describe()))
@@ -119,7 +125,7 @@ impl TypedMessage<'_> {
             .runtime
             .progress()
             .issue(self.rank, purpose, |lane, to| {
-                lane.check_not_closing()?;
+                lane.admit_batch(to)?;
                 let token = self.start_call(lane, to);
                 continuation
                     .take()

@@ -7,9 +7,13 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use crate::collective::termination::Extent;
-use crate::collective::{Signature, schedule};
+use crate::collective::{Collective, Communicator, Signature, schedule};
+use crate::lane::Salvage;
+use crate::os::heap;
+use crate::runtime::{RankNetwork, Runtime};
 use crate::{Op, Pod, Remote, Result, Segment, Team};
 
 /// A segment with one handle on each member, so that the team can turn it into a [`LocalView`] on each,
@@ -109,40 +113,83 @@ impl<T: Pod + Send + Sync> UniqueSegment<T> {
     /// Hands the segment over to local use, once every member's operations on it have ended. It is
     /// collective, and costs about three barriers.
     ///
-    /// It fails if any member has, even one that may come back, since that one could still write. After
-    /// any error the segment is out of reach, and its memory stays until the job ends.
+    /// It fails if any member has, even one that may come back, since that one could still write. Any
+    /// error releases the segment here; [`Op::wait_or_recover`] then gives a copy of this member's part.
     #[track_caller]
     pub fn into_local(self) -> Op<LocalView<T>> {
-        let (team, memory) = (self.0.team().clone(), self.0.parts().1);
-        let signature = Signature::new("into_local").subject("of segment", memory.number());
-        let extent = (Extent::Segment(memory.region().id()), false);
-        team.collectively(signature, |runtime, (team, purpose), done| {
-            runtime.detect_termination(team, purpose, extent, |quiet| {
-                done(quiet.map(|_| LocalView(self.0)))
-            });
-        })
+        let extent = (Extent::Segment(self.0.parts().1.region().id()), false);
+        hand_over(
+            (self.0, "into_local"),
+            LocalView,
+            |runtime, (team, purpose), done| {
+                runtime.detect_termination(team, purpose, extent, |quiet| done(quiet.map(drop)));
+            },
+        )
     }
 
-    /// As [`Team::release`] on the team that made it.
+    /// Gives the memory back, once every operation on it has ended. It is collective, and waits for no
+    /// other traffic. If a member has failed, so does this, but the segment is released here all the same.
     #[track_caller]
     pub fn release(self) -> Op<()> {
-        self.0.team().clone().release(self.0)
+        self.0.release_or_abandon(|_| true)
     }
 }
 
 impl<T: Pod + Send + Sync> LocalView<T> {
-    /// Opens the segment to all members again. It is collective, and costs a barrier.
+    /// Opens the segment to all members again. It is collective, and costs a barrier. An error has the
+    /// same effect as one of [`UniqueSegment::into_local`].
     #[track_caller]
     pub fn into_shared(self) -> Op<UniqueSegment<T>> {
-        let signature =
-            Signature::new("into_shared").subject("of segment", self.0.parts().1.number());
-        self.0
-            .team()
-            .clone()
-            .enter(signature, |collective| async move {
-                (schedule::barrier(&collective, None).await).map(|()| UniqueSegment(self.0))
-            })
+        hand_over(
+            (self.0, "into_shared"),
+            UniqueSegment,
+            |runtime, (team, purpose), done| {
+                let barrier = |it| async move { schedule::barrier(&it, None).await };
+                Collective::new(RankNetwork::new(runtime), team, purpose).run(barrier, done);
+            },
+        )
     }
+
+    /// As [`UniqueSegment::release`].
+    #[track_caller]
+    pub fn release(self) -> Op<()> {
+        self.0.release_or_abandon(|_| true)
+    }
+}
+
+/// Gives `segment` to `wrap` if the collective that `start` enters ends well. Otherwise no handle may
+/// come back, as it may have ended well on other members.
+#[track_caller]
+fn hand_over<T: Pod + Send + Sync, R: Send + 'static>(
+    (segment, call): (Segment<T>, &'static str),
+    wrap: fn(Segment<T>) -> R,
+    start: impl FnOnce(
+        &'static Runtime,
+        (&Arc<Communicator>, Signature),
+        Box<dyn FnOnce(Result<()>) + Send>,
+    ),
+) -> Op<R> {
+    let (team, runtime) = (segment.team().clone(), segment.parts().0);
+    let signature = Signature::new(call).subject("of segment", segment.parts().1.number());
+    let conclude = move |outcome: Result<()>| match outcome {
+        Ok(()) => Ok(wrap(segment)),
+        Err(error) => {
+            let copy = heap::zeroed(segment.len())
+                .and_then(|mut it| segment.read(0, &mut it).ok().map(|()| it));
+            runtime.abandon(segment.parts().1);
+            Err(Salvage {
+                error,
+                buffer: copy.map(|it| Box::new(it) as _),
+            })
+        }
+    };
+    let entry = (team.communicator(), signature);
+    Op::entered(
+        runtime,
+        runtime.promised(&signature, |done| {
+            start(runtime, entry, Box::new(|it| done(conclude(it))))
+        }),
+    )
 }
 
 impl<T: Pod> Deref for LocalView<T> {

@@ -8,6 +8,7 @@
 pub(crate) mod agreement;
 mod barrier;
 mod communicator;
+mod counts;
 mod exchange;
 mod hierarchy;
 mod instance;
@@ -25,6 +26,7 @@ mod wire;
 
 pub(crate) use barrier::{Contribution, SharedBarrier, WaitingBarriers, set_up};
 pub(crate) use communicator::Communicator;
+pub(crate) use counts::MessageCounts;
 pub(crate) use exchange::{ExchangeMemory, Exposure, RemoteWrite};
 pub(crate) use instance::{Collective, Network};
 pub(crate) use matching::{MatchTable, Presence, Unended};

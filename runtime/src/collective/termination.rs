@@ -4,13 +4,9 @@
 //! ends before the next begins. So if as much had ended by one wave as had begun by the next, nothing
 //! was in flight between them.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use farside_common::locked;
-
-use super::{Collective, Communicator, Network, Reduction, Signature, schedule};
+use super::{Collective, Communicator, MessageCounts, Network, Reduction, Signature, schedule};
 use crate::fault::{Listing, WaitInfo, name_team};
 use crate::{Error, Result};
 
@@ -20,40 +16,13 @@ const EAGER_WAVES: u32 = 8;
 /// What must have ended, between the members of a team.
 #[derive(Clone)]
 pub(crate) enum Extent {
-    /// The batches of one mailbox.
-    Batches(Arc<BatchCounts>),
+    /// The messages for one object or mailbox.
+    Messages(Arc<MessageCounts>),
     /// The operations on one segment, by this rank's id for it.
     Segment(u64),
     /// Other threads may go on with their teams meanwhile.
     Operations,
     CollectivesToo,
-}
-
-/// What one member has sent and handled of a mailbox's batches.
-#[derive(Default)]
-pub(crate) struct BatchCounts {
-    sent: AtomicU64,
-    handled: AtomicU64,
-    /// The first that no detection has reported.
-    failure: Mutex<Option<Error>>,
-}
-
-impl BatchCounts {
-    pub fn count_sent(&self) {
-        self.sent.fetch_add(1, SeqCst);
-    }
-
-    pub fn count_handled(&self) {
-        self.handled.fetch_add(1, SeqCst);
-    }
-
-    pub fn note_failure(&self, error: Error) {
-        locked(&self.failure).get_or_insert(error);
-    }
-
-    pub fn begun_and_ended(&self) -> [u64; 2] {
-        [&self.sent, &self.handled].map(|it| it.load(SeqCst))
-    }
 }
 
 /// What termination detection needs beyond messages.
@@ -79,8 +48,10 @@ pub(crate) struct Termination<N: Network> {
     communicator: Arc<Communicator>,
     extent: Extent,
     purpose: Signature,
-    /// By all members; for a mailbox, how many have a failure. `None` leaves them for a later detection to report.
+    /// By all members. `None` leaves them for a later detection to report.
     discarded: Option<u64>,
+    /// For a mailbox, in the last wave: this member's failure, and whether any has one.
+    failure: (Option<Error>, bool),
     listing: Option<(Listing, N::Watch)>,
 }
 
@@ -104,6 +75,7 @@ impl<N: Counting> Termination<N> {
                 extent,
                 purpose: barrier.signature(),
                 discarded: counts_discards.then_some(0),
+                failure: (None, false),
                 listing: None,
             })
         };
@@ -125,10 +97,10 @@ impl<N: Counting> Termination<N> {
 
     /// For a mailbox: ends with an error on every member if one has noted a failure.
     pub fn share_failure(self, done: impl FnOnce(Result<()>) + Send + 'static) {
-        let (Extent::Batches(counts), Some(1..)) = (&self.extent, self.discarded) else {
+        let (Extent::Messages(counts), (own, true)) = (&self.extent, self.failure) else {
             return done(Ok(()));
         };
-        let own = locked(&counts.failure).take();
+        counts.clear_failure();
         let (failure, collective) = (
             own.clone(),
             Collective::new(self.network, &self.communicator, self.purpose),
@@ -144,21 +116,22 @@ impl<N: Counting> Termination<N> {
         let members = &self.communicator.members;
         let [begun, ended] = self.network.begun_and_ended(&self.extent, members);
         // After the counts, so that whatever ended by being discarded is in it.
-        let discarded = (self.discarded).map_or(0, |_| match &self.extent {
-            Extent::Batches(counts) => locked(&counts.failure).is_some().into(),
-            _ => self.network.take_discarded(members),
-        });
-        let counts = vec![begun, ended, discarded];
+        let discarded = (self.discarded).map_or(0, |_| self.network.take_discarded(members));
+        if let Extent::Messages(counts) = &self.extent {
+            self.failure.0 = counts.failure();
+        }
+        let counts = vec![begun, ended, discarded, self.failure.0.is_some().into()];
         let sum =
             |wave| async move { schedule::all_reduce(&wave, counts, &Reduction::sum()).await };
         let wave = Collective::new(self.network.clone(), &self.communicator, self.purpose);
         let key = wave.key;
         wave.run(sum, move |sums| {
-            let [begun, ended, discarded] = match sums {
-                Ok(sums) => [sums[0], sums[1], sums[2]],
+            let [begun, ended, discarded, failures] = match sums {
+                Ok(sums) => [sums[0], sums[1], sums[2], sums[3]],
                 Err(error) => return done(Err(error)),
             };
             self.discarded = self.discarded.map(|earlier| earlier + discarded);
+            self.failure.1 = failures > 0;
             if Some(begun) == ended_before {
                 self.listing = None;
                 done(Ok(self));

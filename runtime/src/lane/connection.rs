@@ -53,6 +53,8 @@ pub(super) struct Connections {
     outward: Vec<u32>,
     hello: Vec<u8>,
     failed_ranks: BTreeMap<usize, Error>,
+    /// By object: the messages for it that never left.
+    withdrawn: BTreeMap<u64, u64>,
     is_closed: bool,
 }
 
@@ -64,6 +66,7 @@ impl Connections {
             outward: vec![0; ranks],
             hello: own.encode(),
             failed_ranks: BTreeMap::new(),
+            withdrawn: BTreeMap::new(),
             is_closed: false,
         }
     }
@@ -297,6 +300,9 @@ impl Lane {
             _ => {
                 self.connections.traffic(on).withdrawn += 1;
                 self.regions.count_long(operation.regions[0], on, [0, 1]);
+                if let Some(object) = operation.object() {
+                    *self.connections.withdrawn.entry(object).or_default() += 1;
+                }
             }
         }
     }
@@ -336,6 +342,15 @@ impl Lane {
             }
         }
         sums
+    }
+
+    /// How many messages for `object` never left.
+    pub fn withdrawn_for(&self, object: u64) -> u64 {
+        self.connections
+            .withdrawn
+            .get(&object)
+            .copied()
+            .unwrap_or(0)
     }
 
     /// How many operations on the ranks that `counts` were discarded since this was last asked.

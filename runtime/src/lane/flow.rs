@@ -76,6 +76,15 @@ impl Lane {
         Ok(key)
     }
 
+    /// Whether a batch, which is never deferred, may be queued.
+    pub fn admit_batch(&mut self, to: Target) -> Result<()> {
+        self.check_not_closing()?;
+        match self.sender.outbound(to.connection()).queued_bytes() < DROP_LIMIT {
+            true => Ok(()),
+            false => Err(error::full(self.peer(to).0)),
+        }
+    }
+
     /// From now on only async handlers may start operations: nothing counts any others. Whatever
     /// starts while one runs is taken for its own, since it may have spawned tasks.
     pub fn refuse_operations(&mut self) {

@@ -28,7 +28,7 @@ pub(crate) use connector::Connector;
 pub use counters::Counters;
 pub(crate) use counters::{Counter, Counts, Handled};
 pub(crate) use flow::Bottleneck;
-pub(crate) use load::{Load, RECEIVE_BUDGET};
+pub(crate) use load::{DROP_LIMIT, Load, RECEIVE_BUDGET};
 pub(crate) use operation::{OperationInfo, Site, Verb};
 pub(crate) use output::{Continuation, Output, Salvage};
 pub(crate) use receive::{Event, HandlerKind, Scratch};

@@ -29,7 +29,7 @@ pub(crate) struct OperationInfo {
     pub handler: u16,
     /// The data that the runtime holds for it.
     pub bytes: usize,
-    /// This rank's ids of the segments that it uses, or 0.
+    /// This rank's ids of the segments that it uses, or 0. See also [`Self::for_object`].
     pub regions: [u64; 2],
     pub site: Site,
 }
@@ -50,6 +50,15 @@ impl OperationInfo {
     #[inline(always)]
     pub fn for_handler(self, handler: u16) -> Self {
         Self { handler, ..self }
+    }
+
+    /// A message for an object uses no segment, so the object's id takes that place.
+    pub fn for_object(self, id: u64) -> Self {
+        self.on([u64::MAX, id])
+    }
+
+    pub fn object(&self) -> Option<u64> {
+        (self.regions[0] == u64::MAX).then_some(self.regions[1])
     }
 
     #[inline(always)]

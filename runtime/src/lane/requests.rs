@@ -55,7 +55,7 @@ impl Slot {
     fn cost(&self) -> usize {
         match self.connection {
             Some(_) => self.operation.bytes + 384,
-            None if self.is_optional => 0,
+            None if self.is_optional => self.operation.bytes,
             None => self.operation.bytes + 2048,
         }
     }

@@ -72,9 +72,13 @@ impl AwaitedConditions {
             absent_since: None,
         });
         let had_timer = self.has_timer.swap(true, SeqCst);
-        drop(all);
         std::sync::atomic::fence(SeqCst);
-        self.end(progress, |it| it.outcome(progress));
+        let outcome = all.last_mut().and_then(|it| it.outcome(progress));
+        let ended = outcome.and_then(|result| Some((all.pop()?, result)));
+        drop(all);
+        ended
+            .into_iter()
+            .for_each(|(it, result)| it.promise.fulfil(progress, result));
         if !had_timer {
             progress.defer(Box::new(move || self.tick(progress)));
         }

@@ -38,6 +38,11 @@ impl ReadyQueue {
             .for_each(|it| it.fulfil(progress, Ok::<_, Error>(())));
     }
 
+    /// For the one who pops, who is not waiting now.
+    pub fn push_unawaited(&self, number: usize) {
+        locked(&self.0).0.push_back(number);
+    }
+
     pub fn pop(&self) -> Option<usize> {
         locked(&self.0).0.pop_front()
     }

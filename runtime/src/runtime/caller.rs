@@ -1,11 +1,13 @@
 //! The sender of a typed message, as its handler holds it.
 
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::Runtime;
 use super::dispatch::note_unheard_failure;
 use super::tasks::CallKey;
 use crate::Error;
+use crate::collective::MessageCounts;
 use crate::lane::{Counter, Event, LaneGuard, Lanes, OperationInfo, Origin, Request, Verb};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{Kind, Label, Outgoing};
@@ -23,6 +25,8 @@ pub(crate) struct Caller {
     /// What its task is charged to the budget; 0 for a plain handler.
     weight: usize,
     was_suspended: bool,
+    /// Those of its object.
+    counts: Option<Arc<MessageCounts>>,
 }
 
 impl Caller {
@@ -35,6 +39,7 @@ impl Caller {
             is_answered: false,
             weight: 0,
             was_suspended: false,
+            counts: None,
         }
     }
 
@@ -44,6 +49,11 @@ impl Caller {
 
     pub fn set_method(&mut self, code: u16) {
         self.code = code;
+    }
+
+    /// Has it counted as handled there too.
+    pub fn count_in(&mut self, counts: &Arc<MessageCounts>) {
+        self.counts = Some(counts.clone());
     }
 
     /// Its object or segment is gone.
@@ -148,6 +158,7 @@ impl Drop for Caller {
             // First, so that `finish` admits an operation only while some handler is uncounted.
             runtime.release_budget(WindowKind::Tasks, self.weight);
         }
+        self.counts.iter().for_each(|it| it.count_handled());
         runtime.progress.handled(origin.local_lane).add(origin.rank);
         if self.weight > 0 {
             runtime.progress.review_conditions();

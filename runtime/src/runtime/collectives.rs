@@ -12,7 +12,7 @@ use crate::collective::{
 };
 use crate::lane::{OperationInfo, Request, Salvage};
 use crate::memory::Buffer;
-use crate::segments::SymmetricSegment;
+use crate::segments::{Signals, SymmetricSegment};
 use crate::{Error, Result};
 
 /// A collective that has ended already, or the request that it will end.
@@ -24,10 +24,10 @@ pub(crate) enum Entered<T> {
 impl Runtime {
     /// Runs `start`, unless this thread may not. It gives its result to the function that it gets.
     #[inline(always)]
-    pub fn promised<T: Send + 'static>(
+    pub fn promised<T: Send + 'static, E: Into<Salvage> + 'static>(
         &'static self,
         signature: &Signature,
-        start: impl FnOnce(Box<dyn FnOnce(Result<T>) + Send>),
+        start: impl FnOnce(Box<dyn FnOnce(Result<T, E>) + Send>),
     ) -> Entered<T> {
         if let Err(error) = self.check_caller() {
             return Entered::Ended(Err(error));
@@ -210,9 +210,7 @@ impl Runtime {
         let purpose = purpose.subject("of segment", segment.number());
         self.detect_termination(team, purpose, (extent, false), move |first| match first {
             Ok(termination) => {
-                signals.region().release();
-                self.registry.release(name);
-                signals.fail(progress, |_| Some(Error::Released));
+                self.refuse_operations(&signals, name);
                 let remove = move |_| {
                     let is_drained = has_all_owners && self.failures.first_among(&owners).is_none();
                     (self.segments).remove(progress, signals.region().id(), is_drained);
@@ -221,6 +219,19 @@ impl Runtime {
             }
             Err(error) => done(Err(error)),
         });
+    }
+
+    /// Gives this rank's part up without the other members, some of which may still write there.
+    pub fn abandon(&self, segment: &SymmetricSegment) {
+        self.refuse_operations(segment.signals(), segment.name());
+        (self.segments).remove(&self.progress, segment.region().id(), false);
+    }
+
+    /// On the segment of this `name`.
+    fn refuse_operations(&self, signals: &Signals, name: u64) {
+        signals.region().release();
+        _ = self.registry.release(name);
+        signals.fail(&self.progress, |_| Some(Error::Released));
     }
 
     /// Collective, in an order of its own.

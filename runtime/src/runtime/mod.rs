@@ -39,7 +39,7 @@ pub(crate) use watchdog::Watchdog;
 use crate::bootstrap::Reports;
 use crate::collective::{Communicator, ExchangeMemory, MatchTable, RollCalls, digest};
 use crate::fault::{Failures, WaitList};
-use crate::lane::{Lanes, Load};
+use crate::lane::{DROP_LIMIT, Lanes, Load};
 use crate::progress::{Progress, as_handler, in_handler};
 use crate::protocol::window::WindowKind;
 use crate::segments::Segments;
@@ -151,6 +151,14 @@ impl Runtime {
     pub fn check_target(&self, rank: usize) -> Result<()> {
         self.check_caller()?;
         self.topology.check_rank(rank)
+    }
+
+    /// For an operation on `rank` that cannot be discarded once it has started.
+    pub fn check_dropped_load(&self, rank: usize) -> Result<()> {
+        match self.load.dropped() > DROP_LIMIT {
+            true => Err(crate::error::full(rank)),
+            false => Ok(()),
+        }
     }
 
     /// Whether this thread may act on the memory of `rank`. A handler may on its own rank's.

@@ -177,7 +177,14 @@ impl Counting for RankNetwork {
         let mut sums = [0; 2];
         let mut add = |[begun, ended]: [u64; 2]| sums = [sums[0] + begun, sums[1] + ended];
         let region = match *extent {
-            Extent::Batches(ref counts) => return counts.begun_and_ended(),
+            Extent::Messages(ref counts) => {
+                let withdrawn = |lane| progress.with(lane, |it| it.withdrawn_for(counts.id()));
+                let [begun, ended] = counts.begun_and_ended();
+                return [
+                    begun,
+                    ended + (0..progress.count()).map(withdrawn).sum::<u64>(),
+                ];
+            }
             Extent::Segment(region) => Some(region),
             _ => None,
         };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use super::Caller;
+use crate::progress::as_handler;
 use crate::{Error, Result};
 
 /// Takes a message for an object: the object, the sender, the method and the payload.
@@ -44,14 +45,16 @@ impl Registry {
         self.change(|names| names.live.insert(id, RegistryEntry { value, on_method }));
     }
 
-    pub fn release(&self, id: u64) {
-        // The value is the user's, so it is dropped unlocked.
-        let _value = self.change(|names| {
+    /// The error is the panic of the value's `Drop`.
+    pub fn release(&self, id: u64) -> Result<(), String> {
+        let value = self.change(|names| {
             names
                 .live
                 .remove(&id)
                 .inspect(|_| _ = names.released.insert(id))
         });
+        // The value is the user's, so it is dropped unlocked.
+        as_handler(|| drop(value))
     }
 
     /// `Ok(None)` if this rank never had it.

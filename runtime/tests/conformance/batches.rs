@@ -73,6 +73,16 @@ fn a_mailboxs_faults_fail_its_finish_everywhere(job: &Job) -> Checked {
     }
     assert_fails!(mailbox.finish().wait(), Error::Invalid(text) | Error::Mismatch(text) if text.contains("flush or drop"));
     drop(forgotten);
+
+    // The same holds for a clone that another mailbox's handler keeps.
+    let kept = std::sync::Mutex::new(mailbox.clone());
+    let forward =
+        move |_: &mut Mailbox<u8>, _, _: &[u8]| drop(kept.lock().unwrap().push(0, [0; 2048]));
+    let mut first = Mailbox::new(&job.world(), forward).wait()?;
+    first.push(0, 1).wait()?;
+    first.finish().wait()?;
+    assert_fails!(mailbox.finish().wait(), Error::Invalid(text) | Error::Mismatch(text) if text.contains("flush or drop"));
+    first.release().wait()?;
     Ok(mailbox.release().wait()?)
 }
 
@@ -154,7 +164,10 @@ fn an_array_refuses_a_wrong_index_whole(job: &Job) -> Checked {
     );
     assert_fails!(array.store(&[0, 1, 2], &[1, 1]).wait(), Error::Invalid(text) if text.contains("2 values for 3"));
     assert_eq!(array.gather(&[0, 1, 2]).wait()?, [0; 3]);
-    assert_eq!(array.locate(9)?, (9 % job.size(), 9 / job.size()));
+    assert_eq!(
+        array.pointer(9)?,
+        array.segment().pointer(9 % job.size(), 9 / job.size())
+    );
     array.clone().release().wait()?;
     assert_fails!(array.gather(&[1]).wait(), Error::Released);
     if job.size() > 1 {

@@ -126,7 +126,8 @@ fn a_wrong_size_fails_on_every_member_and_spares_the_buffer(job: &Job) -> Checke
     for len in [1, 300_000].into_iter().filter(|_| job.size() > 1) {
         let own = len + usize::from(is_odd);
         let sum = team.all_reduce_in_place(vec![1_u32; own], Reduction::sum());
-        let (error, buffer) = TOKIO.block_on(sum.or_recover()).unwrap_err();
+        let farside::BufferError { error, buffer, .. } =
+            TOKIO.block_on(sum.await_or_recover()).unwrap_err();
         assert!(
             error
                 .to_string()

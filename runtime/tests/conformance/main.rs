@@ -148,7 +148,7 @@ mod jobs {
     };
     pub(crate) use crate::long_handlers::*;
     pub(crate) use crate::pressure::{
-        discarding, dropping_under_a_lock, flooded, past_the_task_budget,
+        batches_to_a_stopped_rank, discarding, dropping_under_a_lock, flooded, past_the_task_budget,
     };
     pub(crate) use crate::stalls::stalling;
     pub(crate) use crate::stand_in::{counts::*, losses::*, shortages::*};
@@ -163,7 +163,7 @@ jobs! {
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
         unheard_panic, without_tokio, tokio_without_io, flooded, past_the_task_budget,
-        dropping_under_a_lock, regrouping, turning_away, thawing, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
+        dropping_under_a_lock, batches_to_a_stopped_rank, regrouping, turning_away, thawing, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
         handlers_past_the_thread_limit_wait, waits_free_their_tokio_worker];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed, long_handlers_delay_no_one];

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use farside::{Builder, BulkRpc, Error, Group, Job, Object, ObjectId, Rpc, Team};
 
+use crate::calls::{HELD, OPEN};
 use crate::support::{
     Checked, ON_PURPOSE, TOKIO, assert_fails, assert_same, behaviours, next, noise, on_threads,
 };
@@ -13,6 +14,7 @@ behaviours![
     objects_of_one_type_keep_their_messages_apart,
     an_objects_id_travels_and_is_checked,
     an_objects_errors_name_their_cause,
+    an_objects_release_waits_for_its_own_messages_alone,
     a_bulk_call_carries_any_length_and_gives_it_back,
     a_bulk_handler_may_keep_its_data,
 ];
@@ -21,6 +23,7 @@ pub const ADD: Rpc<u64, u64> = Rpc::new("add");
 const NUDGE: Rpc<(), ()> = Rpc::new("nudge");
 /// Adds 1 on so many members, one after another.
 const PASS_ON: Rpc<u32, u64> = Rpc::new("pass_on");
+const SINK: Rpc<String, ()> = Rpc::new("sink");
 const BREAK: Rpc<(), ()> = Rpc::new("break");
 const PEEK: Rpc<ObjectId<AtomicU64>, Result<u64, String>> = Rpc::new("peek at an object");
 /// Says whether the data is the noise of that seed.
@@ -28,7 +31,7 @@ pub const VERIFY: BulkRpc<usize, u8, bool> = BulkRpc::new("verify");
 const KEEP: BulkRpc<(), u32, ()> = BulkRpc::new("keep");
 
 pub fn register(builder: Builder) -> Builder {
-    let peek = |job: &Job, id| Object::<AtomicU64>::find(job, id).map(|it| it.load(SeqCst));
+    let peek = |job: &Job, id| Object::<AtomicU64>::find(job, id).map(|it| it.state().load(SeqCst));
     builder
         .on(PEEK, move |context, id| {
             peek(context.job(), id).map_err(|it| it.to_string())
@@ -44,7 +47,7 @@ pub fn counter(team: &Team) -> farside::Result<Object<AtomicU64>> {
         .on(NUDGE, |_, count, ()| _ = count.fetch_add(1, SeqCst))
         .on(BREAK, |_, _, ()| panic!("{ON_PURPOSE}"))
         .on_async(PASS_ON, |_, count, hops| async move {
-            count.fetch_add(1, SeqCst);
+            count.state().fetch_add(1, SeqCst);
             let after = (count.team().rank() + 1) % count.team().size();
             match hops {
                 1 => 1,
@@ -69,7 +72,7 @@ fn objects_of_one_type_keep_their_messages_apart(job: &Job) -> Checked {
     job.quiesce().wait()?;
     let nudges = if half.rank() == 0 { half.size() } else { 0 };
     assert_eq!(
-        [all.load(SeqCst), some.load(SeqCst)],
+        [&all, &some].map(|it| it.state().load(SeqCst)),
         [30, (half.size() + nudges) as u64]
     );
     all.release().wait()?;
@@ -116,9 +119,39 @@ fn an_objects_errors_name_their_cause(job: &Job) -> Checked {
         builder()
     };
     assert_fails!(twice.create().wait(), Error::Invalid(text) | Error::Mismatch(text) if text.contains("handlers"));
+    if job.size() > 1 {
+        let other = match job.rank() {
+            0 => builder().on(ADD, |_, _, it| it),
+            _ => builder().on(Rpc::<i64, i64>::new("add"), |_, _, it| it),
+        };
+        assert_fails!(other.create().wait(), Error::Mismatch(text) if text.contains("rank 0 has call `add`"));
+    }
     builder().create().wait()?.release().wait()?;
     assert_eq!(Arc::strong_count(&value), 1);
     Ok(())
+}
+
+fn an_objects_release_waits_for_its_own_messages_alone(job: &Job) -> Checked {
+    struct Fragile;
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            panic!("{ON_PURPOSE}");
+        }
+    }
+    let (object, held) = (counter(&job.world())?, job.call(next(job), HELD, &1));
+    (0..500).for_each(|_| drop(object.send(next(job), NUDGE, &())));
+    // Most of these are withdrawn, as they find the window closed.
+    let sink = Object::builder(&job.world(), ()).on_async(SINK, |_, _, _| async {});
+    let (sink, text) = (sink.create().wait()?, crate::calls::text(1 << 20));
+    (0..12).for_each(|_| sink.send(next(job), SINK, &text).cancel());
+    object.clone().release().wait()?;
+    assert_eq!(object.state().load(SeqCst), 500);
+    sink.release().wait()?;
+    let fragile = Object::builder(&job.world(), Fragile).create().wait()?;
+    assert_fails!(fragile.release().wait(), Error::Handler { name, .. } if name == "drop");
+    job.barrier().wait()?;
+    job.send(next(job), OPEN, &1).wait()?;
+    Ok(held.wait().map(drop)?)
 }
 
 fn a_bulk_call_carries_any_length_and_gives_it_back(job: &Job) -> Checked {
@@ -153,7 +186,14 @@ fn a_bulk_handler_may_keep_its_data(job: &Job) -> Checked {
     assert_fails!(call(0), Error::Handler { name, .. } if name == "keep");
     call(1).and_then(|_| call(2))?;
     store.clone().release().wait()?;
-    assert!(*store.lock().unwrap() == [vec![1; 100_000], vec![2; 100_000]]);
-    assert_fails!(call(3), Error::Released);
+    assert!(*store.state().lock().unwrap() == [vec![1; 100_000], vec![2; 100_000]]);
+    let refused = store
+        .call_bulk(0, KEEP, &(), vec![3; 9])
+        .wait_or_recover()
+        .unwrap_err();
+    assert_eq!(
+        (refused.error, refused.buffer),
+        (Error::Released, Some(vec![3; 9]))
+    );
     Ok(())
 }

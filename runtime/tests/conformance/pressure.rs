@@ -213,3 +213,36 @@ pub fn past_the_task_budget(setup: &Setup) {
         Ok(())
     });
 }
+
+/// What cannot be withdrawn is refused at the limit, and a flush is paced long before.
+pub fn batches_to_a_stopped_rank(setup: &Setup) {
+    setup.run(setup.ranks_of(2).keep_going(true), || {
+        let job = crate::start(setup.builder())?;
+        let mut mailbox = farside::Mailbox::<[u8; 4096]>::new(&job.world(), |_, _, _| {}).wait()?;
+        let peer = crate::support::Process::of(&job, 1)?;
+        if job.rank() == 0 {
+            peer.stop();
+            let mut is_paced = || {
+                drop(mailbox.push(1, [0; 4096]));
+                mailbox.flush().test().is_none()
+            };
+            assert!((0..1000).any(|_| is_paced()));
+            // Its pages are never touched.
+            let call = || job.call_bulk(1, crate::objects::VERIFY, &0, vec![0; 600 << 20]);
+            let refusal = |mut call: farside::Op<_>| {
+                call.test().map_or_else(
+                    || {
+                        call.cancel();
+                        None
+                    },
+                    Result::err,
+                )
+            };
+            assert_eq!([(); 2].map(|()| refusal(call())), [None, None]);
+            assert_fails!(call().wait(), Error::Full { rank: 1, .. });
+            peer.signal(rustix::process::Signal::KILL);
+        }
+        assert_fails!(job.finish().wait(), Error::Lost { rank: 1, .. });
+        Ok(())
+    });
+}

@@ -170,7 +170,12 @@ pub fn thawing(setup: &Setup) {
             return Ok(_ = job.finish().wait());
         }
         job.barrier().wait()?;
-        assert_fails!(old.into_local().wait(), Error::Unreachable { rank: 2, .. });
+        let refused = old.into_local().wait_or_recover().unwrap_err();
+        assert_eq!(refused.error.failed_rank(), Some(2));
+        assert_same(
+            &refused.buffer.unwrap(),
+            &vec![u8::from(job.rank() == 0); LEN],
+        );
         let team = job.world().shrink().wait()?;
         team.release(pointed).wait()?;
         assert_fails!(pointer.get(&job, 1).wait(), Error::Released);
@@ -181,7 +186,7 @@ pub fn thawing(setup: &Setup) {
         frozen.signal(Signal::CONT);
         thread::sleep(TIMEOUT / 2);
         assert_same(&view, &vec![0; LEN]);
-        view.into_shared().wait()?.release().wait()?;
+        view.release().wait()?;
         assert_fails!(job.finish().wait(), Error::Unreachable { .. });
         Ok(())
     });

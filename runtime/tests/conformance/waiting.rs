@@ -34,8 +34,8 @@ fn a_group_gives_any_result_as_it_comes(job: &Job) -> Checked {
     let mut taken: Vec<_> = (2..200)
         .map(|it| match it % 3 {
             0 => group.wait_any(),
-            1 => TOKIO.block_on(group.any()),
-            _ => block_on(group.any()),
+            1 => TOKIO.block_on(group.await_any()),
+            _ => block_on(group.await_any()),
         })
         .collect();
     taken.sort_by_key(|it| it.as_ref().map(|it| it.0));
@@ -62,7 +62,7 @@ fn a_group_gives_any_result_as_it_comes(job: &Job) -> Checked {
 fn a_group_gives_each_result_and_outlasts_a_timeout(job: &Job) -> Checked {
     let calls =
         || Group::from_iter([0, job.size(), next(job)].map(|rank| job.call(rank, DOUBLE, &4)));
-    for results in [calls().wait_each(), TOKIO.block_on(calls().each())] {
+    for results in [calls().wait_each(), TOKIO.block_on(calls().await_each())] {
         assert!(matches!(
             results[..],
             [Ok(8), Err(Error::NoSuchRank { .. }), Ok(8)]

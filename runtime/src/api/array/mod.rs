@@ -4,8 +4,6 @@ mod batches;
 mod distribution;
 
 use std::fmt;
-use std::iter::StepBy;
-use std::ops::Range;
 
 pub use distribution::Distribution;
 
@@ -13,7 +11,7 @@ use crate::collective::{Reduction, Signature, schedule};
 use crate::lane::{OperationInfo, Verb};
 use crate::runtime::{Entered, Name};
 use crate::segments::BatchVerb;
-use crate::{Error, Op, Pod, Reducible, Result, Segment, Team, error};
+use crate::{Error, GlobalPtr, Op, Pod, Reducible, Result, Segment, Team, error};
 use batches::{Answers, Batches};
 use distribution::IndexMap;
 
@@ -22,7 +20,7 @@ use distribution::IndexMap;
 /// Each operation sorts its indexes into a batch for each member, so give it thousands at a time. It
 /// ends when all are carried out. Operations are atomic with each other, element by element, but not
 /// with puts and atomics on the [`segment`](Self::segment). A long one polls as it goes, so plain
-/// handlers may run inside the call.
+/// handlers may run inside the call. With 1 GiB queued for a member, it gives [`Error::Full`].
 ///
 /// Clones are cheap and name the same array, which stays until it is [released](Self::release) or the job finishes.
 ///
@@ -87,13 +85,14 @@ impl<T: Pod + Send + Sync> Array<T> {
     }
 
     /// The indexes of the elements on this member.
-    pub fn local_indexes(&self) -> StepBy<Range<usize>> {
+    pub fn local_indexes(&self) -> impl ExactSizeIterator<Item = usize> + Clone + use<T> {
         self.map.indexes(self.team().rank())
     }
 
-    /// The member that holds the element at `index`, and its offset in that member's part.
-    pub fn locate(&self, index: usize) -> Result<(usize, usize)> {
-        self.check(&[index]).map(|()| self.map.locate(index))
+    /// Where in the segment the element at `index` is.
+    pub fn pointer(&self, index: usize) -> Result<GlobalPtr<T>> {
+        let (member, offset) = self.check(&[index]).map(|()| self.map.locate(index))?;
+        Ok(self.segment.pointer(self.team().members()[member], offset))
     }
 
     /// Writes a value at each index. `values` has one for each, or just one for all. Where an index
@@ -111,10 +110,11 @@ impl<T: Pod + Send + Sync> Array<T> {
         })
     }
 
-    /// As [`Team::release`] of its segment, on the team that made it.
+    /// Gives the memory back, once every operation on it has ended. It is collective, and waits for no
+    /// other traffic. If a member has failed, so does this, but the array is released here all the same.
     #[track_caller]
     pub fn release(self) -> Op<()> {
-        self.team().clone().release(self.segment)
+        (self.segment).release_or_abandon(|error| !matches!(error, Error::Mismatch(_)))
     }
 
     fn check(&self, indexes: &[usize]) -> Result<()> {
