@@ -129,7 +129,7 @@ impl Rank {
     }
 
     fn fulfil(&self, promise: Promise<u32>) {
-        promise.fulfil(&self.progress, Ok(ANSWER));
+        promise.fulfil(&self.progress, Ok::<_, crate::Error>(ANSWER));
     }
 
     /// A request that a message completes.
@@ -347,7 +347,7 @@ fn loom_the_progress_thread_does_the_work_that_is_left_on_a_lane() {
 fn loom_the_progress_thread_takes_over_from_a_thread_that_polled() {
     check(WaitMode::Sleep, 3, |rank| {
         rank.with_progress_thread(|| {
-            (0..2).for_each(|_| rank.progress.try_poll());
+            (0..2).for_each(|_| _ = rank.progress.try_poll());
             rank.receive();
             rank.expect_handled(1);
         });
@@ -358,7 +358,7 @@ fn loom_the_progress_thread_takes_over_from_a_thread_that_polled() {
 fn loom_the_progress_thread_takes_over_from_two_threads_that_polled() {
     check(WaitMode::Sleep, 2, |rank| {
         rank.with_progress_thread(|| {
-            let other = rank.spawn(|rank| rank.progress.try_poll());
+            let other = rank.spawn(|rank| _ = rank.progress.try_poll());
             rank.progress.try_poll();
             other.join().unwrap();
             rank.receive();
