@@ -1,7 +1,7 @@
 //! Large collectives and one large message, as `bulk.c` does them with MPI.
 
 use std::time::Instant;
-use std::{fs, hint, mem};
+use std::{hint, mem};
 
 use anyhow::{Context, Result};
 use farside::{BulkRpc, Job, Op, Reduction};
@@ -34,12 +34,7 @@ fn median_us(
 
 /// A field of this process's status, in MiB.
 fn mebibytes(field: &str) -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field));
-    let kibibytes = line
-        .and_then(|it| it.split_whitespace().next())
-        .context("no such field")?;
-    Ok(kibibytes.parse::<f64>()? / 1024.0)
+    Ok(crate::status_bytes(field)? / f64::from(1 << 20))
 }
 
 fn report(job: &Job, name: &str, value: f64, unit: &str) {

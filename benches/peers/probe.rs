@@ -228,7 +228,7 @@ fn footprint(job: &Job) -> Result<()> {
     let percent = 100.0 * used as f64 / began.elapsed().as_nanos() as f64;
     let name = ["sleeping", "waiting"][job.rank()];
     println!("{name}_cpu {percent:.3} %");
-    let beside_segment = peak_resident_bytes()? - SEGMENT as f64;
+    let beside_segment = status_bytes("VmHWM:")? - SEGMENT as f64;
     println!("{name}_memory {:.1} MB", beside_segment / 1e6);
     Ok(())
 }
@@ -257,9 +257,10 @@ fn collectives(job: &Job) -> Result<()> {
     time("all_reduce_1MiB", 2, &|| sum(&many))
 }
 
-fn peak_resident_bytes() -> Result<f64> {
+/// A size in this process's status.
+fn status_bytes(field: &str) -> Result<f64> {
     let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = line.context("no VmHWM")?.trim_end_matches("kB").trim();
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
+    let kibibytes = line.context("no such field")?.trim_end_matches("kB").trim();
     Ok(kibibytes.parse::<f64>()? * 1024.0)
 }

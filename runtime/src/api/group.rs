@@ -118,15 +118,9 @@ impl<T> Group<T> {
         loop {
             match self.take_any() {
                 Ok(taken) => return taken,
-                // Only a plain handler cannot wait, and then the first gives that error.
                 Err(wait) => match wait.wait() {
                     Ok(()) => {}
-                    Err(_) => {
-                        return self
-                            .watched
-                            .pop_first()
-                            .map(|(position, op)| (position, op.wait()));
-                    }
+                    Err(_) => return self.wait_first(),
                 },
             }
         }
@@ -139,15 +133,16 @@ impl<T> Group<T> {
                 Ok(taken) => return taken,
                 Err(wait) => match wait.await {
                     Ok(()) => {}
-                    Err(_) => {
-                        return self
-                            .watched
-                            .pop_first()
-                            .map(|(position, op)| (position, op.wait()));
-                    }
+                    Err(_) => return self.wait_first(),
                 },
             }
         }
+    }
+
+    /// For a plain handler, which alone cannot wait: the first operation then gives that error.
+    fn wait_first(&mut self) -> Option<(usize, Result<T>)> {
+        let (position, op) = self.watched.pop_first()?;
+        Some((position, op.wait()))
     }
 
     /// The error is a handle to wait for before asking again.

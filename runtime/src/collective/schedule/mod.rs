@@ -2,7 +2,7 @@
 //!
 //! Every schedule opens with a message each way on every edge of one tree, whatever its kind or root.
 //! That is why a mismatch is always noticed. Small data travels in a [`wave`](tree::wave) over that
-//! tree, and the collective is done. Large data moves in an [`DataExchange`](super::exchange::DataExchange).
+//! tree, and the collective is done. Large data moves in a [`DataExchange`](super::exchange::DataExchange).
 
 mod all_gather;
 mod all_to_all;
