@@ -2,6 +2,7 @@
 
 mod control;
 mod diagnosis;
+mod figures;
 mod flags;
 mod meter;
 mod output;
@@ -41,7 +42,7 @@ impl Command for Flags {
     }
 
     fn figures(row: &Value) -> Vec<Figure> {
-        output::figures(row)
+        figures::figures(row)
     }
 
     fn baseline_settings(&self) -> &'static [&'static str] {

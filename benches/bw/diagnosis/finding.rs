@@ -72,6 +72,7 @@ pub(super) fn fault(pairs: Vec<Pair>, fault: &Fault, layout: &Layout) -> Finding
     let link = from_to(pairs[0], layout);
     let (kind, metric, claim, cause) = match fault {
         Fault::Unreachable(cause) => ("unreachable", "reach", "is down", cause),
+        Fault::Mtu(cause) => ("link", "mtu", "loses large messages", cause),
         Fault::Corrupt(cause) => ("link", "data", "delivered wrong data", cause),
     };
     let text = format!(

@@ -12,9 +12,7 @@ use harness::{
     metric::Metric,
     schema::bw::{Cleared, Fault, PairRow},
     status::Status,
-    thresholds::Figure,
 };
-use serde_json::Value;
 
 use self::summary::Summary;
 use crate::{
@@ -30,31 +28,6 @@ pub struct Measurements {
     pub evidence: Evidence,
     /// This rank lost touch with most others, so it has seen only a corner of the trouble.
     pub cut_off: bool,
-}
-
-/// A baseline's figures are matched by rank, so that one baseline serves all hosts of a type.
-pub fn figures(row: &Value) -> Vec<Figure> {
-    let fields = [
-        ("latency_us", Metric::Latency),
-        ("mb_per_s", Metric::Bandwidth),
-    ];
-    let figure = |(field, metric)| {
-        Some(Figure {
-            what: format!(
-                "rank {} to rank {}",
-                row["src"].as_u64()?,
-                row["dst"].as_u64()?
-            ),
-            place: Some(format!(
-                "{} to {}",
-                row["src_host"].as_str()?,
-                row["dst_host"].as_str()?
-            )),
-            metric,
-            value: row.get(field)?.as_f64()?,
-        })
-    };
-    fields.into_iter().filter_map(figure).collect()
 }
 
 /// The figures that stood out at first, but not when measured again.
@@ -98,6 +71,9 @@ impl Measurements {
             src_host: layout.name(pair.src),
             dst_host: layout.name(pair.dst),
             latency_us: row.latency_us,
+            p99_us: None,
+            retransmitted: None,
+            cpu_wait: None,
             mb_per_s: row.mb_per_s,
             peak_mb_per_s: row.peak_mb_per_s(),
             by_size: row.by_size.as_slice().into(),

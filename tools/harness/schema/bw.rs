@@ -15,6 +15,12 @@ pub struct PairRow<'a> {
     #[serde(skip_deserializing)]
     pub dst_host: &'a str,
     pub latency_us: Option<f64>,
+    /// The 99th percentile of half a round trip.
+    pub p99_us: Option<f64>,
+    /// The share of its packets that the sender's TCP sent again; `None` on other networks.
+    pub retransmitted: Option<f64>,
+    /// The share of the time that the busier end waited for a processor.
+    pub cpu_wait: Option<f64>,
     pub mb_per_s: Option<f64>,
     pub peak_mb_per_s: Option<f64>,
     pub by_size: Box<[SizeFigure]>,
@@ -67,6 +73,8 @@ pub enum Fault {
     Unreachable(String),
     /// `--verify` found wrong data.
     Corrupt(String),
+    /// Small messages passed, and large ones did not.
+    Mtu(String),
 }
 
 impl From<farside::Error> for Fault {
@@ -77,7 +85,7 @@ impl From<farside::Error> for Fault {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// "link", "unreachable" or "node".
+    /// "link", "unreachable", "node" or "group".
     pub kind: String,
     /// The worst pair on a link.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,15 +101,27 @@ pub struct Finding {
     pub host: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<usize>,
+    /// Of a group: the smaller side, in the order of the host list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+    /// That group's name in `--groups`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// "send", "receive" or "both".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direction: Option<String>,
-    /// "bandwidth", "latency", "data" or "reach".
+    /// "bandwidth", "latency", "data", "reach", "mtu" or "loss".
     pub metric: String,
-    /// False for slowness that there was no time to measure again.
+    /// False for slowness that was not measured again, or that a busy processor may explain.
     #[serde(default)]
     pub confirmed: bool,
     pub text: String,
+    /// Another explanation that fits the figures as well.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternative: Option<String>,
+    /// What to check next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
     /// How many pairs it explains.
     #[serde(default)]
     pub pairs: usize,
@@ -113,4 +133,15 @@ pub struct Cleared {
     pub src: u32,
     pub dst: u32,
     pub metric: String,
+}
+
+/// One half of the hosts sending to the other at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bisection {
+    pub senders: Vec<String>,
+    pub receivers: Vec<String>,
+    /// All pairs together.
+    pub mb_per_s: f64,
+    /// The sum of what the same pairs reach, each with the network to itself.
+    pub alone_mb_per_s: f64,
 }

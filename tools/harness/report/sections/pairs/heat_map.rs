@@ -148,6 +148,7 @@ fn packed(result: &Shown<'_, PairsBody>) -> Result<String> {
 fn note(pair: &PairRow) -> Option<String> {
     let mut lines = Vec::from_iter(pair.fault.as_deref().map(|fault| match fault {
         Fault::Unreachable(reason) => format!("Unreachable: {reason}"),
+        Fault::Mtu(reason) => format!("Large messages are lost: {reason}"),
         Fault::Corrupt(reason) => format!("Wrong data: {reason}"),
     }));
     lines.extend(
