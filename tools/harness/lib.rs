@@ -5,6 +5,7 @@ mod common_flags;
 pub mod console;
 pub mod document;
 mod election;
+pub mod groups;
 mod identify;
 pub mod launch_flags;
 mod manual;

@@ -5,17 +5,7 @@ use super::{AppContext, Hosts, MAX_RANKS, text_file};
 
 pub(super) fn parse(text: &str) -> Result<Vec<AppContext>, String> {
     let (mut parts, mut size) = (Vec::new(), 0);
-    let mut lines = text_file::numbered_lines(text);
-    while let Some((number, line)) = lines.next() {
-        let mut line = line.trim().to_owned();
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        while line.ends_with('\\') {
-            line.pop();
-            line.push(' ');
-            line.extend(lines.next().map(|(_, next)| next.trim()));
-        }
+    for (number, line) in text_file::continued_lines(text) {
         let part = parse_line(&line).map_err(|cause| format!("line {number}: {cause}"))?;
         size += part.ranks.unwrap_or_default();
         if size > MAX_RANKS {

@@ -24,7 +24,7 @@ mod stall_report;
 mod supervisor;
 #[cfg(test)]
 mod tests;
-mod text_file;
+pub mod text_file;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
