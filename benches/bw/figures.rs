@@ -1,28 +1,28 @@
 //! The figures of a row that health checks apply to.
 
-use harness::{metric::Metric, thresholds::Figure};
+use harness::{
+    metric::Metric,
+    thresholds::{End, Figure, Quantity, Subject},
+};
 use serde_json::Value;
 
-/// A baseline's figures are matched by rank, so that one baseline serves all hosts of a type.
 pub fn figures(row: &Value) -> Vec<Figure> {
+    let end = |rank: &str, host: &str| {
+        Some(End {
+            rank: row[rank].as_u64()?.try_into().ok()?,
+            host: row[host].as_str()?.to_owned(),
+        })
+    };
     let fields = [
-        ("latency_us", Metric::Latency),
-        ("mb_per_s", Metric::Bandwidth),
+        ("latency_us", Quantity::Typical(Metric::Latency)),
+        ("p99_us", Quantity::Tail),
+        ("mb_per_s", Quantity::Typical(Metric::Bandwidth)),
     ];
-    let figure = |(field, metric)| {
+    let figure = |(field, quantity)| {
         Some(Figure {
-            what: format!(
-                "rank {} to rank {}",
-                row["src"].as_u64()?,
-                row["dst"].as_u64()?
-            ),
-            place: Some(format!(
-                "{} to {}",
-                row["src_host"].as_str()?,
-                row["dst_host"].as_str()?
-            )),
-            metric,
             value: row.get(field)?.as_f64()?,
+            subject: Subject::Pair([end("src", "src_host")?, end("dst", "dst_host")?]),
+            quantity,
         })
     };
     fields.into_iter().filter_map(figure).collect()

@@ -21,7 +21,7 @@ Examples:
   fabric-pingpong --hosts node1,node2
   fabric-pingpong --op get --sizes 8,4K..1M --api async --html get.html
   fabric-pingpong --sizes 1 --jitter 1000us --wait spin --raw samples
-  fabric-pingpong --sizes 8 --max-latency 30us";
+  fabric-pingpong --sizes 8 --max-latency 30us --max-p99 1ms";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -9,12 +9,12 @@ use harness::{
     document::Document,
     metric::Metric,
     output::write_atomically,
-    schema::pingpong::{RoundTrip, SizeRow},
+    schema::pingpong::{LongTail, RoundTrip, SizeRow},
     stats::{mean, quantile},
     status::Status,
     table::{Column, Table},
-    thresholds::Figure,
-    units::format_size,
+    thresholds::{Figure, Quantity, Subject},
+    units::{counted, format_size},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -81,19 +81,37 @@ impl Samples {
     }
 }
 
-/// What health checks compare in a row: both figures come from the median.
+/// What health checks compare in a row.
 pub fn figures(row: &Value) -> Option<Vec<Figure>> {
     let row = SizeRow::deserialize(row).ok()?;
-    let figure = |metric, value| Figure {
-        what: format!("{} of {}", row.op, format_size(row.bytes)),
-        place: None,
-        metric,
+    let figure = |quantity, value| Figure {
+        subject: Subject::Size(format!("{} of {}", row.op, format_size(row.bytes))),
+        quantity,
         value,
     };
     Some(vec![
-        figure(Metric::Latency, row.rtt_us.median / 2.0),
-        figure(Metric::Bandwidth, row.mb_per_s()),
+        figure(Quantity::Typical(Metric::Latency), row.rtt_us.median / 2.0),
+        figure(Quantity::Tail, row.rtt_us.p99 / 2.0),
+        figure(Quantity::Typical(Metric::Bandwidth), row.mb_per_s()),
     ])
+}
+
+/// A warning on the longest of the long tails, which the median and its limit do not show.
+fn tail_note(rows: &[SizeRow]) -> Option<String> {
+    let long = Vec::from_iter(rows.iter().filter_map(|row| Some((row, row.long_tail()?))));
+    let (row, LongTail { one_in, rtt_us }) =
+        (long.iter()).max_by(|(_, a), (_, b)| a.rtt_us.total_cmp(&b.rtt_us))?;
+    let others = match long.len() - 1 {
+        0 => String::new(),
+        others => format!(" and {}", counted(others, "other size")),
+    };
+    let size = format_size(row.bytes);
+    Some(format!(
+        "# long tail at {size}{others}: 1 round trip in {one_in} took {} or more, {:.0} times the \
+         median\n# look for lost packets (ip -s link) and for busy processors; --max-p99 sets a limit",
+        Metric::Latency.show(*rtt_us),
+        rtt_us / row.rtt_us.median
+    ))
 }
 
 /// The rows that have reached this rank.
@@ -180,7 +198,10 @@ fn cells(row: &SizeRow) -> Vec<String> {
 }
 
 impl Results for Measurements {
-    fn conclude(&mut self, document: &mut Document, _: &Console) -> Result<Status> {
+    fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status> {
+        if let Some(note) = tail_note(&self.rows) {
+            console.say(note);
+        }
         document.set_rows(&self.rows);
         self.write_raw().map(|()| Status::Done)
     }
@@ -204,7 +225,39 @@ mod tests {
             [10.0, 20.0, 30.0, 60.0]
         );
         let found = figures(&serde_json::to_value(row).unwrap()).unwrap();
-        assert_eq!(found[0].what, "am of 100 B");
-        assert_eq!([found[0].value, found[1].value], [10.0, 10.0]);
+        assert_eq!(found[0].subject.to_string(), "am of 100 B");
+        assert_eq!([found[0].value, found[2].value], [10.0, 10.0]);
+        assert_eq!(found[1].value, trip.p99 / 2.0);
+    }
+
+    /// Round trips of 40 µs, of which the first few take `late_us`.
+    fn row(bytes: usize, samples: usize, late: usize, late_us: u64) -> SizeRow {
+        let sample = |index| Sample {
+            elapsed_ns: 1000 * if index < late { late_us } else { 40 },
+            delay_ns: 0,
+        };
+        let samples = Samples((0..samples).map(sample).collect());
+        samples.summarise(Operation::Am, bytes).unwrap()
+    }
+
+    #[test]
+    fn a_tail_like_that_of_lost_packets_is_noted_once() {
+        let lossy = [row(8, 1000, 20, 200_000), row(16, 1000, 20, 400_000)];
+        let note = tail_note(&lossy).unwrap();
+        let start = "# long tail at 16 B and 1 other size: 1 round trip in 100 took 400000 µs";
+        assert!(note.starts_with(start), "{note}");
+        let note = tail_note(&[row(8, 10_000, 20, 200_000)]).unwrap();
+        assert!(note.contains("8 B: 1 round trip in 1000 took"), "{note}");
+    }
+
+    #[test]
+    fn a_single_stall_and_the_usual_spread_are_no_long_tail() {
+        let rows = [
+            row(1, 10, 1, 200_000),
+            row(2, 1000, 1, 200_000),
+            row(4, 10_000, 500, 300),
+            row(8, 10_000, 20, 4000),
+        ];
+        assert_eq!(tail_note(&rows), None);
     }
 }

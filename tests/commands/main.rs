@@ -1,5 +1,6 @@
 //! The measuring commands, run as users run them, on real ranks over loopback.
 
+mod baselines;
 mod bw;
 mod contend;
 mod endings;

@@ -179,13 +179,15 @@ fn fill_lines(words: impl Iterator<Item = String>) -> Vec<String> {
     lines
 }
 
-fn distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> impl Iterator<Item = &'a String> {
+pub(crate) fn distinct<'a>(
+    names: impl IntoIterator<Item = &'a String>,
+) -> impl Iterator<Item = &'a String> {
     let mut seen = HashSet::new();
     names.into_iter().filter(move |name| seen.insert(*name))
 }
 
 /// The first few names, and how many more there are.
-fn some_of<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+pub(crate) fn some_of<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     let mut names = names.into_iter().map(String::as_str);
     let shown = names.by_ref().take(8).collect::<Vec<_>>().join(", ");
     match names.count() {

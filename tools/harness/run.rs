@@ -28,9 +28,6 @@ use crate::{
     thresholds::{CheckedCommand, LimitCheck, Thresholds},
 };
 
-/// How many missed thresholds are printed. The JSON result has them all.
-const MISSES_SHOWN: usize = 20;
-
 /// Locks a mutex even after a panic: the rows so far are still worth writing.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -240,19 +237,16 @@ impl Run {
         let Some((limits, subject)) = &self.0.limits else {
             return Ok(Status::Done);
         };
-        let misses = LimitCheck::new(limits, subject)?.misses(&document.rows);
-        if misses.is_empty() {
-            return Ok(Status::Done);
+        let check = LimitCheck::new(limits, subject)?;
+        let judgement = check.judge(&document.rows, &document.meta.rank_hosts);
+        for line in judgement.lines() {
+            complain(self.0.name, line);
         }
-        for miss in misses.iter().take(MISSES_SHOWN) {
-            complain(self.0.name, miss);
-        }
-        if misses.len() > MISSES_SHOWN {
-            let more = misses.len() - MISSES_SHOWN;
-            complain(self.0.name, format!("and {more} more misses"));
-        }
-        document.set("missed", misses);
-        Ok(Status::Missed)
+        judgement.record(document);
+        Ok(match judgement.missed() {
+            [] => Status::Done,
+            _ => Status::Missed,
+        })
     }
 }
 
