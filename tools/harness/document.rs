@@ -71,9 +71,13 @@ impl RawRow {
         Self(to_raw_value(&row).expect("results are plain data"))
     }
 
+    pub(crate) fn parse<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.0.get())
+    }
+
     /// Its fields; null if it came from a file and holds a number out of range.
     pub(crate) fn fields(&self) -> Value {
-        serde_json::from_str(self.0.get()).unwrap_or_default()
+        self.parse().unwrap_or_default()
     }
 }
 

@@ -10,6 +10,8 @@ use crate::document::FORMAT;
 pub(crate) struct Identified<'a> {
     pub command: String,
     pub meta: Value,
+    /// `missed` and `not_compared`, which any command may have.
+    pub checks: [Value; 2],
     /// The whole result, ready to parse.
     pub json: &'a [u8],
 }
@@ -24,6 +26,8 @@ pub(crate) fn identify(json: &[u8]) -> Result<Identified<'_>> {
         format: Value,
         command: Value,
         meta: Value,
+        missed: Value,
+        not_compared: Value,
     }
 
     // Some editors add a byte order mark.
@@ -38,6 +42,7 @@ pub(crate) fn identify(json: &[u8]) -> Result<Identified<'_>> {
         (Some(FORMAT), Value::String(command)) => Ok(Identified {
             command,
             meta: envelope.meta,
+            checks: [envelope.missed, envelope.not_compared],
             json,
         }),
         (Some(format), _) if format > FORMAT => bail!(

@@ -30,7 +30,6 @@ pub(super) fn page(results: &[Saved], sections: &Markup) -> Markup {
                 header {
                     h1 { span { "Farside" } " " (title) }
                     @for result in results { (circumstances(result, results.len() > 1)) }
-                    @for result in results { (warning(result)) }
                 }
                 main { (sections) }
                 div #tooltip role="tooltip" hidden {}
@@ -39,20 +38,6 @@ pub(super) fn page(results: &[Saved], sections: &Markup) -> Markup {
                     (PreEscaped(include_str!("heat_map.js")))
                 }
             }
-        }
-    }
-}
-
-fn warning(result: &Saved) -> Markup {
-    html! {
-        @if result.meta.partial {
-            p.warning {
-                strong { (result.label) " is partial." }
-                " The run ended before it had measured everything."
-                @if result.body.is_empty() { " It has no rows." }
-            }
-        } @else if result.body.is_empty() {
-            p.warning { strong { (result.label) " has no rows." } }
         }
     }
 }
@@ -104,28 +89,6 @@ fn network(meta: &Meta) -> Option<String> {
     }
 }
 
-/// A table whose first `text_columns` hold words, and the rest figures.
 pub(super) fn table(headings: &[&str], text_columns: usize, rows: &[Vec<String>]) -> Markup {
-    html! {
-        @if !rows.is_empty() {
-            div.scrolls {
-                table {
-                    thead { tr {
-                        @for (column, heading) in headings.iter().enumerate() {
-                            th.number[column >= text_columns] { (heading) }
-                        }
-                    } }
-                    tbody {
-                        @for row in rows {
-                            tr {
-                                @for (column, cell) in row.iter().enumerate() {
-                                    td.number[column >= text_columns] { (cell) }
-                                }
-                            }
-                        }
-                    }
-                }
-            }
-        }
-    }
+    html! { (super::prose::Table::new(headings, text_columns, rows.to_vec())) }
 }

@@ -1,6 +1,7 @@
 //! Reads what the page needs from a saved result.
 
 use anyhow::{Context, Result, bail};
+use serde_json::{Value, from_value};
 
 use super::sections::{Body, RENDERERS};
 use crate::{
@@ -13,7 +14,27 @@ pub struct Saved {
     pub(super) label: String,
     pub(super) command: String,
     pub(super) meta: Meta,
+    pub(super) checks: Checks,
     pub(super) body: Box<dyn Body>,
+}
+
+/// What the health checks said, in sentences.
+pub(super) struct Checks {
+    pub missed: Vec<String>,
+    pub not_compared: Vec<String>,
+}
+
+impl Checks {
+    pub fn read([missed, not_compared]: [Value; 2]) -> Result<Self> {
+        let sentences = |list, name: &str| {
+            let list = from_value::<Option<_>>(list).map(Option::unwrap_or_default);
+            list.with_context(|| format!("its {name:?} is damaged"))
+        };
+        Ok(Self {
+            missed: sentences(missed, "missed")?,
+            not_compared: sentences(not_compared, "not_compared")?,
+        })
+    }
 }
 
 impl Saved {
@@ -22,6 +43,7 @@ impl Saved {
         let Identified {
             command,
             meta,
+            checks,
             json,
         } = identify(json)?;
         let Some(renderer) = RENDERERS
@@ -31,7 +53,7 @@ impl Saved {
             let known = RENDERERS.map(|renderer| renderer.command).join(", ");
             bail!("it comes from {command:?}; there are plots for {known}");
         };
-        let meta = serde_json::from_value(meta).context("its \"meta\" is damaged")?;
+        let meta = from_value(meta).context("its \"meta\" is damaged")?;
         let mut body =
             (renderer.read)(json).with_context(|| format!("it is not a whole {command} result"))?;
         body.prepare(&meta)?;
@@ -39,6 +61,7 @@ impl Saved {
             label: label.to_owned(),
             command,
             meta,
+            checks: Checks::read(checks)?,
             body,
         })
     }

@@ -1,4 +1,4 @@
-//! Numbers as the page shows them.
+//! Numbers and lists as a report shows them.
 
 pub(super) use crate::units::{count, counted};
 
@@ -28,6 +28,15 @@ pub(super) fn brief(value: f64) -> String {
 /// A ratio: `1.25 ×`.
 pub(super) fn times(ratio: f64) -> String {
     format!("{ratio:.2} ×")
+}
+
+/// The first `most` names, and how many more there are.
+pub(super) fn some_of(names: &[String], most: usize) -> String {
+    let (shown, more) = names.split_at(names.len().min(most));
+    match more.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {} more", shown.join(", "), count(more as u64)),
+    }
 }
 
 #[cfg(test)]

@@ -16,8 +16,12 @@ use serde::de::DeserializeOwned;
 use super::{
     Saved,
     plot::{Series, Stroke},
+    prose::{Block, Statement},
+    saved::Checks,
+    verdict::verdict,
 };
 use crate::document::Meta;
+pub(super) use pairs::opening as opening_of_pairs;
 
 /// The commands that have plots, in the order of the page.
 pub(super) const RENDERERS: [Renderer; 6] = [
@@ -36,6 +40,22 @@ pub(super) trait Body: Any + Send + Sync {
     /// Checks and arranges the rows, once after reading.
     fn prepare(&mut self, _: &Meta) -> Result<()> {
         Ok(())
+    }
+
+    /// Its own part of the verdict.
+    fn conclusion(_: &Shown<'_, Self>) -> Vec<Statement>
+    where
+        Self: Sized,
+    {
+        Vec::new()
+    }
+
+    /// What supports the verdict.
+    fn details(_: &Shown<'_, Self>) -> Vec<Block>
+    where
+        Self: Sized,
+    {
+        Vec::new()
     }
 
     /// The plots of one result or more.
@@ -71,10 +91,19 @@ fn draw<T: Body>(results: &[Saved]) -> Result<Markup> {
         index,
         among_others,
         meta: &result.meta,
+        checks: &result.checks,
         body,
     });
     let shown: Vec<_> = shown.collect();
-    Ok(html! { @if !shown.is_empty() { section { (T::section(&shown)?) } } })
+    let mut blocks = Vec::new();
+    for result in &shown {
+        blocks.extend(among_others.then(|| Block::Heading(result.label.to_owned())));
+        blocks.push(verdict(result));
+        blocks.extend(T::details(result));
+    }
+    Ok(html! {
+        @if !shown.is_empty() { section { @for block in blocks { (block) } (T::section(&shown)?) } }
+    })
 }
 
 /// One result, as its command's part of the page sees it.
@@ -83,8 +112,9 @@ pub(super) struct Shown<'a, T> {
     /// Its place among the command's results, which picks its colour.
     index: usize,
     among_others: bool,
-    meta: &'a Meta,
-    body: &'a T,
+    pub meta: &'a Meta,
+    pub checks: &'a Checks,
+    pub body: &'a T,
 }
 
 impl<T> Shown<'_, T> {

@@ -145,7 +145,7 @@ fn failures(result: &Shown<'_, MixBody>) -> Markup {
     let failures = &result.body.failures;
     html! {
         @if !failures.is_empty() {
-            div.findings.some {
+            div.notice.alarm {
                 strong { (result.name(&counted(failures.len(), "failed case"))) }
                 ul {
                     @for case in failures {

@@ -11,10 +11,11 @@ use maud::{Markup, html};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{METRICS, MOST_FINDINGS, MetricView, PairsBody, Shown};
+use super::{METRICS, MetricView, PairsBody, Shown};
 use crate::{
     report::{
         plot::shade,
+        prose::Statement,
         text::{figure, round},
     },
     schema::bw::{Fault, Finding, PairRow},
@@ -66,7 +67,7 @@ pub(super) fn heat_maps(results: &[Shown<'_, PairsBody>]) -> Result<Markup> {
             }
         }
         @if results_with_rows().next().is_some() {
-            noscript { p.warning { "The heat maps need JavaScript." } }
+            noscript { p.notice.warning { "The heat maps need JavaScript." } }
             p.note {
                 "Darker is worse. Findings are outlined in red. Red pairs failed, and grey ones "
                 "were not measured. Drag to zoom in; where pairs share a dot, it shows the worst."
@@ -107,6 +108,7 @@ fn packed(result: &Shown<'_, PairsBody>) -> Result<String> {
         rows,
         findings,
         cleared,
+        ..
     } = result.body;
     let steps = |rank: fn(&PairRow) -> u32| {
         let ranks = rows.iter().map(|pair| i64::from(rank(pair)));
@@ -139,7 +141,11 @@ fn packed(result: &Shown<'_, PairsBody>) -> Result<String> {
             .collect(),
         cleared: METRICS.iter().map(|m| (m.key, cleared_rows(m))).collect(),
         notes: notes.take(MOST_NOTES).collect(),
-        marks: findings.iter().take(MOST_FINDINGS).map(mark).collect(),
+        marks: findings
+            .iter()
+            .take(Statement::MOST_ITEMS)
+            .map(mark)
+            .collect(),
     };
     let deflated = miniz_oxide::deflate::compress_to_vec_zlib(&serde_json::to_vec(&cells)?, 4);
     Ok(BASE64_STANDARD.encode(deflated))

@@ -1,22 +1,27 @@
 //! `fabric-bw`: findings, heat maps, and bandwidth against size.
 
 mod heat_map;
+mod hosts;
+mod verdict;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use maud::{Markup, html};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Body, Shown};
 use crate::{
-    document::Meta,
+    document::{Document, Meta},
     report::{
         page::table,
         plot::{Plot, Quantity, Scale, lines},
+        prose::{Block, Statement},
+        saved::Checks,
         text::{count, counted, figure, times},
     },
-    schema::bw::{Cleared, Finding, PairRow, SizeFigure},
+    schema::bw::{Bisection, Cleared, Finding, PairRow, SizeFigure},
     stats::{mean, median},
 };
 use heat_map::heat_maps;
@@ -29,6 +34,57 @@ pub(super) struct PairsBody {
     findings: Vec<Finding>,
     #[serde(default)]
     cleared: Vec<Cleared>,
+    bad_hosts: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    bisection: Vec<Bisection>,
+}
+
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Bisection>, D::Error> {
+    Option::deserialize(list).map(Option::unwrap_or_default)
+}
+
+impl PairsBody {
+    fn measured(&self) -> usize {
+        self.rows.iter().filter(|row| is_measured(row)).count()
+    }
+}
+
+fn is_measured(row: &PairRow) -> bool {
+    row.fault.is_none() && row.mb_per_s.or(row.latency_us).is_some()
+}
+
+impl Shown<'_, PairsBody> {
+    fn crosses_hosts(&self) -> bool {
+        (self.body.rows.iter()).any(|row| !hosts::is_within_host(self.meta, row))
+    }
+}
+
+/// The verdict and its details, straight from the run's own result.
+pub fn opening(document: &Document) -> Result<Vec<Block>> {
+    let mut fields = document.extra.clone();
+    let checks = ["missed", "not_compared"].map(|name| fields.remove(name).unwrap_or_default());
+    fields.insert("rows".to_owned(), json!([]));
+    let mut body: PairsBody = serde_json::from_value(fields.into())?;
+    body.rows.reserve_exact(document.rows.len());
+    for row in &document.rows {
+        // The sizes are most of a row's memory, and only the plots need them.
+        let by_size = Box::default();
+        body.rows.push(PairRow {
+            by_size,
+            ..row.parse()?
+        });
+    }
+    let result = Shown {
+        label: &document.command,
+        index: 0,
+        among_others: false,
+        meta: &document.meta,
+        checks: &Checks::read(checks)?,
+        body: &body,
+    };
+    let mut blocks = vec![super::verdict(&result)];
+    blocks.extend(PairsBody::details(&result));
+    Ok(blocks)
 }
 
 /// One of the two things measured for each pair.
@@ -58,11 +114,6 @@ const METRICS: [MetricView; 2] = [
 const MESSAGE_RATE: Quantity = Quantity::amount("Message rate", "messages/s");
 const SHARE: Quantity = Quantity::new("Pairs, best first", "% of those measured", Scale::Percent);
 
-/// Findings beyond these are folded away, so that the maps stay in view.
-const OPEN_FINDINGS: usize = 8;
-/// A network that is broken everywhere must not make the page too big to open.
-const MOST_FINDINGS: usize = 2000;
-
 impl MetricView {
     fn best_first(&self, pairs: &PairsBody) -> Vec<f64> {
         let mut values: Vec<_> = pairs.rows.iter().filter_map(self.of).collect();
@@ -88,6 +139,16 @@ impl Body for PairsBody {
         Ok(())
     }
 
+    fn conclusion(result: &Shown<'_, Self>) -> Vec<Statement> {
+        verdict::conclusion(result)
+    }
+
+    fn details(result: &Shown<'_, Self>) -> Vec<Block> {
+        let mut blocks = verdict::evidence(result.body);
+        blocks.extend(hosts::table(result));
+        blocks
+    }
+
     fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let plots = [
             against_size(results, Quantity::BANDWIDTH, |at| at.mb_per_s)?,
@@ -97,53 +158,10 @@ impl Body for PairsBody {
         ];
         Ok(html! {
             h2 { "Between pairs of ranks" }
-            @for result in results { (findings(result)) }
             (heat_maps(results)?)
             (summary(results))
             div.grid { @for plot in plots.iter().flatten() { (plot) } }
         })
-    }
-}
-
-fn measured(pairs: &PairsBody) -> usize {
-    let has_figure = |pair: &&PairRow| pair.mb_per_s.or(pair.latency_us).is_some();
-    pairs.rows.iter().filter(has_figure).count()
-}
-
-fn findings(result: &Shown<'_, PairsBody>) -> Markup {
-    let findings = &result.body.findings;
-    let listed = &findings[..findings.len().min(MOST_FINDINGS)];
-    let (open, folded) = listed.split_at(listed.len().min(OPEN_FINDINGS));
-    let measured = measured(result.body);
-    html! {
-        div.findings.some[!findings.is_empty()] {
-            strong {
-                @if result.among_others { (result.label) ": " }
-                @if !findings.is_empty() {
-                    (counted(findings.len(), "finding"))
-                } @else if measured == 0 {
-                    "No pair was measured."
-                } @else {
-                    "No findings in " (counted(measured, "measured pair")) "."
-                }
-            }
-            ul { @for finding in open { li { (finding.text) } } }
-            @if !folded.is_empty() {
-                details {
-                    summary { (folded.len()) " more" }
-                    ul { @for finding in folded { li { (finding.text) } } }
-                }
-            }
-            @if !result.body.cleared.is_empty() {
-                p.note {
-                    (counted(result.body.cleared.len(), "figure"))
-                    " stood out at first, but not when measured again alone (marked ?)."
-                }
-            }
-            @if listed.len() < findings.len() {
-                p { "Only the first " (count(listed.len() as u64)) " are shown. The JSON has all." }
-            }
-        }
     }
 }
 
@@ -204,7 +222,7 @@ fn against_size(
             series.push(result.curve(nth, name, points));
         };
         add(0, "median of the pairs", median);
-        if measured(result.body) > 1 {
+        if result.body.measured() > 1 {
             add(1, "lowest", |values| {
                 values.iter().copied().reduce(f64::min)
             });
