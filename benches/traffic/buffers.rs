@@ -23,20 +23,24 @@ pub struct Buffers {
     pub size: usize,
     pub operations: usize,
     rank: usize,
+    /// How many messages the outbox holds.
+    sources: usize,
     /// Unless each message is checked, all are sent from the same bytes.
     distinct: bool,
 }
 
 impl Buffers {
-    /// All ranks call it.
+    /// Makes room for the largest size. All ranks call it.
     pub fn new(job: &Job, flags: &Flags, routes: Routes) -> Result<Self> {
-        let (size, operations, distinct) = (flags.size(), flags.granularity(), flags.verifies());
+        let (size, operations) = (flags.largest_size(), flags.granularity());
+        let distinct = flags.verifies();
         let sources = match routes.outgoing.len() {
             flows if distinct => flows * operations,
             flows => flows.min(1),
         };
         let own = [sources * size, routes.incoming.len() * operations * size];
-        let sliced = if size <= COPY_LIMIT { own[0] } else { 0 };
+        let sliced = flags.sizes().iter().filter(|&&size| size <= COPY_LIMIT);
+        let sliced = sources * sliced.max().unwrap_or(&0);
         reserve_memory(job, own[0] + own[1] + sliced)?;
 
         // A segment is as long on every rank, but only the pages that are touched take up memory.
@@ -45,12 +49,19 @@ impl Buffers {
             routes,
             outbox: job.alloc(longest[0].max(1)).wait()?,
             inbox: job.alloc(longest[1].max(1)).wait()?,
-            slices: vec![0; sliced],
+            slices: Vec::new(),
+            sources,
             size,
             operations,
             rank: job.rank(),
             distinct,
         })
+    }
+
+    pub fn set_size(&mut self, size: usize) {
+        let sliced = if size <= COPY_LIMIT { size } else { 0 };
+        self.size = size;
+        self.slices.resize(self.sources * sliced, 0);
     }
 
     /// Where in the outbox an operation on the `index`th outgoing flow starts from.

@@ -5,14 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail, ensure};
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use farside::{Job, Op, Reduction, Team};
+use anyhow::{Result, ensure};
+use bytemuck::{cast_slice, cast_slice_mut};
+use farside::{Job, Op, Reducible, Reduction, Team};
 
 use crate::{
-    catalogue::{Collective, Pace},
+    catalogue::{Collective, Form, Pace},
     flags::Flags,
-    payload::{Stamp, reserve_memory},
+    layout::Layout,
+    payload::reserve_memory,
     sampler::Traffic,
 };
 
@@ -21,129 +22,165 @@ const WINDOW: usize = 256;
 
 /// One collective, on elements of type `T`.
 struct Calls<T> {
-    collective: Collective,
     team: Team,
-    root: usize,
-    size: usize,
+    layout: Layout,
+    counts: Vec<usize>,
     operations: usize,
     window: usize,
-    start: fn(&Self, &[T]) -> Op<Vec<T>>,
-    /// One for each operation if they are checked, or else one for all.
-    inputs: Vec<Vec<T>>,
+    /// Whether a call takes its vector and gives one as long back, which the next can take.
+    passes_vector_on: bool,
+    inputs: VecDeque<Vec<T>>,
     /// Kept only if they are checked.
-    outputs: Option<Vec<Vec<T>>>,
+    outcomes: Option<Vec<Outcome<T>>>,
 }
 
-struct Barriers {
-    team: Team,
-    operations: usize,
+/// A collective under way, by what it gives.
+enum Started<T> {
+    Nothing(Op<()>),
+    Data(Op<Vec<T>>),
+    DataForSome(Op<Option<Vec<T>>>),
+    Counted(Op<(Vec<T>, Vec<usize>)>),
+    CountedForSome(Op<Option<(Vec<T>, Vec<usize>)>>),
 }
 
+struct Outcome<T> {
+    data: Option<Vec<T>>,
+    counts: Option<Vec<usize>>,
+}
+
+impl<T> Started<T> {
+    fn wait(self) -> farside::Result<Outcome<T>> {
+        let (data, counts) = match self {
+            Self::Nothing(op) => op.wait().map(|()| (None, None))?,
+            Self::Data(op) => (Some(op.wait()?), None),
+            Self::DataForSome(op) => (op.wait()?, None),
+            Self::Counted(op) => Some(op.wait()?).unzip(),
+            Self::CountedForSome(op) => op.wait()?.unzip(),
+        };
+        Ok(Outcome { data, counts })
+    }
+}
+
+/// All ranks call it.
 pub fn traffic(
     job: &Job,
     flags: &Flags,
-    collective: Collective,
-    pace: Pace,
+    (collective, form, pace): (Collective, Form, Pace),
 ) -> Result<Box<dyn Traffic>> {
-    let setting = (job, flags, collective, pace);
-    match collective {
-        Collective::AllToAll => Calls::<u8>::boxed(setting, |it, data| it.team.all_to_all(data)),
-        Collective::AllReduce => Calls::<i32>::boxed(setting, |it, data| {
-            it.team.all_reduce(data, Reduction::sum())
-        }),
-        Collective::Broadcast => {
-            Calls::<u8>::boxed(setting, |it, data| it.team.broadcast(it.root, data))
-        }
-        Collective::Barrier => Ok(Box::new(Barriers {
-            team: job.world(),
-            operations: flags.granularity(),
-        })),
-    }
+    let layout = Layout {
+        collective,
+        form,
+        rank: job.rank(),
+        ranks: job.size(),
+        root: flags.root(job.size()),
+        size: flags.largest_size(),
+    };
+    Ok(match collective.sums() {
+        true => Box::new(Calls::<i32>::new(job, flags, layout, pace)?),
+        false => Box::new(Calls::<u8>::new(job, flags, layout, pace)?),
+    })
 }
 
-impl<T: Pod + Send + Sync> Calls<T> {
-    fn boxed(
-        (job, flags, collective, pace): (&Job, &Flags, Collective, Pace),
-        start: fn(&Self, &[T]) -> Op<Vec<T>>,
-    ) -> Result<Box<dyn Traffic>> {
-        let (size, operations, root) = (flags.size(), flags.granularity(), flags.root(job.size()));
-        let (input, output) = match collective {
-            Collective::AllToAll => (size * job.size(), size * job.size()),
-            Collective::Broadcast if job.rank() != root => (0, size),
-            _ => (size, size),
-        };
-        let window = match pace {
-            Pace::Blocking => 1,
-            Pace::Overlapped => operations.min(WINDOW),
-        };
-        let (inputs, outputs) = match flags.verifies() {
-            true => (operations, operations),
-            false => (1, window),
-        };
-        // A collective under way also holds a copy of its input.
-        reserve_memory(job, (inputs + window) * input + outputs * output)?;
-        Ok(Box::new(Self {
-            collective,
+impl<T: Reducible + Send + Sync> Calls<T> {
+    fn new(job: &Job, flags: &Flags, layout: Layout, pace: Pace) -> Result<Self> {
+        let operations = flags.granularity();
+        let calls = Self {
             team: job.world(),
-            root,
-            size,
+            layout,
+            counts: layout.counts(),
             operations,
-            window,
-            start,
-            inputs: vec![vec![T::zeroed(); input / size_of::<T>()]; inputs],
-            outputs: flags.verifies().then(Vec::new),
-        }))
-    }
-
-    fn stamp(&self, sample: u64, operation: usize, sender: usize, receiver: usize) -> Stamp {
-        let (sender, receiver) = match self.collective {
-            Collective::AllToAll => (sender, receiver),
-            _ => (self.root, self.root),
+            window: match pace {
+                Pace::Blocking => 1,
+                Pace::Overlapped => operations.min(WINDOW),
+            },
+            passes_vector_on: matches!(
+                (layout.collective, layout.form),
+                (_, Form::InPlace)
+                    | (Collective::Scan, _)
+                    | (Collective::AllToAll, Form::WithCounts)
+            ),
+            inputs: VecDeque::new(),
+            outcomes: flags.verifies().then(Vec::new),
         };
-        Stamp {
-            sample,
-            operation,
-            sender,
-            receiver,
-            slot: 0,
+        reserve_memory(job, calls.memory())?;
+        Ok(calls)
+    }
+
+    /// How many inputs a sample needs.
+    fn vectors(&self) -> usize {
+        match (&self.outcomes, self.passes_vector_on) {
+            (Some(_), _) => self.operations,
+            (None, true) => self.window,
+            (None, false) => 1,
         }
     }
-}
 
-/// In a sum, rank r gives a common pattern times 2r + 1, so n ranks' total is that pattern times n².
-fn scale(bytes: &mut [u8], factor: usize) {
-    for word in cast_slice_mut::<u8, i32>(bytes) {
-        *word = word.wrapping_mul(factor as i32);
-    }
-}
-
-fn check_sum(stamp: Stamp, sum: &[i32], ranks: usize) -> Result<()> {
-    let mut expected = vec![0_i32; sum.len()];
-    stamp.fill(0, cast_slice_mut(&mut expected));
-    scale(cast_slice_mut(&mut expected), ranks * ranks);
-    if let Some(element) = sum.iter().zip(&expected).position(|(a, b)| a != b) {
-        bail!(
-            "wrong sum in element {element} of operation {} in sample {}",
-            stamp.operation,
-            stamp.sample
+    fn memory(&self) -> usize {
+        let (input, output) = (
+            self.layout.input_len(),
+            self.layout.output_len().unwrap_or(0),
         );
+        let outputs = self.vectors().max(self.window);
+        match self.layout.form {
+            Form::InPlace => self.vectors() * input,
+            // A collective under way also holds a copy of its input.
+            _ => (self.vectors() + self.window) * input + outputs * output,
+        }
     }
-    Ok(())
+
+    fn start(&mut self, operation: usize) -> Started<T> {
+        use {Collective::*, Form::*, Started::*};
+        let (team, root, counts) = (&self.team, self.layout.root, &self.counts);
+        let vector = self.passes_vector_on.then(|| self.inputs.pop_front());
+        let vector = || vector.flatten().expect("each call under way has a vector");
+        let slice = || &self.inputs[operation % self.inputs.len()][..];
+        let sum = Reduction::sum;
+        match (self.layout.collective, self.layout.form) {
+            (Barrier, _) => Nothing(team.barrier()),
+            (NamedBarrier, _) => Nothing(team.named_barrier(operation as u64)),
+            (Broadcast, InPlace) => Data(team.broadcast_in_place(root, vector())),
+            (Broadcast, _) => Data(team.broadcast(root, slice())),
+            (AllReduce, InPlace) => Data(team.all_reduce_in_place(vector(), sum())),
+            (AllReduce, _) => Data(team.all_reduce(slice(), sum())),
+            (Reduce, _) => DataForSome(team.reduce(root, slice(), sum())),
+            (ReduceScatter, _) => Data(team.reduce_scatter(slice(), counts, sum())),
+            (Scan, _) => Data(team.scan(vector(), sum())),
+            (ExclusiveScan, _) => DataForSome(team.exclusive_scan(slice(), sum())),
+            (AllGather, Plain) => Data(team.all_gather(slice())),
+            (AllGather, InPlace) => Data(team.all_gather_in_place(vector())),
+            (AllGather, WithCounts) => Counted(team.all_gather_v(slice())),
+            (Gather, WithCounts) => CountedForSome(team.gather_v(root, slice())),
+            (Gather, _) => DataForSome(team.gather(root, slice())),
+            (Scatter, WithCounts) => Data(team.scatter_v(root, slice(), counts)),
+            (Scatter, _) => Data(team.scatter(root, slice())),
+            (AllToAll, Plain) => Data(team.all_to_all(slice())),
+            (AllToAll, InPlace) => Data(team.all_to_all_in_place(vector())),
+            (AllToAll, WithCounts) => Counted(team.all_to_all_v(vector(), counts)),
+        }
+    }
+
+    fn keep(&mut self, outcome: Outcome<T>) {
+        match &mut self.outcomes {
+            Some(outcomes) => outcomes.push(outcome),
+            None if self.passes_vector_on => self.inputs.extend(outcome.data),
+            None => {}
+        }
+    }
 }
 
-impl<T: Pod + Send + Sync> Traffic for Calls<T> {
+impl<T: Reducible + Send + Sync> Traffic for Calls<T> {
+    fn set_size(&mut self, size: usize) {
+        self.layout.size = size;
+        self.counts = self.layout.counts();
+        self.inputs.clear();
+    }
+
     fn fill(&mut self, sample: u64) -> Result<()> {
-        let (rank, mut inputs) = (self.team.rank(), std::mem::take(&mut self.inputs));
-        for (operation, input) in inputs.iter_mut().enumerate() {
-            let blocks = cast_slice_mut::<T, u8>(input).chunks_mut(self.size.max(1));
-            for (receiver, block) in blocks.enumerate() {
-                self.stamp(sample, operation, rank, receiver).fill(0, block);
-                if self.collective == Collective::AllReduce {
-                    scale(block, 2 * rank + 1);
-                }
-            }
+        let len = self.layout.input_len() / size_of::<T>();
+        (self.inputs).resize_with(self.vectors(), || vec![T::zeroed(); len]);
+        for (operation, input) in self.inputs.iter_mut().enumerate() {
+            self.layout.fill((sample, operation), cast_slice_mut(input));
         }
-        self.inputs = inputs;
         Ok(())
     }
 
@@ -151,51 +188,25 @@ impl<T: Pod + Send + Sync> Traffic for Calls<T> {
         let mut under_way = VecDeque::with_capacity(self.window);
         let began = Instant::now();
         for operation in 0..self.operations {
-            under_way.push_back((self.start)(
-                self,
-                &self.inputs[operation % self.inputs.len()],
-            ));
+            under_way.push_back(self.start(operation));
             let is_last = operation + 1 == self.operations;
             let leave = if is_last { 0 } else { self.window - 1 };
-            for collective in under_way.drain(..under_way.len().saturating_sub(leave)) {
-                let output = collective.wait()?;
-                if let Some(outputs) = &mut self.outputs {
-                    outputs.push(output);
-                }
+            for started in under_way.drain(..under_way.len().saturating_sub(leave)) {
+                self.keep(started.wait()?);
             }
         }
         Ok(Some(began.elapsed()))
     }
 
     fn check(&mut self, sample: u64) -> Result<()> {
-        let (rank, ranks) = (self.team.rank(), self.team.size());
-        let due = match self.collective {
-            Collective::AllToAll => self.size * ranks,
-            _ => self.size,
-        };
-        let outputs = self.outputs.replace(Vec::new()).unwrap_or_default();
-        for (operation, output) in outputs.iter().enumerate() {
-            let bytes: &[u8] = cast_slice(output);
-            let got = bytes.len();
-            ensure!(got == due, "sample {sample} gave {got} bytes, not {due}");
-            for (sender, block) in bytes.chunks(self.size.max(1)).enumerate() {
-                let stamp = self.stamp(sample, operation, sender, rank);
-                match self.collective {
-                    Collective::AllReduce => check_sum(stamp, cast_slice(block), ranks)?,
-                    _ => stamp.check(0, block)?,
-                }
-            }
+        let outcomes = self.outcomes.iter_mut().flat_map(|all| all.drain(..));
+        for (operation, Outcome { data, counts }) in outcomes.enumerate() {
+            (self.layout).check((sample, operation), data.as_deref().map(cast_slice))?;
+            ensure!(
+                counts.is_none_or(|counts| counts == self.counts),
+                "wrong counts from operation {operation} in sample {sample}"
+            );
         }
         Ok(())
-    }
-}
-
-impl Traffic for Barriers {
-    fn run(&mut self, _: bool) -> Result<Option<Duration>> {
-        let began = Instant::now();
-        for _ in 0..self.operations {
-            self.team.barrier().wait()?;
-        }
-        Ok(Some(began.elapsed()))
     }
 }

@@ -11,12 +11,13 @@ use clap::{Parser, value_parser};
 use harness::{
     CommonFlags,
     document::VERSION,
-    units::{parse_duration, parse_size_up_to},
+    units::{Sizes, parse_duration},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    catalogue::{Collective, Pattern, PatternKind, Topology},
+    catalogue::{Pattern, PatternKind, Topology},
+    layout::WORD,
     routes::Pairing,
 };
 
@@ -31,11 +32,12 @@ Blink's flags work as it spells them, with one dash: -msgsize, -iter, -grty and 
 
 Examples:
   fabric-traffic all-reduce -n 4 --size 64K --iters 100 --verify
+  fabric-traffic osu_allreduce --size 4..1M --hosts 'node[01-16]' --html sweep.html
   fabric-traffic inc_b -msgsize 131072 -endl --hosts 'node[01-16]'
   fabric-traffic ring -n 8 --endless --burst 10ms --pause 90ms --time-limit 1m";
 
 /// Runs a traffic pattern, as a victim that times it or as an aggressor that loads the network.
-#[derive(Debug, Parser)]
+#[derive(Clone, Debug, Parser)]
 #[command(name = "fabric-traffic", version = VERSION, after_help = EXAMPLES)]
 #[command(args_override_self = true)]
 pub struct Flags {
@@ -48,12 +50,17 @@ pub struct Flags {
     /// Only check the flags, and describe the run as JSON
     #[arg(long)]
     describe: bool,
-    /// Bytes in a message, or for each peer of an all-to-all [default: 1024]
-    #[arg(long, visible_alias = "msgsize", value_parser = parse_size)]
-    size: Option<usize>,
-    /// Rounds to measure: a sample each, or a burst of samples
-    #[arg(long, visible_alias = "iter", value_name = "N", default_value_t = 1)]
-    pub iters: u64,
+    /// Bytes in a message, a sum or each rank's block. A doubling range or a list, like 4..1M or
+    /// 8,4K,1M, is a sweep [default: 1024]
+    #[arg(long, visible_alias = "msgsize", value_parser = parse_sizes)]
+    size: Option<Sizes>,
+    /// Print a line for each size, as a sweep does, and not one for each sample
+    #[arg(long)]
+    summary: bool,
+    /// Rounds to measure at each size: a sample each, or a burst of samples [default: 1; in a sweep
+    /// or --summary without bursts or pauses 1000, and 100 above 8 KiB]
+    #[arg(long, visible_alias = "iter", value_name = "N")]
+    iters: Option<u64>,
     /// Rounds before those
     #[arg(long, value_name = "N", default_value_t = 5)]
     pub warmup: u64,
@@ -64,7 +71,7 @@ pub struct Flags {
     #[arg(long, visible_alias = "grty", value_name = "N", default_value_t = 1,
           value_parser = value_parser!(u32).range(1..=MAX_GRANULARITY))]
     granularity: u32,
-    /// Keep only this many samples, the newest
+    /// Keep only this many samples of each size, the newest
     #[arg(long, visible_alias = "maxsamples", value_name = "N", default_value_t = 1000,
           value_parser = value_parser!(u32).range(1..=MAX_SAMPLES))]
     pub max_samples: u32,
@@ -72,7 +79,7 @@ pub struct Flags {
     #[arg(long)]
     verify: bool,
 
-    /// The rank that an incast goes to, that starts a broadcast or ping-pong, and that is MainRank
+    /// The root of a collective or incast, which also leads a ping-pong; its time is the column MainRank
     #[arg(
         long,
         visible_alias = "mrank",
@@ -158,8 +165,8 @@ fn with_two_dashes(argument: OsString) -> OsString {
     }
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
-    parse_size_up_to(text, MAX_SIZE)
+fn parse_sizes(text: &str) -> Result<Sizes, String> {
+    Sizes::parse_up_to(text, MAX_SIZE)
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, String> {
@@ -171,13 +178,45 @@ fn parse_seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl Flags {
-    pub fn size(&self) -> usize {
-        self.size.unwrap_or(DEFAULT_SIZE)
+    pub fn sizes(&self) -> &[usize] {
+        self.size.as_ref().map_or(&[DEFAULT_SIZE], |sizes| &sizes.0)
     }
 
-    /// The size, if the pattern carries data.
-    pub fn bytes(&self) -> Option<usize> {
-        self.pattern.kind.blocks(1).map(|_| self.size())
+    pub fn largest_size(&self) -> usize {
+        self.sizes().iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn is_sweep(&self) -> bool {
+        self.sizes().len() > 1 && self.pattern.kind != PatternKind::Idle
+    }
+
+    /// Whether the table has a line for each size.
+    pub fn summarises(&self) -> bool {
+        self.summary || self.is_sweep()
+    }
+
+    /// `size`, if the pattern carries data.
+    pub fn bytes(&self, size: usize) -> Option<usize> {
+        self.pattern.kind.blocks(1).map(|_| size)
+    }
+
+    fn only_size(&self) -> Option<usize> {
+        (!self.is_sweep()).then(|| self.sizes()[0])
+    }
+
+    /// The size, if the pattern carries data and this is no sweep.
+    pub fn only_bytes(&self) -> Option<usize> {
+        self.bytes(self.only_size()?)
+    }
+
+    /// The rounds that are measured at this size.
+    pub fn iters(&self, size: usize) -> u64 {
+        let needs_many = self.summarises() && self.burst.is_zero() && self.pause.is_zero();
+        self.iters.unwrap_or(match size {
+            _ if !needs_many => 1,
+            0..=8192 => 1000,
+            _ => 100,
+        })
     }
 
     pub fn granularity(&self) -> usize {
@@ -204,9 +243,9 @@ impl Flags {
         }
     }
 
-    fn bytes_per_sample(&self, ranks: usize) -> Option<usize> {
+    pub fn bytes_per_sample(&self, size: usize, ranks: usize) -> Option<usize> {
         let blocks = self.pattern.kind.blocks(ranks)?;
-        Some((self.size() * self.granularity()).saturating_mul(blocks))
+        Some((size * self.granularity()).saturating_mul(blocks))
     }
 
     /// Refuses flags that the pattern has no use for, and a job that it does not fit.
@@ -219,7 +258,7 @@ impl Flags {
         let has_targets = kind.topology() == Some(Topology::OneToOne);
         let is_ring = kind.topology() == Some(Topology::Ring);
         for (flag, given, applies) in [
-            ("--size", self.size.is_some(), self.bytes().is_some()),
+            ("--size", self.size.is_some(), kind.blocks(ranks).is_some()),
             ("--pairing", self.pairing.is_some(), has_targets),
             ("--offset", self.offset.is_some(), has_targets),
             ("--random-ring", self.random_ring, is_ring),
@@ -231,10 +270,14 @@ impl Flags {
             self.offset() >= 0 || self.pairing() != Pairing::OffsetPairs,
             "offset-pairs needs an --offset of 0 or more"
         );
-        let (root, size) = (self.root(ranks), self.size());
+        ensure!(
+            !(self.endless && self.is_sweep()),
+            "--endless never leaves the first size, so it takes only one"
+        );
+        let (root, size) = (self.root(ranks), self.largest_size());
         ensure!(root < ranks, "the root, {root}, is not among {ranks} ranks");
         ensure!(
-            self.bytes_per_sample(ranks)
+            self.bytes_per_sample(size, ranks)
                 .unwrap_or(0)
                 .max(size * self.granularity())
                 <= MAX_SIZE,
@@ -248,10 +291,14 @@ impl Flags {
                 ranks.is_multiple_of(2),
                 "{name} needs an even number of ranks, not {ranks}"
             ),
-            PatternKind::Collective(Collective::AllReduce, _) => ensure!(
-                size.is_multiple_of(4),
-                "{name} sums 32-bit integers, so its size must be a multiple of 4, not {size}"
-            ),
+            PatternKind::Collective(collective, ..) if collective.sums() => {
+                for size in self.sizes() {
+                    ensure!(
+                        size.is_multiple_of(WORD),
+                        "{name} sums 32-bit integers, so its size must be a multiple of 4, not {size}"
+                    );
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -259,14 +306,18 @@ impl Flags {
 
     /// What a program that runs this one needs to know.
     pub fn description(&self, ranks: usize) -> Value {
-        json!({
+        let mut description = json!({
             "pattern": self.pattern.name,
-            "bytes": self.bytes(),
-            "bytes_per_sample": self.bytes_per_sample(ranks),
+            "bytes": self.only_bytes(),
+            "bytes_per_sample": self.only_size().and_then(|it| self.bytes_per_sample(it, ranks)),
             "endless": self.endless,
             "idle": self.pattern.kind == PatternKind::Idle,
             "ping_pong": self.pattern.kind == PatternKind::PingPong,
-        })
+        });
+        if self.is_sweep() {
+            description["sizes"] = json!(self.sizes());
+        }
+        description
     }
 
     pub fn record(&self, ranks: usize) -> Value {
@@ -274,10 +325,11 @@ impl Flags {
         let has_targets = topology == Some(Topology::OneToOne);
         json!({
             "pattern": self.pattern.name,
-            "bytes": self.bytes(),
-            "bytes_per_sample": self.bytes_per_sample(ranks),
+            "bytes": self.only_bytes(),
+            "bytes_per_sample": self.only_size().and_then(|it| self.bytes_per_sample(it, ranks)),
+            "sizes": self.is_sweep().then(|| self.sizes()),
             "granularity": self.granularity,
-            "iters": self.iters,
+            "iters": self.only_size().map(|it| self.iters(it)).or(self.iters),
             "warmup": self.warmup,
             "endless": self.endless,
             "max_samples": self.max_samples,

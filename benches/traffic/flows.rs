@@ -139,6 +139,10 @@ impl Flows {
 }
 
 impl Traffic for Flows {
+    fn set_size(&mut self, size: usize) {
+        self.messenger.buffers.set_size(size);
+    }
+
     fn fill(&mut self, sample: u64) -> Result<()> {
         self.messenger.buffers.fill(sample)
     }

@@ -5,12 +5,14 @@ mod catalogue;
 mod collectives;
 mod flags;
 mod flows;
+mod layout;
 mod log;
 mod messenger;
 mod payload;
 mod results;
 mod routes;
 mod sampler;
+mod series;
 
 use std::{
     env,
@@ -30,7 +32,7 @@ use serde_json::Value;
 use signal_hook::consts::SIGUSR1;
 
 use crate::{
-    catalogue::{Collective, Pace, Pattern, PatternKind},
+    catalogue::{Collective, Form, Pace, Pattern, PatternKind},
     flags::Flags,
     flows::Flows,
     log::CheckerLog,
@@ -104,12 +106,14 @@ impl Command for Flags {
                 run.console().note(SENDING);
                 return Ok(());
             }
-            PatternKind::Collective(collective, pace) => {
-                collectives::traffic(job, self, collective, pace)?
+            PatternKind::Collective(collective, form, pace) => {
+                collectives::traffic(job, self, (collective, form, pace))?
             }
-            PatternKind::Checker => {
-                collectives::traffic(job, self, Collective::AllToAll, Pace::Blocking)?
-            }
+            PatternKind::Checker => collectives::traffic(
+                job,
+                self,
+                (Collective::AllToAll, Form::Plain, Pace::Blocking),
+            )?,
             _ => Box::new(Flows::new(job, self)?),
         };
         Sampler::new(self, &run, &measurements, &told_to_stop)?.take_samples(&mut *traffic)

@@ -15,7 +15,9 @@ use farside::{Reduction, Team};
 use fastrand::Rng;
 use harness::{RESULT_WRITERS, Run, lock};
 
-use crate::{catalogue::PatternKind, flags::Flags, log::CheckerLog, results::Measurements};
+use crate::{
+    catalogue::PatternKind, flags::Flags, log::CheckerLog, results::Measurements, series::Times,
+};
 
 /// What scripts wait for before they start a victim.
 pub const SENDING: &str = "fabric-traffic: sending";
@@ -25,18 +27,17 @@ const LAG: Duration = Duration::from_millis(50);
 
 /// One rank's part in a pattern.
 pub trait Traffic {
+    /// Goes on to a size. The next sample is filled anew.
+    fn set_size(&mut self, size: usize);
+
     /// Makes the data that a sample sends.
-    fn fill(&mut self, _sample: u64) -> Result<()> {
-        Ok(())
-    }
+    fn fill(&mut self, sample: u64) -> Result<()>;
 
     /// Takes a sample. None if this rank only answers.
     fn run(&mut self, after_barrier: bool) -> Result<Option<Duration>>;
 
     /// Checks the data that a sample has brought.
-    fn check(&mut self, _sample: u64) -> Result<()> {
-        Ok(())
-    }
+    fn check(&mut self, sample: u64) -> Result<()>;
 }
 
 pub struct Sampler<'a> {
@@ -47,9 +48,12 @@ pub struct Sampler<'a> {
     world: Team,
     root: usize,
     log: Option<CheckerLog>,
-    /// Samples taken, warm-up included, and how many of them count.
+    /// Samples taken at all sizes, warm-up included.
     taken: u64,
+    /// The samples of this size that count, and this rank's seconds in them.
     measured: u64,
+    total_s: f64,
+    is_filled: bool,
     /// This rank's newest times that the writers do not have yet, in seconds. NaN stands for none.
     times: VecDeque<f64>,
     handed_in_at: Instant,
@@ -79,6 +83,8 @@ impl<'a> Sampler<'a> {
             world,
             taken: 0,
             measured: 0,
+            total_s: 0.0,
+            is_filled: false,
             times: VecDeque::new(),
             handed_in_at: Instant::now(),
             pace: None,
@@ -87,38 +93,70 @@ impl<'a> Sampler<'a> {
     }
 
     pub fn take_samples(mut self, traffic: &mut dyn Traffic) -> Result<()> {
-        let flags = self.flags;
-        let rounds = match flags.endless {
-            true => u64::MAX,
-            false => flags.warmup.saturating_add(flags.iters),
-        };
+        let (flags, console) = (self.flags, self.run.console());
+        if !flags.endless {
+            let rounds = flags.sizes().iter().map(|&size| self.rounds(size));
+            console.start_progress(rounds.fold(0, u64::saturating_add), "rounds");
+        }
         // All ranks draw the same lengths.
         let mut random = Rng::with_seed(flags.seed);
+        for &size in flags.sizes() {
+            traffic.set_size(size);
+            (self.measured, self.total_s, self.is_filled) = (0, 0.0, false);
+            (self.pace, self.unbroken) = (None, 0);
+            lock(self.measurements).begin_size(size);
+            let is_whole = self.take_rounds(traffic, self.rounds(size), &mut random)?;
+            if !is_whole && !flags.endless {
+                self.run.mark_partial();
+            }
+            self.gather_times()?;
+            lock(self.measurements).end_size(console);
+            if !is_whole {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn rounds(&self, size: usize) -> u64 {
+        match self.flags.endless {
+            true => u64::MAX,
+            false => self.flags.warmup.saturating_add(self.flags.iters(size)),
+        }
+    }
+
+    /// The rounds of one size. False if the ranks have agreed to stop.
+    fn take_rounds(
+        &mut self,
+        traffic: &mut dyn Traffic,
+        rounds: u64,
+        random: &mut Rng,
+    ) -> Result<bool> {
+        let flags = self.flags;
         let mut draw = |mean, at_random| match at_random {
-            true => exponential(mean, &mut random),
+            true => exponential(mean, random),
             false => mean,
         };
         for round in 0..rounds {
-            if round > 0 && !flags.pause.is_zero() {
+            if self.taken > 0 && !flags.pause.is_zero() {
                 self.rest(draw(flags.pause, flags.random_pause))?;
             }
             let length = draw(flags.burst, flags.random_burst);
             if !self.burst(traffic, length, round >= flags.warmup)? {
-                if !flags.endless {
-                    self.run.mark_partial();
-                }
-                break;
+                return Ok(false);
             }
+            self.run.console().advance(1);
         }
-        self.gather_times()
+        Ok(true)
     }
 
     /// One round. False if the ranks have agreed to stop.
     fn burst(&mut self, traffic: &mut dyn Traffic, length: Duration, counts: bool) -> Result<bool> {
         let mut began = None;
         loop {
-            if self.taken == 0 || self.flags.verifies() {
+            if !self.is_filled {
                 traffic.fill(self.taken)?;
+                self.is_filled = !self.flags.verifies();
             }
             let after_barrier = self.unbroken == 0;
             if !after_barrier {
@@ -156,7 +194,9 @@ impl<'a> Sampler<'a> {
             if self.times.len() == self.flags.max_samples as usize {
                 self.times.pop_front();
             }
-            (self.times).push_back(self.pace.map_or(f64::NAN, |time| time.as_secs_f64()));
+            let seconds = self.pace.map_or(f64::NAN, |time| time.as_secs_f64());
+            self.times.push_back(seconds);
+            self.total_s += seconds;
             self.measured += 1;
         }
         self.taken += 1;
@@ -220,19 +260,19 @@ impl<'a> Sampler<'a> {
 
     /// Brings all ranks' times to those that may have to print them.
     fn gather_times(&mut self) -> Result<()> {
-        let times: Vec<f64> = self.times.drain(..).collect();
+        let times: Vec<f64> = self.times.drain(..).chain([self.total_s]).collect();
         let writers = RESULT_WRITERS
             .into_iter()
             .filter(|&it| it < self.world.size());
         let gathers: Vec<_> = writers.map(|it| self.world.gather(it, &times)).collect();
         for gather in gathers {
             if let Some(all) = gather.wait()? {
-                lock(self.measurements).add(
-                    &all,
-                    times.len(),
-                    self.root,
-                    [self.taken, self.measured],
-                );
+                let times = Times {
+                    by_rank: &all,
+                    ranks: self.world.size(),
+                    measured: self.measured,
+                };
+                lock(self.measurements).add(&times, self.taken);
             }
         }
         self.handed_in_at = Instant::now();

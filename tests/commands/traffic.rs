@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use harness::stats::{mean, median};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -35,7 +36,9 @@ fn assert_verified(pattern: &str, flags: &str) {
     };
     let flags = format!("{pattern} -n {ranks} -iter 2 -warmup 1 -grty 2 -mrank 1 --verify {flags}");
     let result = measure(TRAFFIC, &flags);
-    assert_eq!(rows(&result).len(), 2, "{flags}");
+    let sizes = result["by_size"].as_array().unwrap().len();
+    assert_eq!(sizes, flags.matches(',').count() + 1, "{flags}");
+    assert_eq!(rows(&result).len(), 2 * sizes, "{flags}");
     assert_eq!(result["meta"]["partial"], false);
     for row in rows(&result) {
         let [least, most] = ["min_s", "max_s"].map(|name| number(&row[name]));
@@ -61,7 +64,7 @@ fn sending(flags: &str) -> Running {
 #[test]
 fn every_pattern_has_both_names_and_delivers_its_data() {
     let list = run(TRAFFIC, "--list", &[]).with_code(0).stdout;
-    assert_eq!(list.lines().count(), 21);
+    assert_eq!(list.lines().count(), 53);
     for line in list.lines() {
         let names: Vec<_> = line.split_whitespace().take(2).collect();
         assert!(
@@ -71,10 +74,9 @@ fn every_pattern_has_both_names_and_delivers_its_data() {
         );
         match names[1] {
             "checker" | "null_dummy" => {}
-            "barrier" => assert_verified("barrier", "--shm"),
-            // One size for each way in which a message travels.
-            pattern => (["12", "9000", "300000"].iter())
-                .for_each(|size| assert_verified(pattern, &format!("--shm -msgsize {size}"))),
+            barrier if barrier.contains("barrier") => assert_verified(barrier, "--shm"),
+            // One size for each way in which a message travels, and back down to none.
+            pattern => assert_verified(pattern, "--shm -msgsize 12,300000,9000,4,0"),
         }
     }
 }
@@ -87,7 +89,9 @@ fn every_pattern_delivers_its_data_over_the_network() {
     for (pattern, size) in patterns.zip([70_004, 300_004, 4].into_iter().cycle()) {
         let flags = match pattern {
             "null_dummy" => continue,
-            "barrier" => String::new(),
+            // These make the same calls as their blocking twins.
+            twin if twin.starts_with("osu_i") || twin.ends_with("nonblocking") => continue,
+            barrier if barrier.contains("barrier") => String::new(),
             "checker" => format!("--log {}/log", dir.path().display()),
             "ring_nb" => "-msgsize 300001 -rring".into(),
             "inc_get" => "-msgsize 1100001".into(),
@@ -99,7 +103,90 @@ fn every_pattern_delivers_its_data_over_the_network() {
 }
 
 #[test]
-fn every_pairing_and_empty_messages_work() {
+fn every_collective_of_the_library_is_a_pattern() {
+    let list = run(TRAFFIC, "--list", &[]).with_code(0).stdout;
+    let names = Vec::from_iter(list.lines().filter_map(|line| line.split(' ').next()));
+    let source = ["collectives", "uneven"]
+        .map(|file| fs::read_to_string(format!("runtime/src/api/{file}.rs")).unwrap());
+    let functions = source.iter().flat_map(|it| it.split("pub fn ").skip(1));
+    let functions = Vec::from_iter(functions.filter_map(|it| it.split(['<', '(']).next()));
+    assert!(functions.contains(&"reduce_scatter") && functions.contains(&"broadcast"));
+    for function in functions {
+        assert!(names.contains(&&*function.replace('_', "-")), "{function}");
+    }
+}
+
+#[test]
+fn vectors_that_are_passed_on_last_through_a_sweep() {
+    for pattern in [
+        "osu_iallreduce",
+        "osu_allgather",
+        "osu_ialltoallv",
+        "osu_ibcast",
+        "scan",
+    ] {
+        let flags = format!("{pattern} -n 3 --shm --size 64,4 -grty 300 -iter 2 -warmup 0");
+        assert_eq!(rows(&measure(TRAFFIC, &flags)).len(), 4, "{pattern}");
+    }
+}
+
+#[test]
+fn a_sweep_has_a_line_and_a_summary_for_each_size() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let flags = "all-gather -n 3 --shm --size 4..16,1K --iters 9 --granularity 2 --json";
+    let ended = run(TRAFFIC, flags, &[file.path().to_str().unwrap()]).with_code(0);
+    let result: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let sizes = [4, 8, 16, 1024];
+    assert_eq!(result["meta"]["settings"]["sizes"], json!(sizes));
+    assert_eq!(result["summary"], json!({"samples": 36, "median_s": null}));
+    let lines = Vec::from_iter(ended.stdout.lines().filter(|line| !line.starts_with('#')));
+    assert_eq!(lines.len(), 4, "{ended:?}");
+    for (index, samples) in rows(&result).chunks(9).enumerate() {
+        let (summary, bytes) = (&result["by_size"][index], sizes[index]);
+        assert!(samples.iter().all(|row| row["bytes"] == bytes));
+        assert_eq!(
+            (&samples[8]["sample"], &summary["bytes_per_sample"]),
+            (&json!(8), &json!(4 * bytes))
+        );
+        let column =
+            |field| Vec::from_iter(samples.iter().map(|row| number(&row[field]) * 1e6 / 2.0));
+        let figure = |field: &str| number(&summary[field]);
+        assert!((figure("mean_us") / mean(&column("mean_s")).unwrap() - 1.0).abs() < 1e-9);
+        assert!((figure("median_us") / median(&column("max_s")).unwrap() - 1.0).abs() < 1e-9);
+        assert!(["min_us", "mean_us", "max_us"].map(figure).is_sorted());
+        let cells = Vec::from_iter(lines[index].split_whitespace());
+        assert_eq!(
+            cells[..2],
+            [bytes.to_string(), format!("{:.2}", figure("mean_us"))]
+        );
+    }
+}
+
+#[test]
+fn a_summary_takes_enough_samples_unless_told() {
+    let samples = |flags: &str| {
+        let stdout = run(TRAFFIC, flags, &["--shm"]).with_code(0).stdout;
+        let lines = stdout.lines().filter(|line| !line.starts_with('#'));
+        Vec::from_iter(lines.filter_map(|it| it.rsplit(' ').next())).join(" ")
+    };
+    assert_eq!(samples("ping-pong --size 8K..16K"), "1000 100");
+    assert_eq!(samples("barrier --summary --iters 7"), "7");
+}
+
+#[test]
+fn a_long_sweep_shows_its_progress_and_keeps_what_it_has_when_stopped() {
+    let flags = "reduce --shm --size 4..1M --iters 20 --warmup 0 --pause 100ms --json -";
+    let mut running = sending(flags);
+    running.await_stderr("/380 rounds");
+    assert!(signal(running.launcher(), Signal::USR1));
+    let ended = running.end().with_code(0);
+    assert_eq!(ended.json()["meta"]["partial"], true);
+    assert_eq!(ended.json()["by_size"][0]["samples"], 20);
+    assert!(ended.stderr.contains("\n4  ") && ended.stderr.contains("# not measured: "));
+}
+
+#[test]
+fn every_pairing_works() {
     for mode in [
         "offpair -offset 2",
         "rot -offset -1",
@@ -107,9 +194,6 @@ fn every_pairing_and_empty_messages_work() {
         "rpair -mrand -seed 9",
     ] {
         assert_verified("o2o_nb", &format!("--shm -mode {mode}"));
-    }
-    for pattern in ["a2a_b", "ardc_b", "bdc_b", "inc_put", "ring_bsnbr"] {
-        assert_verified(pattern, "--shm -msgsize 0");
     }
 }
 
@@ -211,6 +295,10 @@ fn bad_flags_are_refused_before_anything_starts() {
         ("barrier -msgsize 8", "barrier takes no --size"),
         ("ring_nb -mode rot", "takes no --pairing"),
         ("ardc_b -msgsize 1", "multiple of 4"),
+        ("scan --size 1..1K", "multiple of 4, not 1"),
+        ("gather --size 1M..4", "backwards"),
+        ("gather --size 1,024", "a comma separates sizes"),
+        ("gather --size 4..1M --endless", "only one"),
         ("ping-pong_b -n 3 --describe", "exactly 2 ranks"),
         ("pw-ping-pong_b -n 3", "even number"),
         ("inc_b -mrank 2", "not among 2 ranks"),

@@ -91,6 +91,7 @@ fn a_line_that_a_pattern_cannot_run_is_refused() {
         ("./wrappers/inc_b.py,-endl,1,0,", "its end must be `f`"),
         ("./wrappers/gpubench-inc-nvlink.py,,1,0,", "no built-in"),
         ("ring,--json out,1,0,", "--json is not for a mix's line"),
+        ("ring,--size 4..1K,1,0,", "takes one size"),
         ("ring,-n 2,1,0,", "-n is not for a mix's line"),
     ] {
         Workdir::new(line).assert_refused("run mix local -n 3", cause);

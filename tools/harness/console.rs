@@ -76,6 +76,11 @@ impl Console {
         }
     }
 
+    /// Prints a line on standard output, for a command that owns it.
+    pub fn say_on_stdout(&self, text: impl Display) {
+        self.print(io::stdout(), text);
+    }
+
     /// Prints a line on standard error.
     pub fn note(&self, text: impl Display) {
         self.print(io::stderr(), text);

@@ -23,7 +23,7 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
 }
 
 /// [`parse_size`] with another limit than [`MAX_SIZE`].
-pub fn parse_size_up_to(text: &str, limit: usize) -> Result<usize, String> {
+fn parse_size_up_to(text: &str, limit: usize) -> Result<usize, String> {
     let unreadable = || format!("{text:?} is not a size; write it like 4096, 4K or 1MiB");
     let (number, unit) = split_unit(text).ok_or_else(unreadable)?;
     let scale: u32 = match unit.to_ascii_lowercase().as_str() {
@@ -110,12 +110,23 @@ impl FromStr for Sizes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse_up_to(text, MAX_SIZE)
+    }
+}
+
+impl Sizes {
+    /// Reads sizes with another limit than [`MAX_SIZE`].
+    pub fn parse_up_to(text: &str, limit: usize) -> Result<Self, String> {
+        let is_thousands = |item: &str| matches!(item.as_bytes(), [b'0', b'0'..=b'9', ..]);
+        if text.split(',').skip(1).any(is_thousands) {
+            return Err("a comma separates sizes, so write each without one, like 1024".into());
+        }
         let mut sizes = Vec::new();
         for item in text.split(',').filter(|item| !item.trim().is_empty()) {
             let (first, last) = item.split_once("..").unwrap_or((item, item));
             let (first, last) = (
-                parse_size(first)?,
-                parse_size(last.trim_start_matches('='))?,
+                parse_size_up_to(first, limit)?,
+                parse_size_up_to(last.trim_start_matches('='), limit)?,
             );
             if first > last {
                 return Err(format!("the range {} runs backwards", item.trim()));
@@ -178,7 +189,7 @@ mod tests {
         assert_eq!(sizes("1..8"), Ok(vec![1, 2, 4, 8]));
         assert_eq!(sizes("0..5"), Ok(vec![0, 1, 2, 4, 5]));
         assert_eq!(sizes("8, 1K .. 2k,8,"), Ok(vec![8, 1024, 2048]));
-        for text in ["", "8..1", "1..", "..4"] {
+        for text in ["", "8..1", "1..", "..4", "1,024", "1,000,000"] {
             assert!(sizes(text).is_err(), "{text}");
         }
     }

@@ -53,6 +53,7 @@ struct Description {
     pattern: String,
     bytes: Option<u64>,
     bytes_per_sample: Option<f64>,
+    sizes: Option<Vec<u64>>,
     endless: bool,
     idle: bool,
     ping_pong: bool,
@@ -116,6 +117,10 @@ impl Builtin {
             bail!("{flag} is not for a mix's line, since fabric-mix sets ranks and results");
         }
         let description = describe(name, &args, ranks)?;
+        ensure!(
+            description.sizes.is_none(),
+            "a mix's line takes one size, since the samples of a sweep would be pooled"
+        );
         args.insert(0, name.to_owned());
         ensure!(
             !description.endless || description.idle || line.end != End::Exit,
