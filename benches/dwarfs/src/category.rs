@@ -23,12 +23,16 @@ pub enum Category {
     /// A matrix product, shared by weight
     Matrix,
     /// A matrix product, taken on demand
+    #[value(alias = "matrix-online")]
     MatrixOnline,
     /// A number's prime factors, by the quadratic sieve
+    #[value(alias = "quadratic-sieve")]
     QuadraticSieve,
     /// A number's prime factors, by Pollard's rho
+    #[value(alias = "factorization-montecarlo")]
     FactorizationMontecarlo,
     /// An Othello move, by random playouts
+    #[value(alias = "montecarlo-tree-search")]
     MontecarloTreeSearch,
 }
 

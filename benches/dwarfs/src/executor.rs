@@ -15,7 +15,7 @@ use farside::Job;
 use harness::{Run, console::Console, lock};
 use serde::{Deserialize, Serialize};
 
-use crate::{exchange::all_gather, gpu::Gpu, workers::Worker};
+use crate::{deadline::Deadline, exchange::all_gather, gpu::Gpu, workers::Worker};
 
 /// How often a thread looks for a failure. The progress thread serves peers in between, and
 /// taking the lane back from it costs tens of microseconds.
@@ -55,6 +55,7 @@ pub struct Executor {
     /// The job-wide number of this rank's first thread.
     first_thread: usize,
     rebalances: bool,
+    deadline: Deadline,
     failed: AtomicBool,
     /// Each worker's planned share. They add up to 1.
     pub weights: Vec<f64>,
@@ -62,7 +63,13 @@ pub struct Executor {
 
 impl Executor {
     /// `gpus` are those of this rank's workers, in order. The weights start equal.
-    pub fn new(run: Run, workers: Vec<Worker>, gpus: Vec<Gpu>, rebalances: bool) -> Self {
+    pub fn new(
+        run: Run,
+        workers: Vec<Worker>,
+        gpus: Vec<Gpu>,
+        rebalances: bool,
+        deadline: Deadline,
+    ) -> Self {
         let (rank, mut gpus) = (run.job().rank(), gpus.into_iter());
         let mine = (0..workers.len()).filter(|&worker| workers[worker].rank == rank);
         let local_workers = mine.map(|worker| LocalWorker {
@@ -77,6 +84,7 @@ impl Executor {
             weights: vec![1.0 / workers.len() as f64; workers.len()],
             failed: AtomicBool::new(false),
             rebalances,
+            deadline,
             workers,
             run,
         }
@@ -88,6 +96,15 @@ impl Executor {
 
     pub fn console(&self) -> &Console {
         self.run.console()
+    }
+
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
+    }
+
+    /// [`Deadline::check`]. It must follow any step that may have given up, before its outcome is used.
+    pub fn check_deadline(&self) -> Result<()> {
+        self.deadline.check(self.job())
     }
 
     /// Those of the whole job.
@@ -203,10 +220,12 @@ impl<'a> WorkerThread<'a> {
         self.usage.work += amount;
     }
 
-    /// Whether another thread or rank has failed, so that there is no point in going on.
+    /// Whether another thread or rank has failed or the time is up, so that there is no point in going on.
     pub fn abandoned(&mut self) -> bool {
         let is_due = self.polled.elapsed() >= POLL_INTERVAL;
-        self.executor.failed.load(Relaxed) || is_due && self.poll().is_err()
+        self.executor.failed.load(Relaxed)
+            || self.executor.deadline.has_passed()
+            || is_due && self.poll().is_err()
     }
 
     /// Takes the messages that have come. It fails if a rank has.

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NAME, category::Category};
 
-const AFTER_HELP: &str = "Subcommands:
+const AFTER_HELP: &str =
+    "Names with underscores may have dashes instead: --left-rows, -c quadratic-sieve.
+
+Subcommands:
   fabric-dwarfs matrixtool --help   Make, convert and check matrix files
   fabric-dwarfs perft DEPTH         Count Othello's game tree
 
@@ -31,7 +34,7 @@ pub struct Flags {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Append each repeat's time to a file, in microseconds
-    #[arg(long = "time_output", value_name = "FILE")]
+    #[arg(long = "time_output", alias = "time-output", value_name = "FILE")]
     pub time_output: Option<PathBuf>,
     /// Print nothing but errors
     #[arg(short, long)]
@@ -43,7 +46,11 @@ pub struct Flags {
     #[arg(short, long, hide = true, value_parser = ["row-wise"])]
     scheduling: Option<String>,
     /// Accepted, with no effect.
-    #[arg(long = "mpi_thread_multiple", hide = true)]
+    #[arg(
+        long = "mpi_thread_multiple",
+        alias = "mpi-thread-multiple",
+        hide = true
+    )]
     mpi_thread_multiple: bool,
     #[command(flatten)]
     pub processors: Processors,
@@ -62,9 +69,9 @@ pub struct SolvePlan {
     /// Solves before the timed ones
     #[arg(short = 'w', long, value_name = "N", default_value_t = 1)]
     pub numwarmups: u32,
-    /// Timed solves
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
-    pub numiter: u32,
+    /// Timed solves, not ranks: those are set by --ranks [default: 3]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub numiter: Option<u32>,
     /// How to share the work at first
     #[arg(
         long,
@@ -81,15 +88,33 @@ pub struct SolvePlan {
     #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = parse_rating_time)]
     #[serde(with = "seconds", rename = "rating_time_s")]
     pub rating_time: Duration,
-    /// Write the rated weights to a file
-    #[arg(long = "export_configuration", value_name = "FILE")]
+    /// Write each worker's rated share of the work, its weight, to a file
+    #[arg(
+        long = "export_configuration",
+        alias = "export-configuration",
+        value_name = "FILE"
+    )]
     pub export_configuration: Option<String>,
-    /// Take the weights from a file: a line for each worker
-    #[arg(long = "import_configuration", value_name = "FILE")]
+    /// Take the weights from a file: a line for each worker, which is a rank's CPU or a GPU
+    #[arg(
+        long = "import_configuration",
+        alias = "import-configuration",
+        value_name = "FILE"
+    )]
     pub import_configuration: Option<String>,
     /// Rate the workers and solve nothing
-    #[arg(long = "skip_benchmark", conflicts_with = "output")]
+    #[arg(
+        long = "skip_benchmark",
+        alias = "skip-benchmark",
+        conflicts_with = "output"
+    )]
     pub skip_benchmark: bool,
+}
+
+impl SolvePlan {
+    pub fn timed_solves(&self) -> u32 {
+        self.numiter.unwrap_or(3)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -132,22 +157,42 @@ pub enum ProcessorMode {
 #[command(next_help_heading = "Generated problems")]
 pub struct ProblemSizes {
     /// Rows of the first matrix
-    #[arg(long = "left_rows", value_name = "N", default_value_t = 500)]
+    #[arg(
+        long = "left_rows",
+        alias = "left-rows",
+        value_name = "N",
+        default_value_t = 500
+    )]
     pub left_rows: u64,
     /// Columns of the first matrix and rows of the second
-    #[arg(long = "common_rows_columns", value_name = "N", default_value_t = 500)]
+    #[arg(
+        long = "common_rows_columns",
+        alias = "common-rows-columns",
+        value_name = "N",
+        default_value_t = 500
+    )]
     pub common_rows_columns: u64,
     /// Columns of the second matrix
-    #[arg(long = "right_columns", value_name = "N", default_value_t = 500)]
+    #[arg(
+        long = "right_columns",
+        alias = "right-columns",
+        value_name = "N",
+        default_value_t = 500
+    )]
     pub right_columns: u64,
     /// Othello playouts
-    #[arg(long = "montecarlo_trials", value_name = "N", default_value_t = 100)]
+    #[arg(
+        long = "montecarlo_trials",
+        alias = "montecarlo-trials",
+        value_name = "N",
+        default_value_t = 100
+    )]
     pub montecarlo_trials: u64,
-    /// Digits of one prime factor
-    #[arg(long = "left_digits", value_name = "N")]
+    /// Digits of one prime factor [default: 30 for the sieve, 15 for rho]
+    #[arg(long = "left_digits", alias = "left-digits", value_name = "N")]
     pub left_digits: Option<u32>,
-    /// Digits of the other
-    #[arg(long = "right_digits", value_name = "N")]
+    /// Digits of the other, with the same default
+    #[arg(long = "right_digits", alias = "right-digits", value_name = "N")]
     pub right_digits: Option<u32>,
     /// The seed of the generated problem [default: a fixed one]
     #[arg(long, value_name = "N", conflicts_with = "input")]

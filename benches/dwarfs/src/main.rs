@@ -1,6 +1,7 @@
 //! `fabric-dwarfs`: one problem, shared among unequal CPUs and GPUs by their speed.
 
 mod category;
+mod deadline;
 mod exchange;
 mod executor;
 mod factor;
@@ -26,7 +27,7 @@ use std::{
 };
 
 use anyhow::Result;
-use harness::{Command, CommonFlags, Start, status::Status};
+use harness::{Command, CommonFlags, Start, status::Status, units::counted};
 use serde_json::{Value, json};
 
 use crate::{category::Category, flags::Flags, results::Measurements, session::Session};
@@ -46,6 +47,18 @@ impl Flags {
         self.output
             .as_deref()
             .is_some_and(harness::output::is_stdout)
+    }
+
+    /// In every other command `-n` counts ranks.
+    fn note_on_repeats(&self, ranks: usize) -> Option<String> {
+        let solves = self
+            .plan
+            .numiter
+            .filter(|&n| n > 1 && n as usize != ranks)?;
+        self.common.launch.ranks.is_none().then(|| {
+            let ranks = counted(ranks, "rank");
+            format!("# -n {solves} asks for {solves} timed solves, on {ranks}; --ranks {solves} would start {solves} ranks")
+        })
     }
 }
 
@@ -87,6 +100,7 @@ impl Command for Flags {
 
     fn settings(&self, _ranks: usize) -> Value {
         let mut settings = json!(self.plan);
+        settings["numiter"] = json!(self.plan.timed_solves());
         settings["mode"] = json!(self.processors.mode);
         settings["input"] = json!(self.input.as_deref().map(Path::to_string_lossy));
         if self.input.is_none() {
@@ -105,8 +119,9 @@ impl Command for Flags {
         if run.job().rank() != 0 {
             run.resign(Status::Done);
         }
-        self.plan
-            .category
-            .execute(&Session::new(run, self, &measurements)?)
+        if let Some(note) = self.note_on_repeats(run.job().size()) {
+            run.console().note(note);
+        }
+        Session::new(run, self, &measurements)?.conduct()
     }
 }

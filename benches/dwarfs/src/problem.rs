@@ -37,7 +37,7 @@ pub trait Problem: Sized + Sync {
     /// Runs before each solve, untimed, with no message in flight. A barrier follows.
     fn reset(&mut self, executor: &Executor) -> Result<()>;
 
-    /// What is timed. Rank 0 returns the answer.
+    /// What is timed. Rank 0 returns the answer, which is not used if the deadline has passed.
     fn solve(&self, executor: &Executor) -> Result<Option<Self::Answer>>;
 
     /// Runs on rank 0 after each solve, untimed.

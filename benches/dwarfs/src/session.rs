@@ -7,10 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use harness::{Run, lock, output::write_atomically};
+use harness::{Run, lock, output::write_atomically, status::complain};
 
 use crate::{
-    exchange::{agree, all_gather, broadcast},
+    NAME,
+    deadline::{Deadline, OutOfTime},
+    exchange::{agree, broadcast},
     executor::Executor,
     flags::{FirstSplit, Flags, SolvePlan},
     gpu::Library,
@@ -24,6 +26,7 @@ pub struct Session<'a> {
     run: Run,
     flags: &'a Flags,
     plan: SolvePlan,
+    deadline: Deadline,
     measurements: &'a Mutex<Measurements>,
 }
 
@@ -38,11 +41,28 @@ impl<'a> Session<'a> {
             (ours == theirs).then_some(()).ok_or_else(mismatch),
         )?;
         Ok(Self {
+            deadline: Deadline::agreed(run.job(), flags.common.time_limit)?,
             run,
             flags,
             plan,
             measurements,
         })
+    }
+
+    /// Runs the plan's problem to its end, or to the deadline.
+    pub fn conduct(&self) -> Result<()> {
+        match self.plan.category.execute(self) {
+            Err(error) if error.is::<OutOfTime>() => {
+                self.run.mark_partial();
+                self.run.console().end_progress();
+                // The status is 0, so this is all that explains a missing file.
+                if self.run.job().rank() == 0 && lock(self.measurements).answer.is_null() {
+                    complain(NAME, format!("{error} before it had an answer"));
+                }
+                Ok(())
+            }
+            ended => ended,
+        }
     }
 
     /// `library` is what the problem's GPU form needs.
@@ -55,7 +75,8 @@ impl<'a> Session<'a> {
         })?;
         let imported = self.import_weights(workers.len())?;
 
-        let mut executor = Executor::new(self.run.clone(), workers, gpus, !self.plan.no_rebalance);
+        let (run, rebalances) = (self.run.clone(), !self.plan.no_rebalance);
+        let mut executor = Executor::new(run, workers, gpus, rebalances, self.deadline);
         let mut problem = P::set_up(&executor, input)?;
         lock(self.measurements).open(P::UNIT, executor.workers());
         let shares_by_rating = self.plan.split == FirstSplit::Rated
@@ -104,8 +125,9 @@ impl<'a> Session<'a> {
     /// All workers are rated at once, as they will later compete for caches and memory.
     fn rate(&self, executor: &Executor, problem: &impl Problem) -> Result<Vec<f64>> {
         let sample = |time| {
-            let until = Instant::now() + time;
+            let until = self.deadline.cap(Instant::now() + time);
             executor.run(|thread| problem.sample(thread, until))?;
+            executor.check_deadline()?;
             executor.gather_usage()
         };
         // The first use of a GPU compiles its kernels.
@@ -126,21 +148,19 @@ impl<'a> Session<'a> {
     fn repeat<P: Problem>(&self, executor: &mut Executor, problem: &mut P) -> Result<()> {
         let (job, console) = (self.run.job(), self.run.console());
         let warm_ups = u64::from(self.plan.numwarmups);
-        let solves = warm_ups + u64::from(self.plan.numiter);
+        let solves = warm_ups + u64::from(self.plan.timed_solves());
         console.start_progress(solves, "solves");
         // Drops the usage of the set-up.
         executor.gather_usage()?;
         for solve in 0..solves {
             problem.reset(executor)?;
-            if all_gather(job, &self.run.out_of_time())?.contains(&true) {
-                self.run.mark_partial();
-                break;
-            }
+            executor.check_deadline()?;
             job.barrier().wait()?;
             let began = Instant::now();
             let answer = problem.solve(executor)?;
             let time = began.elapsed();
             job.quiesce().wait()?;
+            executor.check_deadline()?;
             let usages = executor.gather_usage()?;
             if let Some(answer) = answer {
                 self.accept(problem, &answer, solve == 0)?;

@@ -18,6 +18,7 @@ enum Tool {
     Matrixtool(MatrixTool),
     /// Count Othello's game tree from the opening, at each depth up to this one
     Perft {
+        /// Moves, from 1 to 15
         #[arg(value_parser = clap::value_parser!(u32).range(1..=15))]
         depth: u32,
     },

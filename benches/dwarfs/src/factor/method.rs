@@ -5,7 +5,7 @@ use farside::Rpc;
 use num_bigint::BigUint;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::gpu::Gpu;
+use crate::{deadline::Deadline, gpu::Gpu};
 
 /// A way to split one odd composite that is no perfect power.
 pub trait Method: Sync + Sized + 'static {
@@ -20,8 +20,9 @@ pub trait Method: Sync + Sized + 'static {
     /// Whether there is a sum of work that can be split by weight.
     const DIVISIBLE: bool;
 
-    /// A divisor that is not worth sharing the search for. It must be the same on every rank.
-    fn shortcut(_n: &BigUint) -> Option<BigUint> {
+    /// A divisor that is not worth sharing the search for. It must be the same on every rank
+    /// that is within the deadline.
+    fn shortcut(_n: &BigUint, _deadline: Deadline) -> Option<BigUint> {
         None
     }
 
@@ -53,7 +54,8 @@ pub trait Collector<F>: Send {
     /// A line on how far the search is.
     fn status(&self) -> String;
 
-    fn decide(&mut self) -> Result<Decision>;
+    /// Past the deadline it may ask for more work, where it could have had a divisor.
+    fn decide(&mut self, deadline: Deadline) -> Result<Decision>;
 }
 
 #[derive(Serialize, Deserialize)]

@@ -59,7 +59,11 @@ impl<M: Method> Problem for Factoring<M> {
     fn set_up(executor: &Executor, input: Option<BigUint>) -> Result<Self> {
         let search = DivisorSearch::new(executor.job())?;
         let n: BigUint = broadcast(executor.job(), input)?;
-        let typical = factorise(&n, |part| M::shortcut(part).ok_or_else(|| M::new(part))).err();
+        let split =
+            |part: &BigUint| M::shortcut(part, executor.deadline()).ok_or_else(|| part.clone());
+        let hard_part = factorise(&n, split).err();
+        executor.check_deadline()?;
+        let typical = hard_part.as_ref().map(M::new);
         Ok(Self { n, search, typical })
     }
 
@@ -84,7 +88,9 @@ impl<M: Method> Problem for Factoring<M> {
     /// Every rank takes the same easy steps itself, so all arrive at the same hard ones.
     fn solve(&self, executor: &Executor) -> Result<Option<Vec<BigUint>>> {
         let factors = factorise(&self.n, |part| {
-            match executor.compute(|| M::shortcut(part)) {
+            let divisor = executor.compute(|| M::shortcut(part, executor.deadline()));
+            executor.check_deadline()?;
+            match divisor {
                 Some(divisor) => Ok(divisor),
                 None => self.search.divisor(executor, part),
             }

@@ -119,12 +119,15 @@ impl<M: Method> DivisorSearch<M> {
             let decision = collector.as_ref().map(|collector| {
                 executor.compute(|| {
                     round.drain(collector);
-                    lock(collector).decide()
+                    lock(collector).decide(executor.deadline())
                 })
             });
             match broadcast(job, decision.transpose()?)? {
                 Decision::Divisor(divisor) => return Ok(divisor),
                 Decision::Grow(factor) => {
+                    executor
+                        .check_deadline()
+                        .inspect_err(|_| round.say_status())?;
                     assigned += quota;
                     quota = assigned * (factor - 1.0).clamp(0.02, 8.0);
                 }
@@ -178,6 +181,12 @@ impl<M: Method, T: Collector<M::Find>> SearchRound<'_, M, T> {
             self.collect(thread)?;
         }
         Ok(())
+    }
+
+    fn say_status(&self) {
+        if let Some(collector) = self.collector {
+            self.console.note(lock(collector).status());
+        }
     }
 
     fn is_stopped(&self) -> bool {

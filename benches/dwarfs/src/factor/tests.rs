@@ -7,6 +7,7 @@ use super::{
     rho::{self, PollardRho},
     sieve::QuadraticSieve,
 };
+use crate::deadline::Deadline;
 use crate::input::InputFile;
 
 pub fn big(digits: &str) -> BigUint {
@@ -28,7 +29,7 @@ fn split_alone<M: Method>(n: &BigUint) -> BigUint {
         worker(&mut finds).unwrap();
         finds.into_iter().for_each(|find| collector.add(find));
         if collector.has_enough()
-            && let Decision::Divisor(divisor) = collector.decide().unwrap()
+            && let Decision::Divisor(divisor) = collector.decide(Deadline::NEVER).unwrap()
         {
             return divisor;
         }
@@ -37,8 +38,9 @@ fn split_alone<M: Method>(n: &BigUint) -> BigUint {
 }
 
 fn factors_by<M: Method>(n: &BigUint) -> Vec<BigUint> {
-    let split =
-        |part: &BigUint| Ok::<_, ()>(M::shortcut(part).unwrap_or_else(|| split_alone::<M>(part)));
+    let split = |part: &BigUint| {
+        Ok::<_, ()>(M::shortcut(part, Deadline::NEVER).unwrap_or_else(|| split_alone::<M>(part)))
+    };
     factorise(n, split).unwrap()
 }
 
@@ -169,7 +171,10 @@ fn rho_works_at_every_length_up_to_full_words() {
             downward.into_iter().find(primes::is_prime).unwrap(),
         ]);
     }
-    assert_eq!(rho::divisor_within(&prime(100, random), 1000), None);
+    assert_eq!(
+        rho::divisor_within(&prime(100, random), 1000, Deadline::NEVER),
+        None
+    );
 }
 
 fn read(text: &str) -> Result<BigUint, String> {

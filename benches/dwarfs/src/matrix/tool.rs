@@ -25,23 +25,46 @@ pub struct MatrixTool {
 enum MatrixAction {
     /// Write a random matrix, in binary
     Generate {
+        /// Its rows
         rows: u64,
+        /// Its columns
         columns: u64,
+        /// The file to write
         output: PathBuf,
     },
     /// Write two random matrices that can be multiplied, in binary
+    #[command(alias = "generate-pair")]
     GeneratePair {
+        /// Rows of the first matrix
         rows: u64,
+        /// Columns of the first matrix and rows of the second
         common: u64,
+        /// Columns of the second matrix
         columns: u64,
+        /// The file to write
         output: PathBuf,
     },
     /// Convert every matrix in a file from text to binary
-    Text2bin { input: PathBuf, output: PathBuf },
+    Text2bin {
+        /// The file to read
+        input: PathBuf,
+        /// The file to write
+        output: PathBuf,
+    },
     /// Convert every matrix in a file from binary to text; - is standard output
-    Bin2text { input: PathBuf, output: PathBuf },
+    Bin2text {
+        /// The file to read
+        input: PathBuf,
+        /// The file to write
+        output: PathBuf,
+    },
     /// Check that a file holds the product of the pair in another
-    Verify { pair: PathBuf, product: PathBuf },
+    Verify {
+        /// The file with the two matrices
+        pair: PathBuf,
+        /// The file with their product
+        product: PathBuf,
+    },
 }
 
 impl MatrixTool {

@@ -1,5 +1,9 @@
 //! Rating, weights, repeats and results, with Othello as the problem.
 
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
 use crate::{Workdir, column, othello::OTHELLO};
 
 fn pair(playouts: u32) -> String {
@@ -116,6 +120,40 @@ fn threads_follow_the_flag_and_then_openmp() {
 fn a_time_limit_leaves_a_partial_result() {
     let result = Workdir::new().result(&format!("{} -n 1000000000 --time-limit 300ms", pair(100)));
     assert_eq!(result["meta"]["partial"], true);
+}
+
+#[test]
+fn it_says_that_n_counts_solves_unless_ranks_are_given_too() {
+    let notes = |flags: &str| Workdir::new().complaint(&format!("{OTHELLO} {flags}"), 0);
+    assert!(notes("-n 4").contains("4 timed solves, on 1 rank; --ranks 4"));
+    for flags in ["", "-n 1", "-n 4 --ranks 1", "-n 4 -q"] {
+        assert_eq!(notes(flags), "", "{flags}");
+    }
+}
+
+#[test]
+fn names_with_underscores_take_dashes_too() {
+    let dir = Workdir::new();
+    let help = dir.stdout("--help");
+    let words = help.split(|it: char| !it.is_ascii_lowercase() && !"-_".contains(it));
+    let names = BTreeSet::from_iter(words.filter(|word| word.trim_matches('_').contains('_')));
+    assert!(names.contains("--left_rows") && names.contains("matrix_online"));
+    for name in names {
+        let flag = if name.starts_with("--") { "" } else { "-c" };
+        // A bad value of `-m` ends the reading of the flags, after the name has been accepted.
+        let value = if flag.is_empty() && name != "--skip_benchmark" {
+            "1"
+        } else {
+            ""
+        };
+        let flags = format!("{flag} {} {value} -m none", name.replace('_', "-"));
+        dir.assert_refused(&flags, "'none' for '--mode");
+    }
+    let result = dir.result("--left-rows 7 --common-rows-columns 8 --right-columns 9");
+    assert_eq!(
+        result["summary"]["answer"],
+        json!({"rows": 7, "common": 8, "columns": 9})
+    );
 }
 
 #[test]

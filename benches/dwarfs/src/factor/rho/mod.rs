@@ -13,7 +13,7 @@ pub use walk::divisor_within;
 
 pub use self::cuda::KERNEL;
 use super::method::{Collector, Decision, Finds, Method, Searcher};
-use crate::gpu::Gpu;
+use crate::{deadline::Deadline, gpu::Gpu};
 
 /// Nothing tells beforehand whether a number has a factor within rho's reach.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -48,7 +48,7 @@ impl Method for PollardRho {
     fn collector(&self) -> impl Collector<BigUint> {
         Race {
             n: &self.0,
-            deadline: Instant::now() + TIME_LIMIT,
+            give_up_at: Instant::now() + TIME_LIMIT,
             winner: None,
         }
     }
@@ -56,7 +56,7 @@ impl Method for PollardRho {
 
 struct Race<'a> {
     n: &'a BigUint,
-    deadline: Instant,
+    give_up_at: Instant,
     winner: Option<BigUint>,
 }
 
@@ -66,17 +66,19 @@ impl Collector<BigUint> for Race<'_> {
     }
 
     fn has_enough(&self) -> bool {
-        self.winner.is_some() || Instant::now() >= self.deadline
+        self.winner.is_some() || Instant::now() >= self.give_up_at
     }
 
     fn status(&self) -> String {
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let left = self.give_up_at.saturating_duration_since(Instant::now());
         format!("no divisor yet; rho gives up in {} s", left.as_secs())
     }
 
-    fn decide(&mut self) -> Result<Decision> {
+    fn decide(&mut self, _: Deadline) -> Result<Decision> {
         match self.winner.take() {
             Some(divisor) => Ok(Decision::Divisor(divisor)),
+            // The run's own deadline has ended the round.
+            None if Instant::now() < self.give_up_at => Ok(Decision::Grow(1.0)),
             None => bail!(
                 "Pollard's rho found no factor of {} in {} minutes. It suits factors of up to \
                  about 20 digits; use -c quadratic_sieve",

@@ -5,6 +5,7 @@ use num_bigint::BigUint;
 use num_integer::Integer;
 use num_traits::One;
 
+use crate::deadline::Deadline;
 use crate::factor::primes;
 
 /// Limbs enough for the largest number accepted.
@@ -209,8 +210,9 @@ impl<'a> WalkSearch<'a> {
     }
 }
 
-/// A proper divisor of an odd number, if about `steps` steps find one.
-pub fn divisor_within(n: &BigUint, steps: u64) -> Option<BigUint> {
+/// A proper divisor of an odd number, if about `steps` steps find one before the deadline.
+pub fn divisor_within(n: &BigUint, steps: u64, deadline: Deadline) -> Option<BigUint> {
     let mut search = WalkSearch::new(n, 0);
-    std::iter::from_fn(|| (search.steps < steps).then(|| search.advance())).find_map(|found| found)
+    let step = || (search.steps < steps && !deadline.has_passed()).then(|| search.advance());
+    std::iter::from_fn(step).find_map(|found| found)
 }

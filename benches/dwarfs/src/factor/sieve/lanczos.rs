@@ -6,6 +6,7 @@
 use std::array;
 
 use super::matrix::SparseMatrix;
+use crate::deadline::Deadline;
 
 /// A 64 × 64 matrix, a word for each row.
 type Square = [u64; 64];
@@ -20,9 +21,13 @@ struct Iteration {
     f_factor: Square,
 }
 
-/// Sets of columns that add up to zero. Some may be empty, and on an unlucky start all are.
-pub fn dependencies(matrix: &SparseMatrix) -> impl Iterator<Item = Vec<usize>> + use<> {
-    let (x, v) = iterate(matrix);
+/// Sets of columns that add up to zero. Some may be empty, and all are on an unlucky start or if the
+/// deadline cuts it short.
+pub fn dependencies(
+    matrix: &SparseMatrix,
+    deadline: Deadline,
+) -> impl Iterator<Item = Vec<usize>> + use<> {
+    let (x, v) = iterate(matrix, deadline);
     // The 128 vectors are nearly null. Keep the combinations of them that every row of B accepts.
     let join = |low: &[u64], high: &[u64]| -> Vec<u128> {
         (low.iter().zip(high))
@@ -49,7 +54,7 @@ pub fn dependencies(matrix: &SparseMatrix) -> impl Iterator<Item = Vec<usize>> +
 }
 
 /// X + Y, and the last V.
-fn iterate(matrix: &SparseMatrix) -> (Vec<u64>, Vec<u64>) {
+fn iterate(matrix: &SparseMatrix, deadline: Deadline) -> (Vec<u64>, Vec<u64>) {
     let count = matrix.columns().len();
     let mut random = fastrand::Rng::with_seed(count as u64);
     let mut x: Vec<u64> = (0..count).map(|_| random.u64(..)).collect();
@@ -62,7 +67,7 @@ fn iterate(matrix: &SparseMatrix) -> (Vec<u64>, Vec<u64>) {
         f_factor: [0; 64],
     });
     // An iteration covers 63.2 dimensions on average.
-    for _ in 0..count / 60 + 10 {
+    for _ in (0..count / 60 + 10).take_while(|_| !deadline.has_passed()) {
         let av = times_a(matrix, &v);
         let vav = inner(&v, &av);
         let Some((w_inverse, selected)) = select(&vav, last.selected) else {

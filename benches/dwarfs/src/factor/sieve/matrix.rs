@@ -3,6 +3,7 @@
 use num_bigint::BigUint;
 
 use super::lanczos;
+use crate::deadline::Deadline;
 
 /// Below this many columns elimination is quick, and Lanczos's blocks of 64 are too coarse.
 const LANCZOS_FROM: usize = 400;
@@ -62,10 +63,10 @@ impl SparseMatrix {
     }
 
     /// Some sets of columns that add up to zero, by the numbers they were given with.
-    pub fn dependencies(&self) -> impl Iterator<Item = Vec<usize>> {
+    pub fn dependencies(&self, deadline: Deadline) -> impl Iterator<Item = Vec<usize>> {
         let sets: Box<dyn Iterator<Item = Vec<usize>>> = match self.origins.len() {
             ..LANCZOS_FROM => Box::new(self.eliminate()),
-            _ => Box::new(lanczos::dependencies(self)),
+            _ => Box::new(lanczos::dependencies(self, deadline)),
         };
         sets.filter(|set| !set.is_empty())
             .map(|set| set.into_iter().map(|i| self.origins[i]).collect())

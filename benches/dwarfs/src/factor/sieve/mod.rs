@@ -21,7 +21,7 @@ pub use self::cuda::KERNEL;
 use self::{base::Base, parameters::Parameters, pool::Pool, relation::Relation};
 use super::method::{Collector, Decision, Finds, Method, Searcher};
 use super::rho;
-use crate::gpu::Gpu;
+use crate::{deadline::Deadline, gpu::Gpu};
 
 /// Smaller numbers have too few polynomials, and rho splits them in about a millisecond.
 const MIN_BITS: u64 = 65;
@@ -38,12 +38,12 @@ impl Method for QuadraticSieve {
 
     /// The sieve takes as long for a small factor as for a large one, so rho gets a try first, for
     /// about a thousandth of the time that one core would sieve.
-    fn shortcut(n: &BigUint) -> Option<BigUint> {
+    fn shortcut(n: &BigUint, deadline: Deadline) -> Option<BigUint> {
         let steps = match n.bits() {
             ..MIN_BITS => u64::MAX,
             bits => 1 << (bits / 13),
         };
-        rho::divisor_within(n, steps)
+        rho::divisor_within(n, steps, deadline)
     }
 
     fn new(n: &BigUint) -> Self {
@@ -83,8 +83,9 @@ impl Collector<Relation> for Pool<'_> {
         )
     }
 
-    fn decide(&mut self) -> Result<Decision> {
-        Ok(match self.has_enough().then(|| self.divisor()).flatten() {
+    fn decide(&mut self, deadline: Deadline) -> Result<Decision> {
+        let divisor = self.has_enough().then(|| self.divisor(deadline));
+        Ok(match divisor.flatten() {
             Some(divisor) => Decision::Divisor(divisor),
             // Cycles grow with about the square of the sieving at most, so this seldom overshoots.
             None => Decision::Grow(self.progress().sqrt().recip()),

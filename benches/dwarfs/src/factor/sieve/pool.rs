@@ -16,7 +16,7 @@ use num_traits::One;
 use super::base::Base;
 use super::matrix::SparseMatrix;
 use super::relation::{FIRST_ODD, MINUS_ONE, Relation, TWO};
-use crate::factor::primes;
+use crate::{deadline::Deadline, factor::primes};
 
 /// Cycles wanted beyond the number of factors. Each gives a dependency, and half of those split n.
 const SURPLUS: usize = 40;
@@ -139,9 +139,9 @@ impl<'a> Pool<'a> {
     }
 
     /// A proper divisor of n. In the rare case that there is none yet, the pool wants more.
-    pub fn divisor(&mut self) -> Option<BigUint> {
+    pub fn divisor(&mut self, deadline: Deadline) -> Option<BigUint> {
         let matrix = SparseMatrix::new(&self.odd_factors, self.factor_is_used.len());
-        let divisor = (matrix.dependencies()).find_map(|cycles| self.split(&cycles));
+        let divisor = (matrix.dependencies(deadline)).find_map(|cycles| self.split(&cycles));
         self.wanted = self.cycles.len() + SURPLUS;
         divisor
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::base::Base;
 use super::family::Family;
+use crate::deadline::Deadline;
 use crate::factor::{primes, rho};
 
 /// Factors are numbered: −1, then 2, then the odd primes of the base.
@@ -73,7 +74,8 @@ fn large_primes(base: &Base, cofactor: &BigUint) -> Option<[u32; 2]> {
     if word < largest * largest || passes_fermat(word) {
         return None;
     }
-    let first = rho::divisor_within(cofactor, 4 * word.isqrt().isqrt())?.to_u64()?;
+    let first =
+        rho::divisor_within(cofactor, 4 * word.isqrt().isqrt(), Deadline::NEVER)?.to_u64()?;
     let pair = [first, word / first];
     pair.iter()
         .all(|&p| p <= base.large_bound)

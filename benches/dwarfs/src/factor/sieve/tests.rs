@@ -11,6 +11,7 @@ use super::{
     pool::Pool,
     relation::{FIRST_ODD, MINUS_ONE, Relation, TWO},
 };
+use crate::deadline::Deadline;
 use crate::factor::{
     primes,
     tests::{big, prime},
@@ -102,7 +103,7 @@ fn two_large_primes_combine_into_a_divisor() {
         by_large_primes.iter().all(|&count| count > 100),
         "{by_large_primes:?}"
     );
-    let divisor = pool.divisor().unwrap();
+    let divisor = pool.divisor(Deadline::NEVER).unwrap();
     assert!(primes::is_prime(&divisor) && n % divisor == BigUint::ZERO);
     assert!(pool.progress() < 1.0, "a pool that was tried wants more");
 }
@@ -132,7 +133,12 @@ fn dependencies_add_up_to_zero() {
                     .collect()
             })
             .collect();
-        let sets: BTreeSet<Vec<usize>> = SparseMatrix::new(&columns, rows).dependencies().collect();
+        let matrix = SparseMatrix::new(&columns, rows);
+        if rows == 3000 {
+            let passed = Deadline::after(std::time::Duration::ZERO);
+            assert_eq!(matrix.dependencies(passed).count(), 0);
+        }
+        let sets: BTreeSet<Vec<usize>> = matrix.dependencies(Deadline::NEVER).collect();
         assert!(
             sets.len() >= 30,
             "{} dependencies with {rows} rows",
