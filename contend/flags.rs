@@ -33,7 +33,7 @@ pub struct Flags {
     /// Operations timed in each row [default: 50]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     iters: Option<u32>,
-    /// The sections to run, like ABG or A-F [default: all]
+    /// The sections to run, of those listed below, like ABG or A-F [default: all]
     #[arg(long, value_name = "LETTERS")]
     sections: Option<Sections>,
     /// Number the threads from the last one created (also -rev)

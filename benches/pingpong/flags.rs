@@ -26,7 +26,7 @@ Examples:
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
-    /// A request and a reply of the same size
+    /// An active message and a reply of the same size
     Am,
     /// A put, until it is visible at the target
     Put,
@@ -55,10 +55,10 @@ pub enum Api {
 #[derive(Debug, Parser)]
 #[command(name = "fabric-pingpong", version = VERSION, after_help = EXAMPLES)]
 pub struct Flags {
-    /// What makes the round trip
+    /// What makes the round trip; am is an active message
     #[arg(long, value_enum, default_value = "am", ignore_case = true)]
     pub op: Operation,
-    /// A doubling range or a list, like 1..64K or 8,4K,1M [default: 1..64K; 8 for atomic]
+    /// Bytes: a doubling range or a list, like 1..64K or 8,4K,1M [default: 1..64K; 8 for atomic]
     #[arg(long)]
     sizes: Option<Sizes>,
     /// Round trips timed at each size
@@ -71,10 +71,10 @@ pub struct Flags {
     /// How the sender waits
     #[arg(long, value_enum, default_value = "blocking", ignore_case = true)]
     pub api: Api,
-    /// Busy-wait a random time up to this before each send and each reply; it is not counted
+    /// Busy-wait a random time up to this, like 100us, before each send and each reply; it is not counted
     #[arg(long, value_name = "DURATION", value_parser = parse_jitter)]
     pub jitter: Option<Duration>,
-    /// Write every sample to DIR/bw.out, and the responder's delays to DIR/bw_delays.out
+    /// Write every sample to DIR/bw.out, and the responder's delays to DIR/bw_delays.out, in µs
     #[arg(long, value_name = "DIR")]
     pub raw: Option<PathBuf>,
     /// Send new data each time, and check every byte

@@ -57,8 +57,8 @@ pub struct Flags {
     /// Print a line for each size, as a sweep does, and not one for each sample
     #[arg(long)]
     summary: bool,
-    /// Rounds to measure at each size: a sample each, or a burst of samples [default: 1; in a sweep
-    /// or --summary without bursts or pauses 1000, and 100 above 8 KiB]
+    /// Rounds to measure at each size: a sample each, or a burst of samples. A sweep or --summary
+    /// without bursts or pauses takes 1000 unless told, and 100 above 8 KiB [default: 1]
     #[arg(long, visible_alias = "iter", value_name = "N")]
     iters: Option<u64>,
     /// Rounds before those
@@ -135,7 +135,7 @@ pub struct Flags {
     #[arg(long, visible_alias = "bprand", help_heading = "Bursts")]
     pub random_pause: bool,
 
-    /// The file that the checker appends to [default: checker-DATE.log]
+    /// The file in which the pattern checker logs each sample [default: checker-DATE.log]
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     pub log: Option<PathBuf>,
     #[command(flatten)]

@@ -7,16 +7,16 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pairing {
-    /// (offpair) Ranks i and i + offset are a pair, if both are still free
+    /// Ranks i and i + offset are a pair, if both are still free (Blink's offpair)
     #[value(alias = "offpair")]
     OffsetPairs,
-    /// (rot) Rank i sends to i + offset, round the job
+    /// Rank i sends to i + offset, round the job (Blink's rot)
     #[value(alias = "rot")]
     Rotation,
-    /// (perm) A random permutation
+    /// A random permutation (Blink's perm)
     #[value(alias = "perm")]
     Permutation,
-    /// (rpair) Random pairs
+    /// Random pairs (Blink's rpair)
     #[value(alias = "rpair")]
     RandomPairs,
 }

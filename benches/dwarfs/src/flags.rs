@@ -130,7 +130,7 @@ pub enum FirstSplit {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Processors")]
 pub struct Processors {
-    /// What this rank computes with
+    /// What this rank computes with: its cores (smp), a GPU (cuda) or all that it has (auto)
     #[arg(short, long, value_enum, ignore_case = true, default_value = "auto")]
     pub mode: ProcessorMode,
     /// The GPU to use, counted from 0 [default: a machine's GPUs are dealt to its ranks]

@@ -43,7 +43,7 @@ fn the_time_limit_ends_every_kind_of_work() {
         "-c quadratic_sieve --left_digits 50 --right_digits 50",
         "-c factorization_montecarlo --left_digits 40 --right_digits 40",
         "-c montecarlo_tree_search --montecarlo_trials 200000000000",
-        "-c montecarlo_tree_search --rating-time 1h --export_configuration answer",
+        "-c montecarlo_tree_search --rating-time 1h",
         "-c matrix --left_rows 6000 --common_rows_columns 3000 --right_columns 6000",
         "-c matrix_online --left_rows 6000 --common_rows_columns 3000 --right_columns 6000",
     ] {
