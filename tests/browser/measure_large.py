@@ -35,6 +35,8 @@ def write_result(path: Path, ranks: int) -> None:
                 "fault": None,
             }
             row["latency_us"] = 2 * noise.lognormvariate(0, 0.2)
+            row["p99_us"] = 5 * noise.lognormvariate(0, 0.4)
+            row |= {"retransmitted": 0.0, "cpu_wait": noise.uniform(0, 0.02)}
             file.write((",\n" if index else before) + json.dumps(row))
         file.write(after)
 

@@ -5,6 +5,8 @@ from playwright.sync_api import Locator, Page
 # Where the cells lie on a heat map's canvas.
 LEFT, TOP, RIGHT = 104, 96, 84
 
+DARKEST, BRIGHTEST, ALARM, GREY = [68, 1, 84], [254, 232, 37], [226, 44, 26], [232, 234, 238]
+
 
 def figure(page: Page, title: str) -> Locator:
     return page.locator("figure").filter(has=page.locator("figcaption", has_text=title))
@@ -29,8 +31,13 @@ def rightmost_marker(chart: Locator) -> Locator:
     return chart.locator(".plot circle:not(.ring)").last
 
 
-def table(page: Page) -> list[list[str]]:
-    rows = page.locator("table:not(.heat) tbody tr").all()
+def notices(page: Page) -> list[str]:
+    return [" ".join(text.split()) for text in page.locator(".notice").all_inner_texts()]
+
+
+def table(page: Page, heading: str) -> list[list[str]]:
+    wanted = page.locator("table").filter(has=page.locator("th", has_text=heading))
+    rows = wanted.first.locator("tbody tr").all()
     return [row.locator("td").all_text_contents() for row in rows]
 
 

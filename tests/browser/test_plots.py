@@ -5,7 +5,7 @@ import json
 import results
 from conftest import Show
 from pytest import approx
-from reading import HeatMap, figure, legend, point_at, rightmost_marker, table
+from reading import HeatMap, figure, legend, notices, point_at, rightmost_marker, table
 from results import case, nodes
 
 COMPUTING = "rect[fill='#0072B2']"
@@ -31,6 +31,18 @@ def test_round_trips_overlay_and_have_a_distribution_for_each_size(show: Show) -
     assert point_at(rightmost_marker(distribution))[1:] == ["Percentile: 99.99%", "500 µs"]
 
 
+def test_going_back_leaves_the_menu_and_its_plot_in_step(show: Show) -> None:
+    page = show(trips=results.pingpong(1))
+    page.locator("select").select_option("Latency distribution at 64 KiB")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("body.ready")
+    # A browser restores a menu only after the page has loaded.
+    page.wait_for_timeout(200)
+    shown = page.locator(".chooser .plot:visible").get_attribute("aria-label")
+    assert page.locator("select").input_value() == shown
+
+
 def test_contend_has_a_chart_for_each_section(show: Show) -> None:
     page = show(threads=results.contend())
     assert page.locator("figcaption").all_text_contents() == ["C: put", "G: put", "G: put"]
@@ -41,7 +53,19 @@ def test_traffic_of_several_sizes_gives_curves(show: Show) -> None:
     page = show(small=results.traffic(1000), large=results.traffic(100_000))
     assert point_at(rightmost_marker(figure(page, "Time of the median")))[-1] == "1,000 µs"
     assert point_at(rightmost_marker(figure(page, "Bandwidth of the median")))[-1] == "100 MB/s"
-    assert table(page)[0][2:] == ["5", "5", "10", "29.2", "30", "100"]
+    assert table(page, "Samples")[0][2:] == ["5", "5", "10", "29.2", "30", "100"]
+
+
+def test_one_sweep_of_traffic_gives_curves_and_each_size_apart(show: Show) -> None:
+    page = show(sweep=results.traffic_sweep((1024, 102_400)))
+    time = ["all-gather on 4 ranks", "Message size: 100 KiB", "1,020 µs"]
+    assert point_at(rightmost_marker(figure(page, "Time of the median"))) == time
+    assert point_at(rightmost_marker(figure(page, "Bandwidth of the median")))[-1] == "300 MB/s"
+    assert [row[:2] for row in table(page, "Samples")] == [
+        ["all-gather of 1 KiB", "5"],
+        ["all-gather of 100 KiB", "5"],
+    ]
+    assert figure(page, "Distribution at").count() == 2
 
 
 def test_slowdowns_come_with_intervals_distributions_and_curves(show: Show) -> None:
@@ -104,6 +128,7 @@ def test_hostile_names_stay_text(show: Show) -> None:
         results.dwarfs([name, name]),
     ]
     for result in everything:
+        result |= {"missed": [name], "not_compared": [name]}
         result["meta"] |= {"provider": name, "settings": {**result["meta"]["settings"], name: name}}
     page = show(**{f"{name}{nth}": result for nth, result in enumerate(everything)})
 
@@ -117,5 +142,5 @@ def test_hostile_names_stay_text(show: Show) -> None:
 def test_results_without_rows_say_so(show: Show) -> None:
     commands = ["contend", *(f"fabric-{x}" for x in ["bw", "pingpong", "traffic", "mix", "dwarfs"])]
     page = show(**{command: results.result(command, nodes(2), []) for command in commands})
-    assert page.locator(".warning").all_inner_texts() == [f"{c} has no rows." for c in commands]
+    assert sum("It has no rows." in notice for notice in notices(page)) == len(commands)
     assert page.locator("figure").count() == 0

@@ -110,10 +110,10 @@ fn csv_and_html_go_to_files_and_the_table_to_standard_output() {
     let lines: Vec<&str> = csv.lines().collect();
     assert_eq!(
         lines[0],
-        "section,name,rank,active_threads,passive_threads,iter_us,total_s,ops_per_s,partial"
+        "section,name,rank,active_threads,passive_threads,iter_us,total_s,ops_per_s,partial,started"
     );
     assert_eq!(lines.len(), 7);
-    assert!(lines[6].starts_with("C,put vs. polling,0,2,2,") && lines[6].ends_with(",,false"));
+    assert!(lines[6].starts_with("C,put vs. polling,0,2,2,") && lines[6].contains(",,false,20"));
     assert!(
         fs::read_to_string(html)
             .unwrap()

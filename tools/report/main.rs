@@ -1,7 +1,8 @@
-//! `fabric-report`: plots and comparisons from saved results.
+//! `fabric-report`: verdicts, comparisons and plots from saved results.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -9,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use harness::{
     document::VERSION,
-    output::{check_writable, write_atomically},
+    output::{check_writable, is_stdout, write_atomically},
     report::{self, Saved},
     status::{Status, complain, parse_flags},
 };
@@ -18,21 +19,23 @@ const NAME: &str = "fabric-report";
 
 const EXAMPLES: &str = "\
 Examples:
+  fabric-report cluster.json
+  fabric-report before.json after.json
   fabric-report cluster.json --html cluster.html
   fabric-report before.json after.json --html upgrade.html
   fabric-report a.json b.json --label 'MTU 1500' --label 'MTU 9000' --html mtu.html";
 
-/// Make one self-contained page of plots from saved results. Results of one command are overlaid.
+/// Give a saved result's verdict, or say what got better or worse between several, and plot them.
 #[derive(clap::Parser)]
 #[command(name = NAME, version = VERSION, after_help = EXAMPLES)]
 struct Flags {
     /// Results that any of the commands saved with --json; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The page to write; - is standard output
+    /// Write a self-contained page of plots; - is standard output
     #[arg(long, value_name = "OUT")]
-    html: PathBuf,
-    /// What the page calls a result, once for each file in order [default: the file's name]
+    html: Option<PathBuf>,
+    /// What the report calls a result, once for each file in order [default: the file's name]
     #[arg(long, value_name = "TEXT")]
     label: Vec<String>,
 }
@@ -40,9 +43,7 @@ struct Flags {
 fn main() -> ExitCode {
     let outcome = parse_flags(NAME, std::env::args_os()).and_then(|flags: Flags| {
         let results = load(&flags).map_err(ending(Status::BadInput))?;
-        report::html(&results)
-            .and_then(|page| write_atomically(&flags.html, page.as_bytes()))
-            .map_err(ending(Status::Failed))
+        write(&results, flags.html.as_deref()).map_err(ending(Status::Failed))
     });
     outcome.err().unwrap_or(Status::Done).into()
 }
@@ -54,26 +55,52 @@ fn ending(status: Status) -> impl Fn(anyhow::Error) -> Status {
     }
 }
 
-fn load(flags: &Flags) -> Result<Vec<Saved>> {
-    let labels = labels(flags)?;
-    check_writable(&flags.html)?;
-    if let Ok(page) = fs::canonicalize(&flags.html) {
-        let is_page = |file| fs::canonicalize(file).is_ok_and(|file| file == page);
+/// A comparison is printed even beside a page: on standard error, if the page takes standard output.
+fn write(results: &[Saved], page: Option<&Path>) -> Result<()> {
+    if let Some(page) = page {
+        write_atomically(page, report::html(results)?.as_bytes())?;
+        if results.len() == 1 {
+            return Ok(());
+        }
+    }
+    let text = report::text(results) + "\n";
+    let printed = match page.is_some_and(is_stdout) {
+        true => io::stderr().write_all(text.as_bytes()),
+        false => io::stdout().write_all(text.as_bytes()),
+    };
+    match printed {
+        // A reader such as `head` has had enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other.context("cannot print the report"),
+    }
+}
+
+fn check_page(page: &Path, files: &[PathBuf]) -> Result<()> {
+    check_writable(page)?;
+    if let Ok(place) = fs::canonicalize(page) {
+        let is_page = |file| fs::canonicalize(file).is_ok_and(|file| file == place);
         ensure!(
-            !flags.files.iter().any(is_page),
+            !files.iter().any(is_page),
             "--html would overwrite the result {}",
-            flags.html.display()
+            page.display()
         );
     }
     // `fabric-report --html *.json` names a result as the page without also reading it.
     ensure!(
-        !flags
-            .html
+        !page
             .extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("json")),
+            .is_some_and(|it| it.eq_ignore_ascii_case("json")),
         "--html {} has the name of a result; give the page a name such as report.html",
-        flags.html.display()
+        page.display()
     );
+    Ok(())
+}
+
+fn load(flags: &Flags) -> Result<Vec<Saved>> {
+    let labels = labels(flags)?;
+    if let Some(page) = &flags.html {
+        check_page(page, &flags.files)?;
+    }
     let load = |(file, label): (&PathBuf, String)| {
         read(file)
             .map_err(Into::into)

@@ -3,6 +3,7 @@
 const MARGIN = { left: 104, top: 96, right: 84, bottom: 8 };
 const LARGEST_CELL = 84;
 const SMALLEST_DOT = 2;
+const PRINTED = { width: 460, density: 3 };
 const [INK, UNMEASURED, ALARM] = [[70, 78, 90], [232, 234, 238], [226, 44, 26]];
 
 const css = (colour) => `rgb(${colour})`;
@@ -46,34 +47,42 @@ class HeatMap {
     this.canvas.addEventListener("pointerup", (event) => this.endDrag(event));
     this.canvas.addEventListener("pointercancel", () => (this.drag = null));
     this.canvas.addEventListener("pointerleave", hideTooltip);
-    addEventListener("resize", () => this.show(this.view));
+    for (const event of ["resize", "afterprint"]) addEventListener(event, () => this.show(this.view));
+    addEventListener("beforeprint", () => this.layOut(PRINTED.width, PRINTED.density));
     this.show(this.whole);
   }
 
   // 0 is the worst of the scale and 1 the best, by ratio.
-  goodness(value) {
-    const { worst, best } = this.scale;
-    return Math.min(1, Math.max(0, Math.log(value / worst) / Math.log(best / worst))) || 0;
+  goodness(row) {
+    const { hosts, src, dst, has_both_kinds } = this.cells;
+    const isWithin = has_both_kinds && hosts[src[row]] === hosts[dst[row]];
+    const [worst, best] = isWithin ? this.scale.span_within : this.scale.span;
+    return Math.min(1, Math.max(0, Math.log(this.values[row] / worst) / Math.log(best / worst))) || 0;
   }
 
   colour(row) {
     if (row < 0) return UNMEASURED;
     if (this.values[row] === null) return this.cells.failed[row] ? ALARM : UNMEASURED;
     const { colours } = this.scale;
-    return colours[Math.round(this.goodness(this.values[row]) * (colours.length - 1))];
+    return colours[Math.round(this.goodness(row) * (colours.length - 1))];
   }
 
   show(view) {
     this.view = view;
     this.button.hidden = view.span === this.whole.span;
     this.canvas.style.width = "100%";
-    const room = this.canvas.clientWidth - MARGIN.left - MARGIN.right;
+    this.layOut(this.canvas.clientWidth, devicePixelRatio);
+  }
+
+  layOut(available, density) {
+    const room = available - MARGIN.left - MARGIN.right;
+    this.density = density;
     this.side = Math.max(120, Math.min(room, this.whole.span * LARGEST_CELL));
-    this.dots = Math.min(view.span, Math.floor(this.side / SMALLEST_DOT));
+    this.dots = Math.min(this.view.span, Math.floor(this.side / SMALLEST_DOT));
     const width = MARGIN.left + this.side + MARGIN.right;
     this.canvas.style.width = `${width}px`;
-    this.canvas.width = width * devicePixelRatio;
-    this.canvas.height = (MARGIN.top + this.side + MARGIN.bottom) * devicePixelRatio;
+    this.canvas.width = width * density;
+    this.canvas.height = (MARGIN.top + this.side + MARGIN.bottom) * density;
     this.chooseRows();
     this.paint();
   }
@@ -81,8 +90,7 @@ class HeatMap {
   // Gives each dot the worst of its rows, so that one bad pair in a million stays visible.
   chooseRows() {
     const { cells, values, view, dots } = this;
-    const sign = Math.sign(this.scale.worst - this.scale.best);
-    const badness = (row) => (values[row] === null ? (cells.failed[row] ? Infinity : -Infinity) : sign * values[row]);
+    const badness = (row) => (values[row] === null ? (cells.failed[row] ? Infinity : -Infinity) : -this.goodness(row));
     this.rows = new Int32Array(dots * dots).fill(-1);
     for (let row = 0; row < values.length; row++) {
       const y = Math.floor(((cells.src[row] - view.src) * dots) / view.span);
@@ -101,7 +109,7 @@ class HeatMap {
   paint() {
     const { pen, side } = this;
     pen.reset();
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.scale(this.density, this.density);
     pen.translate(MARGIN.left, MARGIN.top);
     pen.font = `12px ${getComputedStyle(this.canvas).fontFamily}`;
     pen.textBaseline = "middle";
@@ -128,9 +136,9 @@ class HeatMap {
     this.rows.forEach((row, dot) => {
       const value = this.values[row] ?? null;
       if (value === null && !this.cells.failed[row]) return;
-      pen.fillStyle = value !== null && this.goodness(value) > 0.55 ? "black" : "white";
+      pen.fillStyle = value !== null && this.goodness(row) > 0.55 ? "black" : "white";
       const [x, y] = [dot % dots, Math.floor(dot / dots)].map((index) => (index + 0.5) * cell);
-      const doubt = this.cleared.has(row) ? "?" : "";
+      const doubt = (this.cells.cut_short[row] ? "*" : "") + (this.cleared.has(row) ? "?" : "");
       pen.fillText(value === null ? "failed" : figure(value) + doubt, x, y, cell - 6);
     });
   }
@@ -175,7 +183,7 @@ class HeatMap {
 
   paintScale() {
     const { pen, side } = this;
-    const { colours, worst, best } = this.scale;
+    const { colours, span: [worst, best] } = this.scale;
     const shades = pen.createLinearGradient(0, side, 0, 0);
     colours.forEach((colour, index) => shades.addColorStop(index / (colours.length - 1), css(colour)));
     pen.fillStyle = shades;
@@ -225,11 +233,16 @@ class HeatMap {
     const value = this.values[row] ?? null;
     const missing = cells.failed[row] ? "Failed" : "Not measured";
     const covers = ([senders, receivers]) => (senders?.includes(src) ?? true) && (receivers?.includes(dst) ?? true);
+    const extra = (column, describe) => Number.isFinite(column[row]) && describe(column[row]);
     const lines = [
       `${name(src)} → ${name(dst)}`,
       value === null ? missing : `${figure(value)} ${this.scale.unit}`,
       dots < view.span && row >= 0 && "The worst pair in this dot",
       this.cleared.has(row) && "Slow only once, so no finding",
+      cells.cut_short[row] && "Cut short to fit --pair-time",
+      extra(cells.p99_us, (us) => `99th percentile of latency: ${figure(us)} µs`),
+      extra(cells.retransmitted, (share) => `Packets sent again: ${figure(100 * share)}%`),
+      extra(cells.cpu_wait, (share) => `Waited for a CPU: ${figure(100 * share)}% of the time`),
       cells.notes[row],
       ...this.marks.filter((mark) => src !== dst && mark.blocks.some(covers)).map((mark) => mark.text),
     ];
@@ -242,15 +255,17 @@ class HeatMap {
     this.canvas.setPointerCapture(event.pointerId);
   }
 
-  // The square of ranks that the drag has covered so far.
+  // The least square of ranks that holds every cell the drag has touched.
   selection(event) {
     const { view, drag } = this;
     const end = this.locate(event);
     const share = Math.max(Math.abs(end.x - drag.x), Math.abs(end.y - drag.y));
     if (share * this.side < 6) return view;
-    const span = Math.min(view.span, Math.max(2, Math.ceil(share * view.span)));
-    const offset = (a, b) => Math.min(view.span - span, Math.max(0, Math.floor(Math.min(a, b) * view.span)));
-    return { src: view.src + offset(drag.y, end.y), dst: view.dst + offset(drag.x, end.x), span };
+    const cell = (at) => Math.min(view.span - 1, Math.max(0, Math.floor(at * view.span)));
+    const [rows, columns] = ["y", "x"].map((axis) => [cell(drag[axis]), cell(end[axis])].sort((a, b) => a - b));
+    const span = Math.min(view.span, Math.max(2, ...[rows, columns].map(([first, last]) => last - first + 1)));
+    const offset = ([first]) => Math.min(view.span - span, first);
+    return { src: view.src + offset(rows), dst: view.dst + offset(columns), span };
   }
 
   moveDrag(event) {

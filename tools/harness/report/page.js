@@ -1,4 +1,4 @@
-// The tooltip, values on hover in plots, and the choice among plots.
+// The tooltip, values on hover in plots, the choice among plots, and unfolding for print.
 
 const tooltip = document.getElementById("tooltip");
 
@@ -51,5 +51,13 @@ for (const select of document.querySelectorAll(".chooser select")) {
   const choices = select.parentElement.querySelectorAll(":scope > div");
   const choose = () => choices.forEach((choice, index) => (choice.hidden = index !== select.selectedIndex));
   select.addEventListener("change", choose);
+  // Going back, a browser may restore the menu after this has run, and sends no change.
+  addEventListener("pageshow", () => setTimeout(choose));
   choose();
 }
+
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  folded.forEach((details) => (details.open = true));
+  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
+});

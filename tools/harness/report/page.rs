@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use serde_json::Value;
 
-use super::{Saved, text::counted};
+use super::{
+    Saved,
+    text::{counted, setting},
+};
 use crate::document::Meta;
 
 /// The page may load nothing, and may send nothing.
@@ -51,14 +53,7 @@ fn circumstances(result: &Saved, named: bool) -> Markup {
         ("version", meta.version.clone()),
         ("commit", meta.commit.clone()),
     ];
-    let settings = meta.settings.iter().map(|(name, value)| {
-        let value = match value {
-            Value::Null => None,
-            Value::String(text) => Some(text.clone()),
-            other => Some(other.to_string()),
-        };
-        (name.as_str(), value)
-    });
+    let settings = (meta.settings.iter()).map(|(name, value)| (name.as_str(), setting(value)));
     html! {
         details.circumstances {
             summary {
@@ -87,8 +82,4 @@ fn network(meta: &Meta) -> Option<String> {
         )),
         _ => meta.shm.then(|| "shared memory only".to_owned()),
     }
-}
-
-pub(super) fn table(headings: &[&str], text_columns: usize, rows: &[Vec<String>]) -> Markup {
-    html! { (super::prose::Table::new(headings, text_columns, rows.to_vec())) }
 }

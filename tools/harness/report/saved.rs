@@ -1,9 +1,11 @@
 //! Reads what the page needs from a saved result.
 
+use std::any::Any;
+
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, from_value};
 
-use super::sections::{Body, RENDERERS};
+use super::sections::RENDERERS;
 use crate::{
     document::Meta,
     identify::{Identified, identify},
@@ -15,7 +17,7 @@ pub struct Saved {
     pub(super) command: String,
     pub(super) meta: Meta,
     pub(super) checks: Checks,
-    pub(super) body: Box<dyn Body>,
+    pub(super) body: Box<dyn Any + Send + Sync>,
 }
 
 /// What the health checks said, in sentences.
@@ -54,9 +56,7 @@ impl Saved {
             bail!("it comes from {command:?}; there are plots for {known}");
         };
         let meta = from_value(meta).context("its \"meta\" is damaged")?;
-        let mut body =
-            (renderer.read)(json).with_context(|| format!("it is not a whole {command} result"))?;
-        body.prepare(&meta)?;
+        let body = (renderer.read)(&command, json, &meta)?;
         Ok(Self {
             label: label.to_owned(),
             command,

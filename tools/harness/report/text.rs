@@ -1,5 +1,7 @@
 //! Numbers and lists as a report shows them.
 
+use serde_json::Value;
+
 pub(super) use crate::units::{count, counted};
 
 /// Rounded to three significant digits.
@@ -36,6 +38,17 @@ pub(super) fn some_of(names: &[String], most: usize) -> String {
     match more.len() {
         0 => shown.join(", "),
         more => format!("{} and {} more", shown.join(", "), count(more as u64)),
+    }
+}
+
+/// A setting's value, if it has one.
+pub(super) fn setting(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        // With spaces, a long list breaks between its numbers.
+        Value::Array(_) => Some(value.to_string().replace(',', ", ")),
+        other => Some(other.to_string()),
     }
 }
 

@@ -12,7 +12,7 @@ const ON_TERMINAL: usize = 10;
 pub(super) fn verdict<T: Body>(result: &Shown<'_, T>) -> Block {
     let list = |statement: Statement, sentences: &[String]| {
         let items = sentences.iter().map(|sentence| vec![sentence.clone()]);
-        (!sentences.is_empty()).then(|| statement.listing(ON_TERMINAL, items))
+        (!sentences.is_empty()).then(|| statement.listing(ON_TERMINAL, items).saved())
     };
     let (missed, not_compared) = (&result.checks.missed, &result.checks.not_compared);
     let lead = format!("Missed {}:", counted(missed.len(), "health check"));

@@ -13,8 +13,9 @@ use crate::{report::text::figure, stats::quantile};
 const NAME_HEIGHT: i32 = 44;
 const SHAPE_HEIGHT: i32 = 48;
 const AXIS_HEIGHT: u32 = 90;
-/// As many characters as fit across the plot. The tooltip has the whole name.
-const LONGEST_NAME: usize = 76;
+const LINE_HEIGHT: i32 = 34;
+/// As many characters as fit across the plot on a phone. The tooltip has the whole name.
+const LONGEST_LINE: usize = 56;
 
 pub struct Band {
     pub name: String,
@@ -149,12 +150,14 @@ fn banded(
     bands: &[Band],
     shape: impl Fn(usize, &BandPosition) -> Result<String>,
 ) -> Result<Option<Plot>> {
-    const PITCH: i32 = NAME_HEIGHT + SHAPE_HEIGHT;
     if bands.is_empty() {
         return Ok(None);
     }
+    let names = Vec::from_iter(bands.iter().map(|band| name_lines(&band.name)));
+    let name_height = NAME_HEIGHT + LINE_HEIGHT * i32::from(names.iter().any(|it| it.len() > 1));
+    let pitch = name_height + SHAPE_HEIGHT;
     let mut tips = Vec::new();
-    let height = bands.len() as u32 * PITCH as u32 + AXIS_HEIGHT + 8;
+    let height = bands.len() as u32 * pitch as u32 + AXIS_HEIGHT + 8;
     let chart = svg((WIDTH, height), |area| {
         let mut chart = ChartBuilder::on(area)
             .margin_left(20)
@@ -169,15 +172,21 @@ fn banded(
         let across = &|value| chart.backend_coord(&(value, 0.0)).0;
         let style = font().pos(Pos::new(HPos::Left, VPos::Center));
         for (index, band) in bands.iter().enumerate() {
-            let top = index as i32 * PITCH + NAME_HEIGHT;
-            area.draw_text(&shortened(&band.name), &style, (across(0.0) + 6, top - 16))?;
+            let top = index as i32 * pitch + name_height;
+            for (line, above) in names[index].iter().rev().zip(0..) {
+                area.draw_text(
+                    line,
+                    &style,
+                    (across(0.0) + 6, top - 16 - above * LINE_HEIGHT),
+                )?;
+            }
             let text = format!(
                 "{}\n{}",
                 band.name,
                 shape(index, &BandPosition { area, across, top })?
             );
             tips.push(Tip(
-                (0, top - NAME_HEIGHT),
+                (0, top - name_height),
                 (WIDTH as i32, top + SHAPE_HEIGHT),
                 text,
             ));
@@ -192,13 +201,25 @@ fn banded(
     }))
 }
 
-/// Names tend to differ at either end, so the middle goes.
-fn shortened(name: &str) -> String {
-    let mut characters: Vec<char> = name.chars().collect();
-    if characters.len() > LONGEST_NAME {
-        characters.splice(LONGEST_NAME / 2..characters.len() - LONGEST_NAME / 2, ['…']);
+/// At most two lines. Names tend to differ at either end, so what does not fit goes from the middle.
+fn name_lines(name: &str) -> Vec<String> {
+    let characters = Vec::from_iter(name.chars());
+    if characters.len() <= LONGEST_LINE {
+        return vec![name.to_owned()];
     }
-    characters.into_iter().collect()
+    let space = characters[..LONGEST_LINE].iter().rposition(|&it| it == ' ');
+    let (first, rest) = characters.split_at(
+        space
+            .filter(|&at| at > LONGEST_LINE / 2)
+            .unwrap_or(LONGEST_LINE),
+    );
+    let excess = rest.len().saturating_sub(LONGEST_LINE);
+    let gap = if excess > 0 { "…" } else { "" };
+    let second = String::from_iter(&rest[excess..]);
+    vec![
+        String::from_iter(first),
+        format!("{gap}{}", second.trim_start()),
+    ]
 }
 
 #[cfg(test)]

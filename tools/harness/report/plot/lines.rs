@@ -43,15 +43,20 @@ pub fn lines(title: &str, x: Quantity, y: Quantity, series: &[Series]) -> Result
     }
     let points = || series.iter().flat_map(|series| &series.points);
     let x_axis = Axis::fit(x.scale, points().map(|point| point.0));
-    let y_axis = Axis::fit(y.scale, points().map(|point| point.1));
+    let y_axis = Axis::fit(
+        y.scale,
+        points()
+            .map(|point| point.1)
+            .chain(y.span.into_iter().flatten()),
+    );
 
     let mut tips = Vec::new();
     let chart = svg((WIDTH, HEIGHT), |area| {
         let mut chart = ChartBuilder::on(area)
             .margin_top(20)
-            .margin_right(48)
+            .margin_right(56)
             .x_label_area_size(90)
-            .y_label_area_size(130)
+            .y_label_area_size(150)
             .build_cartesian_2d(x_axis.clone(), y_axis.clone())?;
         styled(&mut chart.configure_mesh())
             .x_desc(x_axis.title(&x.title()))

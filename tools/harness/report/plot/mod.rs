@@ -79,6 +79,8 @@ pub(super) struct Quantity<'a> {
     pub name: &'a str,
     pub unit: &'a str,
     pub scale: Scale,
+    /// Values that its axis holds whatever is plotted, so that several plots can share it.
+    span: Option<[f64; 2]>,
 }
 
 impl<'a> Quantity<'a> {
@@ -87,11 +89,22 @@ impl<'a> Quantity<'a> {
     pub const BANDWIDTH: Self = Self::amount("Bandwidth", "MB/s");
 
     pub const fn new(name: &'a str, unit: &'a str, scale: Scale) -> Self {
-        Self { name, unit, scale }
+        Self {
+            name,
+            unit,
+            scale,
+            span: None,
+        }
     }
 
     pub const fn amount(name: &'a str, unit: &'a str) -> Self {
         Self::new(name, unit, Scale::Amount)
+    }
+
+    pub fn spanning(self, values: impl Iterator<Item = f64>) -> Self {
+        let ends = values.map(|it| [it, it]);
+        let span = ends.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+        Self { span, ..self }
     }
 
     pub fn title(self) -> String {
@@ -135,7 +148,7 @@ pub(super) fn chooser(plots: &[Plot]) -> Markup {
             (only)
         } @else if !plots.is_empty() {
             div.chooser {
-                select aria-label="Plot" { @for plot in plots { option { (plot.title) } } }
+                select aria-label="Plot" autocomplete="off" { @for plot in plots { option { (plot.title) } } }
                 @for (place, plot) in plots.iter().enumerate() { div hidden[place > 0] { (plot) } }
             }
         }

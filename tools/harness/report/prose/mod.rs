@@ -37,6 +37,7 @@ pub(super) struct Statement {
     /// How many items there are, kept or not.
     total: usize,
     on_terminal: usize,
+    is_saved: bool,
 }
 
 impl Statement {
@@ -51,6 +52,7 @@ impl Statement {
             items: Vec::new(),
             total: 0,
             on_terminal: 0,
+            is_saved: false,
         }
     }
 
@@ -68,17 +70,28 @@ impl Statement {
         }
     }
 
+    /// Its list is in the JSON result too, for those who need all of it.
+    pub fn saved(self) -> Self {
+        Self {
+            is_saved: true,
+            ..self
+        }
+    }
+
     /// What to say after the first `shown` items.
     fn remainder(&self, shown: usize) -> Option<String> {
         let more = self.total.checked_sub(shown).filter(|&more| more > 0)?;
-        Some(format!(
-            "and {} more, which the JSON result lists.",
-            count(more as u64)
-        ))
+        let elsewhere = if self.is_saved {
+            ", which the JSON result lists"
+        } else {
+            ""
+        };
+        Some(format!("and {} more{elsewhere}.", count(more as u64)))
     }
 }
 
 /// Its first columns hold words, and the rest figures. A column with no entry is left out.
+#[derive(Default)]
 pub(super) struct Table {
     headings: Vec<String>,
     text_columns: usize,

@@ -1,7 +1,5 @@
 //! `fabric-dwarfs`: where each worker's time went, and how the work was shared.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -9,9 +7,10 @@ use serde::Deserialize;
 use super::{Body, Shown};
 use crate::{
     report::{
-        page::table,
+        comparison::{Comparison, Extent, LEAST_CHANGE, Measure},
         plot::{Band, Plot, Quantity, Scale, bars, lines},
-        text::{count, figure, times},
+        prose::{Statement, Table, Tone},
+        text::{count, counted, figure},
     },
     schema::dwarfs::{SolveSummary, WorkerRow},
 };
@@ -24,6 +23,18 @@ const REPEAT: Quantity = Quantity::new("Repeat", "", Scale::Count);
 const ACTIVITIES: [(&str, usize); 3] = [("Computing", 0), ("Communicating", 4), ("Idle", 6)];
 const SHARES: [(&str, usize); 2] = [("Planned by weight", 5), ("Done", 0)];
 
+/// The settings that say which problem is solved.
+const PROBLEM: [&str; 8] = [
+    "input",
+    "left_rows",
+    "common_rows_columns",
+    "right_columns",
+    "left_digits",
+    "right_digits",
+    "montecarlo_trials",
+    "seed",
+];
+
 #[derive(Deserialize)]
 pub(super) struct DwarfsBody {
     rows: Vec<WorkerRow>,
@@ -31,11 +42,59 @@ pub(super) struct DwarfsBody {
 }
 
 impl Body for DwarfsBody {
+    const TITLE: &str = "One problem, shared among workers";
+
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
 
-    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
+    fn conclusion(result: &Shown<'_, Self>) -> Vec<Statement> {
+        let workers = counted(result.body.rows.len(), "worker");
+        let (lead, rest) = match &result.body.summary {
+            Some(summary) => (
+                format!("{}:", summary.category),
+                format!(
+                    "a mean repeat takes {} ms on {workers}.",
+                    figure(summary.mean_us / 1e3)
+                ),
+            ),
+            None => ("No solve was timed.".to_owned(), String::new()),
+        };
+        vec![Statement::new(Tone::Plain, lead, rest)]
+    }
+
+    fn compare(results: [&Shown<'_, Self>; 2], comparison: &mut Comparison) {
+        let [Some(before), Some(after)] = results.map(|it| it.body.summary.as_ref()) else {
+            return comparison.gap("Times: a result has no timed solve.".to_owned());
+        };
+        let categories = [before, after].map(|it| it.category.clone());
+        // A problem from a file has no sizes to differ in.
+        let inputs = results.map(|it| {
+            it.meta
+                .settings
+                .get("input")
+                .is_some_and(|it| it.is_string())
+        });
+        let sources = inputs.map(|is_read| if is_read { "a file" } else { "generated" }.to_owned());
+        if comparison.requires_same("Times", "category", categories)
+            && comparison.requires_same("Times", "input", sources)
+            && comparison.requires("Times", &PROBLEM)
+        {
+            let (measure, means) = (
+                Measure::time("mean repeat", "ms"),
+                [before, after].map(|it| it.mean_us / 1e3),
+            );
+            comparison.weigh(Extent::Single, measure, means, LEAST_CHANGE, || {
+                after.category.clone()
+            });
+        }
+    }
+
+    fn figures(results: &[Shown<'_, Self>]) -> Table {
+        figures(results)
+    }
+
+    fn plots(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let spent = bands(results, |worker| {
             let seconds = [worker.compute_s, worker.communicate_s, worker.idle_s];
             seconds.into_iter().map(|part| Some(part? * 1e3)).collect()
@@ -58,7 +117,6 @@ impl Body for DwarfsBody {
             repeats(results)?,
         ];
         Ok(html! {
-            h2 { "One problem, shared among workers" }
             (figures(results))
             div.grid { @for plot in plots.iter().flatten() { (plot) } }
         })
@@ -96,14 +154,13 @@ fn repeats(results: &[Shown<'_, DwarfsBody>]) -> Result<Option<Plot>> {
     lines("Repeat by repeat", REPEAT, TIME, &series)
 }
 
-fn figures(results: &[Shown<'_, DwarfsBody>]) -> Markup {
-    let mut first_means = HashMap::new();
+fn figures(results: &[Shown<'_, DwarfsBody>]) -> Table {
     let mut rows = Vec::new();
     for result in results {
         let Some(summary) = &result.body.summary else {
             continue;
         };
-        let mut row = vec![result.label.to_owned(), summary.category.clone()];
+        let mut row = vec![result.column(), summary.category.clone()];
         row.extend([result.body.rows.len(), summary.times_us.len()].map(|n| count(n as u64)));
         let spread = [
             Some(summary.mean_us),
@@ -112,24 +169,17 @@ fn figures(results: &[Shown<'_, DwarfsBody>]) -> Markup {
             summary.max_us.as_f64(),
         ];
         row.extend(spread.map(|us| us.map(|us| figure(us / 1e3)).unwrap_or_default()));
-        if result.among_others {
-            let first = *first_means
-                .entry(&summary.category)
-                .or_insert(summary.mean_us);
-            row.push(times(summary.mean_us / first));
-        }
         rows.push(row);
     }
-    let mut headings = vec![
+    let headings = [
         "Result",
         "Problem",
         "Workers",
         "Repeats",
         "Mean (ms)",
-        "Standard deviation (ms)",
+        "Deviation (ms)",
         "Fastest (ms)",
         "Slowest (ms)",
     ];
-    headings.extend((results.len() > 1).then_some("Mean against the problem's first"));
-    table(&headings, 2, &rows)
+    Table::new(&headings, 2, rows)
 }

@@ -10,8 +10,9 @@ use super::{Body, Shown};
 use crate::{
     document::Meta,
     report::{
-        page::table,
+        comparison::{Comparison, Extent, LEAST_CHANGE, Measure},
         plot::{Plot, Quantity, chooser, lines},
+        prose::{Statement, Table, Tone},
         text::{count, figure},
     },
     schema::pingpong::SizeRow,
@@ -20,12 +21,17 @@ use crate::{
 
 const ROUND_TRIP: Quantity = Quantity::amount("Round trip", "µs");
 
+/// The least change in a tail that counts: tails vary far more than medians.
+const LEAST_TAIL_CHANGE: f64 = 2.0;
+
 #[derive(Deserialize)]
 pub(super) struct PingPongBody {
     rows: Vec<SizeRow>,
 }
 
 impl Body for PingPongBody {
+    const TITLE: &str = "Round trips";
+
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -35,22 +41,81 @@ impl Body for PingPongBody {
         Ok(())
     }
 
-    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
+    fn conclusion(result: &Shown<'_, Self>) -> Vec<Statement> {
+        let mut rows = result.body.rows.iter();
+        let describe = |row: &SizeRow| {
+            let (time, rate) = (figure(row.rtt_us.median), figure(row.mb_per_s()));
+            let rest = format!("the median round trip takes {time} µs, which is {rate} MB/s.");
+            Statement::new(Tone::Plain, format!("{}:", subject(row)), rest)
+        };
+        let mut statements = Vec::from_iter(
+            rows.next()
+                .into_iter()
+                .chain(rows.next_back())
+                .map(describe),
+        );
+        let tails = (result.body.rows.iter()).filter_map(|row| Some((row, row.long_tail()?)));
+        if let Some((row, tail)) = tails.max_by(|a, b| a.1.rtt_us.total_cmp(&b.1.rtt_us)) {
+            let rest = format!(
+                "1 round trip in {} took {} µs or more. Look for lost packets and busy processors.",
+                count(tail.one_in),
+                figure(tail.rtt_us)
+            );
+            let lead = format!("Long tail at {}:", format_size(row.bytes));
+            statements.push(Statement::new(Tone::Warning, lead, rest));
+        }
+        statements
+    }
+
+    fn compare(results: [&Shown<'_, Self>; 2], comparison: &mut Comparison) {
+        let rows = results.map(|result| &result.body.rows);
+        if let [Some(before), Some(after)] = rows.map(|rows| Some(rows.first()?.op.clone()))
+            && !comparison.requires_same("Round trips", "op", [before, after])
+        {
+            return;
+        }
+        let sizes = rows.map(|rows| rows.iter().map(|row| (row.bytes, row)).collect());
+        for (_, rows) in comparison.shared(sizes, |&bytes| format_size(bytes)) {
+            let mut weigh = |name, times, least| {
+                let measure = Measure::time(name, "µs");
+                comparison.weigh(Extent::Single, measure, times, least, || subject(rows[1]))
+            };
+            let (medians, tails) = (
+                rows.map(|it| it.rtt_us.median),
+                rows.map(|it| it.rtt_us.p99),
+            );
+            // A tail that only moved along with the median is no news.
+            let drift = (tails[1] / tails[0] / (medians[1] / medians[0])).ln().abs();
+            if !weigh("median round trip", medians, LEAST_CHANGE) || drift >= LEAST_TAIL_CHANGE.ln()
+            {
+                weigh("99th percentile", tails, LEAST_TAIL_CHANGE);
+            }
+        }
+    }
+
+    fn figures(results: &[Shown<'_, Self>]) -> Table {
+        figures(results)
+    }
+
+    fn plots(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let rows = results.iter().flat_map(|result| &result.body.rows);
         let mut distributions = Vec::new();
         for size in rows.map(|row| row.bytes).collect::<BTreeSet<_>>() {
             distributions.extend(distribution(results, size)?);
         }
         Ok(html! {
-            h2 { "Round trips" }
             div.grid.narrow {
                 @if let Some(plot) = against_size(results)? { (plot) }
-                (chooser(&distributions))
                 @if let Some(plot) = bandwidth(results)? { (plot) }
+                (chooser(&distributions))
             }
             (figures(results))
         })
     }
+}
+
+fn subject(row: &SizeRow) -> String {
+    format!("{} of {}", row.op, format_size(row.bytes))
 }
 
 fn against_size(results: &[Shown<'_, PingPongBody>]) -> Result<Option<Plot>> {
@@ -114,16 +179,16 @@ fn percentiles(row: &SizeRow) -> Vec<(f64, f64)> {
         .collect()
 }
 
-fn figures(results: &[Shown<'_, PingPongBody>]) -> Markup {
+fn figures(results: &[Shown<'_, PingPongBody>]) -> Table {
     let mut rows: Vec<_> = results
         .iter()
-        .flat_map(|result| result.body.rows.iter().map(|row| (result.label, row)))
+        .flat_map(|result| result.body.rows.iter().map(|row| (result.column(), row)))
         .collect();
     rows.sort_by_key(|(_, row)| row.bytes);
-    let cells = |(label, row): &(&str, &SizeRow)| {
+    let cells = |(label, row): &(String, &SizeRow)| {
         let rtt = &row.rtt_us;
         let words = [
-            label.to_string(),
+            label.clone(),
             row.op.clone(),
             format_size(row.bytes),
             count(row.samples),
@@ -143,5 +208,5 @@ fn figures(results: &[Shown<'_, PingPongBody>]) -> Markup {
         "99.9% (µs)",
         "Slowest (µs)",
     ];
-    table(&headings, 2, &rows.iter().map(cells).collect::<Vec<_>>())
+    Table::new(&headings, 2, rows.iter().map(cells))
 }

@@ -1,5 +1,6 @@
 //! What reports say of made-up results.
 
+mod changes;
 mod verdict;
 
 use serde_json::{Value, json};

@@ -13,9 +13,10 @@ use super::{Body, Shown};
 use crate::{
     document::Meta,
     report::{
-        page::table,
+        comparison::{Comparison, Extent, LEAST_CHANGE, Measure},
         plot::{Band, Plot, Quantity, chooser, violins},
-        text::{count, counted, figure},
+        prose::{Statement, Table, Tone},
+        text::{count, counted, figure, times},
     },
 };
 pub(super) use rows::MixBody;
@@ -34,6 +35,11 @@ struct ShownRow<'a> {
 }
 
 impl ShownRow<'_> {
+    fn mean(&self) -> String {
+        let (unit, factor) = shown_unit(&[self]);
+        format!("{} {unit}", figure(self.case.mean * factor))
+    }
+
     fn status(&self) -> &str {
         match self.case.status.as_str() {
             "max_runs" => "stopped at the most runs",
@@ -44,6 +50,8 @@ impl ShownRow<'_> {
 }
 
 impl Body for MixBody {
+    const TITLE: &str = "Victims beside aggressors";
+
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -77,13 +85,78 @@ impl Body for MixBody {
         Ok(())
     }
 
-    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
+    fn conclusion(result: &Shown<'_, Self>) -> Vec<Statement> {
+        let cases = &result.body.rows;
+        let slowdowns = cases
+            .iter()
+            .filter_map(|case| Some((case, case.slowdown.as_ref()?)));
+        let worst = slowdowns.max_by(|a, b| a.1.ratio.total_cmp(&b.1.ratio));
+        let worst = worst.map(|(case, slowdown)| {
+            let doubt = match interval(slowdown.low, slowdown.high) {
+                Some([low, high]) if (low..=high).contains(&1.0) => " Its interval includes 1.",
+                Some(_) => "",
+                None => " It has no interval.",
+            };
+            let lead = format!("The worst slowdown is {}:", times(slowdown.ratio));
+            Statement::new(Tone::Plain, lead, format!("{}.{doubt}", case.name()))
+        });
+        failures(result.body).into_iter().chain(worst).collect()
+    }
+
+    fn compare(results: [&Shown<'_, Self>; 2], comparison: &mut Comparison) {
+        let cases = results.map(|result| {
+            let cases = result.body.rows.iter();
+            cases
+                .map(|case| (format!("{}, {}", case.name(), case.metric), case))
+                .collect()
+        });
+        for (name, cases) in comparison.shared(cases, Clone::clone) {
+            let [Some(before), Some(after)] = cases.map(NamedRow::unit_in_seconds) else {
+                comparison.gap(format!("{name}: it is no time, so neither way is better."));
+                continue;
+            };
+            if cases[0].victim_args != cases[1].victim_args {
+                comparison.gap(format!("{name}: the victim had other arguments."));
+                continue;
+            }
+            let [before, after] = [(cases[0], before), (cases[1], after)].map(|(case, seconds)| {
+                let [low, high] = interval(case.low, case.high).unwrap_or([case.mean; 2]);
+                [low, case.mean, high].map(|it| it * seconds * 1e6)
+            });
+            let overlap = before[0] <= after[2] && after[0] <= before[2];
+            let least = if overlap { f64::INFINITY } else { LEAST_CHANGE };
+            let measure = Measure::time("mean", "µs");
+            comparison.weigh(
+                Extent::Single,
+                measure,
+                [before[1], after[1]],
+                least,
+                || name,
+            );
+        }
+    }
+
+    fn figures(results: &[Shown<'_, Self>]) -> Table {
+        let row = |entry: &ShownRow<'_>| {
+            let slowdown = entry.case.slowdown.as_ref().map(|it| times(it.ratio));
+            let (case, corunners) = (entry.case, entry.corunners.clone());
+            vec![
+                case.subject(),
+                corunners,
+                case.placement(),
+                entry.mean(),
+                slowdown.unwrap_or_default(),
+            ]
+        };
+        let headings = ["Victim", "Beside", "Placement", "Mean", "Slowdown"];
+        Table::new(&headings, 3, entries(results).iter().map(row))
+    }
+
+    fn plots(results: &[Shown<'_, Self>]) -> Result<Markup> {
         let entries = entries(results);
         let distributions = distributions(&entries)?;
         let trends = curves::all(&entries)?;
         Ok(html! {
-            h2 { "Victims beside aggressors" }
-            @for result in results { (failures(result)) }
             @if !entries.is_empty() {
                 (slowdown::heat_map(&entries))
                 div.grid {
@@ -103,7 +176,7 @@ impl Body for MixBody {
                         }
                     }
                 }
-                (figures(&entries))
+                (case_table(&entries))
             }
         })
     }
@@ -141,20 +214,17 @@ fn entries<'a>(results: &[Shown<'a, MixBody>]) -> Vec<ShownRow<'a>> {
     entries
 }
 
-fn failures(result: &Shown<'_, MixBody>) -> Markup {
-    let failures = &result.body.failures;
-    html! {
-        @if !failures.is_empty() {
-            div.notice.alarm {
-                strong { (result.name(&counted(failures.len(), "failed case"))) }
-                ul {
-                    @for case in failures {
-                        li { (case.mix) ", " (placement(&case.allocation, &case.split)) ": " (case.error) }
-                    }
-                }
-            }
-        }
-    }
+fn failures(MixBody { failures, .. }: &MixBody) -> Option<Statement> {
+    let items = failures.iter().map(|case| {
+        let placement = placement(&case.allocation, &case.split);
+        vec![format!("{}, {placement}: {}", case.mix, case.error)]
+    });
+    let lead = format!("{}:", counted(failures.len(), "failed case"));
+    (!failures.is_empty()).then(|| {
+        Statement::new(Tone::Alarm, lead, "")
+            .listing(10, items)
+            .saved()
+    })
 }
 
 /// The unit in which cases that share one are shown, and the factor that converts to it.
@@ -203,9 +273,9 @@ fn distributions(entries: &[ShownRow<'_>]) -> Result<Vec<Plot>> {
     Ok(plots)
 }
 
-fn figures(entries: &[ShownRow<'_>]) -> Markup {
+fn case_table(entries: &[ShownRow<'_>]) -> Table {
     let row = |entry: &ShownRow<'_>| {
-        let (case, (unit, factor)) = (entry.case, shown_unit(&[entry]));
+        let (case, (_, factor)) = (entry.case, shown_unit(&[entry]));
         let ends = interval(case.low, case.high).map(|ends| ends.map(|end| figure(end * factor)));
         vec![
             case.subject(),
@@ -214,7 +284,7 @@ fn figures(entries: &[ShownRow<'_>]) -> Markup {
             case.metric.clone(),
             entry.status().to_owned(),
             count(case.runs),
-            format!("{} {unit}", figure(case.mean * factor)),
+            entry.mean(),
             ends.map(|ends| ends.join(" to ")).unwrap_or_default(),
         ]
     };
@@ -228,5 +298,5 @@ fn figures(entries: &[ShownRow<'_>]) -> Markup {
         "Mean",
         "Interval",
     ];
-    table(&headings, 5, &Vec::from_iter(entries.iter().map(row)))
+    Table::new(&headings, 5, entries.iter().map(row))
 }

@@ -66,6 +66,21 @@ impl NamedRow {
         format!("{}, {}", self.sized_victim(), self.machine())
     }
 
+    /// `all-reduce of 128 KiB, 8 nodes, beside incast, linear 50:50`.
+    pub fn name(&self) -> String {
+        let beside = if self.aggressor.is_some() {
+            "beside "
+        } else {
+            ""
+        };
+        format!(
+            "{}, {beside}{}, {}",
+            self.subject(),
+            self.corunners(),
+            self.placement()
+        )
+    }
+
     /// What ran beside the victim.
     pub fn corunners(&self) -> String {
         let aggressor = self.aggressor.as_deref().unwrap_or("alone");

@@ -8,6 +8,9 @@ use crate::report::{plot::shade, text::times};
 /// The colours span at least this slowdown, so that noise does not look like interference.
 const LEAST_SPAN: f64 = 2.0;
 
+/// As many placements as fit across a sheet of paper. Further ones get another table.
+const MOST_COLUMNS: usize = 6;
+
 pub(super) fn heat_map(entries: &[ShownRow<'_>]) -> Markup {
     let compared = entries.iter().filter(|entry| entry.case.slowdown.is_some());
     let ratios = entries
@@ -24,23 +27,25 @@ pub(super) fn heat_map(entries: &[ShownRow<'_>]) -> Markup {
         };
     }
     html! {
-        div.scrolls {
-            table.heat {
-                caption { "Slowdown against the victim alone" }
-                thead { tr {
-                    th { "Victim" } th { "Aggressor" }
-                    @for (placement, _) in &columns { th.cell { (placement) } }
-                } }
-                @for ((victim, _), entries) in &victims {
-                    @let rows = grouped(entries.iter().copied(), |entry| &entry.corunners);
-                    tbody {
-                        @for (place, (corunners, entries)) in rows.iter().enumerate() {
-                            tr {
-                                @if place == 0 { td rowspan=(rows.len()) { (victim) } }
-                                td { (corunners) }
-                                @for (placement, _) in &columns {
-                                    @let is_here = |entry: &&&ShownRow| entry.case.placement() == *placement;
-                                    (cell(entries.iter().find(is_here).copied(), worst))
+        @for columns in columns.chunks(MOST_COLUMNS) {
+            div.scrolls {
+                table.heat {
+                    caption { "Slowdown against the victim alone" }
+                    thead { tr {
+                        th { "Victim" } th { "Aggressor" }
+                        @for (placement, _) in columns { th.cell { (placement) } }
+                    } }
+                    @for ((victim, _), entries) in &victims {
+                        @let rows = grouped(entries.iter().copied(), |entry| &entry.corunners);
+                        tbody {
+                            @for (place, (corunners, entries)) in rows.iter().enumerate() {
+                                tr {
+                                    @if place == 0 { td rowspan=(rows.len()) { (victim) } }
+                                    td { (corunners) }
+                                    @for (placement, _) in columns {
+                                        @let is_here = |entry: &&&ShownRow| entry.case.placement() == *placement;
+                                        (cell(entries.iter().find(is_here).copied(), worst))
+                                    }
                                 }
                             }
                         }

@@ -138,7 +138,7 @@ fn lines<'a>(result: &Shown<'a, PairsBody>, within: bool) -> Vec<Line<'a>> {
     for rank in 0..meta.rank_hosts.len() {
         place(rank, &mut lines);
     }
-    for row in (body.rows.iter()).filter(|row| is_within_host(meta, row) == within) {
+    for row in result.pairs(within) {
         let [src, dst] = [row.src, row.dst].map(|rank| place(rank as usize, &mut lines));
         lines[src].sent.push(row);
         lines[dst].received.push(row);

@@ -1,10 +1,10 @@
-//! `fabric-bw`: findings, heat maps, and bandwidth against size.
+//! `fabric-bw`: the verdict, the hosts, and maps and curves of the pairs.
 
+mod changes;
+mod figures;
 mod heat_map;
 mod hosts;
 mod verdict;
-
-use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use maud::{Markup, html};
@@ -15,14 +15,12 @@ use super::{Body, Shown};
 use crate::{
     document::{Document, Meta},
     report::{
-        page::table,
-        plot::{Plot, Quantity, Scale, lines},
+        comparison::{Comparison, Measure},
+        plot::Quantity,
         prose::{Block, Statement},
         saved::Checks,
-        text::{count, counted, figure, times},
     },
-    schema::bw::{Bisection, Cleared, Finding, PairRow, SizeFigure},
-    stats::{mean, median},
+    schema::bw::{Alone, Bisection, Cleared, Finding, PairRow},
 };
 use heat_map::heat_maps;
 
@@ -44,6 +42,14 @@ fn null_as_empty<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Bisect
 }
 
 impl PairsBody {
+    /// The index of a pair's row.
+    fn find(&self, src: u32, dst: u32) -> Option<usize> {
+        let found = self
+            .rows
+            .binary_search_by_key(&(src, dst), |row| (row.src, row.dst));
+        found.ok()
+    }
+
     fn measured(&self) -> usize {
         self.rows.iter().filter(|row| is_measured(row)).count()
     }
@@ -53,9 +59,34 @@ fn is_measured(row: &PairRow) -> bool {
     row.fault.is_none() && row.mb_per_s.or(row.latency_us).is_some()
 }
 
-impl Shown<'_, PairsBody> {
+/// `a → b`, with the ranks unless each is alone on its host.
+fn pair_name(meta: &Meta, row: &PairRow) -> String {
+    let [src, dst] = [row.src, row.dst].map(|rank| hosts::host_name(meta, rank as usize));
+    match meta.hosts.len() < meta.rank_hosts.len() {
+        true => format!("{src} → {dst} (rank {} → {})", row.src, row.dst),
+        false => format!("{src} → {dst}"),
+    }
+}
+
+impl<'a> Shown<'a, PairsBody> {
+    /// The pairs within a host, or those between hosts. Their figures are not of a kind.
+    fn pairs(&self, within: bool) -> impl Iterator<Item = &'a PairRow<'a>> + Clone + use<'a> {
+        let (meta, rows): (_, &'a [PairRow<'a>]) = (self.meta, &self.body.rows);
+        rows.iter()
+            .filter(move |row| hosts::is_within_host(meta, row) == within)
+    }
+
     fn crosses_hosts(&self) -> bool {
-        (self.body.rows.iter()).any(|row| !hosts::is_within_host(self.meta, row))
+        self.pairs(false).next().is_some()
+    }
+
+    fn has_both_kinds(&self) -> bool {
+        self.crosses_hosts() && self.pairs(true).next().is_some()
+    }
+
+    /// The pairs between hosts, if there are any.
+    fn main_pairs(&self) -> impl Iterator<Item = &'a PairRow<'a>> + Clone + use<'a> {
+        self.pairs(!self.crosses_hosts())
     }
 }
 
@@ -94,6 +125,7 @@ struct MetricView {
     quantity: Quantity<'static>,
     more_is_better: bool,
     of: fn(&PairRow) -> Option<f64>,
+    alone: fn(&Alone) -> Option<f64>,
 }
 
 const METRICS: [MetricView; 2] = [
@@ -102,30 +134,30 @@ const METRICS: [MetricView; 2] = [
         quantity: Quantity::BANDWIDTH,
         more_is_better: true,
         of: |pair| pair.mb_per_s,
+        alone: |alone| alone.mb_per_s,
     },
     MetricView {
         key: "latency",
         quantity: Quantity::amount("One-way latency", "µs"),
         more_is_better: false,
         of: |pair| pair.latency_us,
+        alone: |alone| alone.latency_us,
     },
 ];
 
-const MESSAGE_RATE: Quantity = Quantity::amount("Message rate", "messages/s");
-const SHARE: Quantity = Quantity::new("Pairs, best first", "% of those measured", Scale::Percent);
-
 impl MetricView {
-    fn best_first(&self, pairs: &PairsBody) -> Vec<f64> {
-        let mut values: Vec<_> = pairs.rows.iter().filter_map(self.of).collect();
-        values.sort_unstable_by(f64::total_cmp);
-        if self.more_is_better {
-            values.reverse();
+    fn measure(&self) -> Measure {
+        Measure {
+            name: self.key,
+            unit: self.quantity.unit,
+            more_is_better: self.more_is_better,
         }
-        values
     }
 }
 
 impl Body for PairsBody {
+    const TITLE: &str = "Between pairs of ranks";
+
     fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -149,108 +181,18 @@ impl Body for PairsBody {
         blocks
     }
 
-    fn section(results: &[Shown<'_, Self>]) -> Result<Markup> {
-        let plots = [
-            against_size(results, Quantity::BANDWIDTH, |at| at.mb_per_s)?,
-            against_size(results, MESSAGE_RATE, |at| at.msgs_per_s)?,
-            distribution(results, &METRICS[0])?,
-            distribution(results, &METRICS[1])?,
-        ];
+    fn compare(results: [&Shown<'_, Self>; 2], comparison: &mut Comparison) {
+        changes::compare(results, comparison);
+    }
+
+    fn plots(results: &[Shown<'_, Self>]) -> Result<Markup> {
         Ok(html! {
-            h2 { "Between pairs of ranks" }
             (heat_maps(results)?)
-            (summary(results))
-            div.grid { @for plot in plots.iter().flatten() { (plot) } }
+            (figures::summary(results))
+            div.grid { @for plot in figures::plots(results)? { (plot) } }
+            @if results.iter().any(Shown::has_both_kinds) {
+                p.note { "The curves leave out pairs within a host." }
+            }
         })
     }
-}
-
-fn summary(results: &[Shown<'_, PairsBody>]) -> Markup {
-    let mut rows = Vec::new();
-    for metric in &METRICS {
-        let mut first_median = None;
-        for result in results {
-            let values = metric.best_first(result.body);
-            let (Some(mean), Some(median)) = (mean(&values), median(&values)) else {
-                continue;
-            };
-            let (best, worst) = (values[0], values[values.len() - 1]);
-            let rows_with_worst = |pair: &&PairRow| (metric.of)(pair) == Some(worst);
-            let worst_pair = result.body.rows.iter().find(rows_with_worst);
-            let mut row = vec![
-                metric.quantity.title(),
-                result.label.to_owned(),
-                count(values.len() as u64),
-            ];
-            row.extend([best, median, mean, worst].map(figure));
-            row.extend(worst_pair.map(|pair| format!("rank {} → {}", pair.src, pair.dst)));
-            if results.len() > 1 {
-                row.push(times(median / *first_median.get_or_insert(median)));
-            }
-            rows.push(row);
-        }
-    }
-    let mut headings = vec![
-        "",
-        "Result",
-        "Pairs",
-        "Best",
-        "Median",
-        "Mean",
-        "Worst",
-        "Worst pair",
-    ];
-    headings.extend((results.len() > 1).then_some("Median against the first"));
-    table(&headings, 2, &rows)
-}
-
-fn against_size(
-    results: &[Shown<'_, PairsBody>],
-    quantity: Quantity,
-    value: fn(&SizeFigure) -> f64,
-) -> Result<Option<Plot>> {
-    let mut series = Vec::new();
-    for result in results {
-        let mut by_size = BTreeMap::<usize, Vec<f64>>::new();
-        for at in result.body.rows.iter().flat_map(|pair| &pair.by_size) {
-            by_size.entry(at.bytes).or_default().push(value(at));
-        }
-        let mut add = |nth, name, summarise: fn(&[f64]) -> Option<f64>| {
-            let points = by_size
-                .iter()
-                .filter_map(|(&bytes, values)| Some((bytes as f64, summarise(values)?)));
-            series.push(result.curve(nth, name, points));
-        };
-        add(0, "median of the pairs", median);
-        if result.body.measured() > 1 {
-            add(1, "lowest", |values| {
-                values.iter().copied().reduce(f64::min)
-            });
-        }
-    }
-    let title = format!("{} against size", quantity.name);
-    lines(&title, Quantity::SIZE, quantity, &series)
-}
-
-fn distribution(results: &[Shown<'_, PairsBody>], metric: &MetricView) -> Result<Option<Plot>> {
-    const MOST_STEPS: usize = 200;
-    let mut series = Vec::new();
-    for result in results {
-        let values = metric.best_first(result.body);
-        if values.len() < 2 {
-            continue;
-        }
-        let last = values.len() - 1;
-        let steps = last.min(MOST_STEPS);
-        let point = |step| {
-            (
-                100.0 * step as f64 / steps as f64,
-                values[last * step / steps],
-            )
-        };
-        let name = counted(values.len(), "pair");
-        series.push(result.curve(0, &name, (0..=steps).map(point)));
-    }
-    let title = format!("{} distribution", metric.quantity.name);
-    lines(&title, SHARE, metric.quantity, &series)
 }

@@ -88,7 +88,13 @@ pub(super) fn conclusion(result: &Shown<'_, PairsBody>) -> Vec<Statement> {
         let lead = format!("Drain {}:", counted(bad_hosts.len(), "host"));
         say(Tone::Alarm, &lead, &some_of(&bad_hosts, MOST_DRAINED));
     }
-    let is_drained = |it: &Finding| it.host.as_ref().is_some_and(|it| bad_hosts.contains(it));
+    let is_drained = |finding: &Finding| {
+        finding.kind == "node"
+            && result
+                .hosts_of(finding)
+                .iter()
+                .any(|it| bad_hosts.contains(it))
+    };
     if let Some(subjects) = result.subjects(|it| it.confirmed && !is_drained(it)) {
         say(Tone::Warning, "Look at:", &subjects);
     }
@@ -141,24 +147,30 @@ pub(super) fn conclusion(result: &Shown<'_, PairsBody>) -> Vec<Statement> {
     statements
 }
 
+pub(super) fn sentence(finding: &Finding) -> String {
+    let doubt = if finding.confirmed {
+        ""
+    } else {
+        "Unconfirmed: "
+    };
+    format!("{doubt}{}", finding.text)
+}
+
 /// The findings, gravest first, and what else the run showed.
 pub(super) fn evidence(body: &PairsBody) -> Vec<Block> {
     let mut findings = Vec::from_iter(&body.findings);
     findings.sort_by_key(|it| (!drains(it), !it.confirmed));
     let sentences = |finding: &&Finding| {
-        let doubt = if finding.confirmed {
-            ""
-        } else {
-            "Unconfirmed: "
-        };
         let further = finding.alternative.iter().chain(&finding.check).cloned();
-        Vec::from_iter(std::iter::once(format!("{doubt}{}", finding.text)).chain(further))
+        Vec::from_iter(std::iter::once(sentence(finding)).chain(further))
     };
     let mut blocks = Vec::new();
     if !findings.is_empty() {
         let lead = format!("{}:", counted(findings.len(), "finding"));
         let list = Statement::new(Tone::Plain, lead, "");
-        let list = list.listing(FINDINGS_ON_TERMINAL, findings.iter().map(sentences));
+        let list = list
+            .listing(FINDINGS_ON_TERMINAL, findings.iter().map(sentences))
+            .saved();
         blocks.push(Block::Notice(vec![list]));
     }
     if !body.cleared.is_empty() {
@@ -167,9 +179,11 @@ pub(super) fn evidence(body: &PairsBody) -> Vec<Block> {
             counted(body.cleared.len(), "figure")
         )));
     }
-    blocks.push(Block::Notice(
-        body.bisection.iter().map(bisection).collect(),
-    ));
+    if !body.bisection.is_empty() {
+        blocks.push(Block::Notice(
+            body.bisection.iter().map(bisection).collect(),
+        ));
+    }
     blocks
 }
 
