@@ -10,7 +10,8 @@
 //! ```
 
 pub use farside_launch::{
-    Bind, Failure, Hosts, Launch, Outcome, cores, machine_cores, pin_thread, serve_if_agent,
+    Bind, Event, Failure, Hosts, Launch, Outcome, PipedJob, cores, machine_cores, pin_thread,
+    serve_if_agent,
 };
 
 /// Whether a launcher of any kind started this process as a rank. A rank's children are not ranks.

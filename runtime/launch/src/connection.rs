@@ -96,16 +96,22 @@ impl HostConnection {
         let write = move || drop(write_orders(input, &first_line, &greeting, &outbox));
         start_thread("orders", write)?;
         start_thread("link-errors", move || {
+            let mut last = String::new();
             for line in BufReader::new(errors).split(b'\n').map_while(Result::ok) {
                 let line = String::from_utf8_lossy(&line).trim_end().to_owned();
                 let _ = io::stderr().write_all(format!("{host}: {line}\n").as_bytes());
+                last = format!(" ({line:.200})");
             }
-            let _ = errors_end.send(());
+            let _ = errors_end.send(last);
         })?;
         start_thread("reports", move || {
             let why = read_reports(output, &greeted, &deliver).err();
-            let _ = errors_ended.recv_timeout(LAST_ERROR_WAIT);
-            deliver(Err(why.unwrap_or_else(|| format!("{program} has ended"))));
+            let last = errors_ended
+                .recv_timeout(LAST_ERROR_WAIT)
+                .unwrap_or_default();
+            deliver(Err(
+                why.unwrap_or_else(|| format!("{program} has ended{last}"))
+            ));
         })?;
         Ok(connection)
     }

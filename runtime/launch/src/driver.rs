@@ -11,6 +11,7 @@ use humantime::format_duration;
 use super::connection::{HostConnection, Received};
 use super::console::{self, Printer};
 use super::outcome::{Ending, Outcome};
+use super::piped::Event;
 use super::placement::Placement;
 use super::protocol::{HostOrder, HostReport, InputMode, OutputStream, RankSpec};
 use super::stall_report::StallReport;
@@ -23,13 +24,15 @@ const TICK: Duration = Duration::from_millis(25);
 /// How long ssh may take to end after its agent has.
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
-enum DriverEvent {
+pub(super) enum DriverEvent {
     Host(usize, Received),
     /// How writing this many bytes of a host's output went.
     Printed(usize, usize, io::Result<()>),
     /// Lines of the launcher's own have been written.
     Announced,
-    Input(Vec<u8>),
+    Input(usize, Vec<u8>),
+    /// The owner of a piped job ends it.
+    End,
 }
 
 struct HostState {
@@ -44,7 +47,8 @@ struct Driver<'a> {
     launch: &'a Launch,
     placement: &'a Placement,
     hosts: Vec<HostState>,
-    ready_hosts: usize,
+    /// Those that have neither answered nor been given up.
+    awaited_hosts: usize,
     open_hosts: usize,
     supervisor: Supervisor,
     /// Time since the launch, less any for which this process was suspended.
@@ -58,12 +62,19 @@ struct Driver<'a> {
     /// The job ends as soon as the stall report is complete.
     has_timed_out: bool,
     error: Option<Error>,
+    /// The owner of a piped job.
+    listener: Option<Sender<Event>>,
+    has_told_of_interrupt: bool,
 }
 
-pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
+pub(super) fn run(
+    launch: &Launch,
+    placement: &Placement,
+    (events, inbox): (Sender<DriverEvent>, Receiver<DriverEvent>),
+    listener: Option<Sender<Event>>,
+) -> Result<Outcome> {
     process::raise_descriptor_limit();
     let interrupts = launch.transcript.is_none().then(Interrupts::catch);
-    let (events, inbox) = mpsc::channel();
     let name = |&host: &usize| placement.hosts[host].name.clone();
     let names = placement.host_of.iter().map(name);
     let timeouts = BarrierTimeouts {
@@ -74,7 +85,7 @@ pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
         launch,
         placement,
         hosts: connect(placement, &events)?,
-        ready_hosts: 0,
+        awaited_hosts: placement.hosts.len(),
         open_hosts: placement.hosts.len(),
         supervisor: Supervisor::new(names.collect(), launch.keep_going, timeouts),
         now: Duration::ZERO,
@@ -86,8 +97,11 @@ pub(super) fn run(launch: &Launch, placement: &Placement) -> Result<Outcome> {
         reports_asked: 0,
         has_timed_out: false,
         error: None,
+        listener,
+        has_told_of_interrupt: false,
     };
     driver.run(&inbox, interrupts);
+    driver.tell_listener();
     driver.finish()
 }
 
@@ -143,8 +157,10 @@ impl Driver<'_> {
                 Some(signal) => self.supervisor.interrupt(signal, self.now),
                 None => {}
             }
-            if let Ok(event) = event {
-                self.handle(event);
+            match event {
+                Ok(DriverEvent::End) if !self.has_started() => return,
+                Ok(event) => self.handle(event),
+                Err(_) => {}
             }
             if self.now >= next_tick {
                 next_tick = self.now + TICK;
@@ -153,7 +169,22 @@ impl Driver<'_> {
             if self.error.is_some() && !self.has_started() {
                 return;
             }
+            self.tell_listener();
             self.send_orders();
+        }
+    }
+
+    fn tell_listener(&mut self) {
+        let endings = self.supervisor.take_endings();
+        let Some(listener) = &self.listener else {
+            return;
+        };
+        if self.supervisor.is_interrupted() && !self.has_told_of_interrupt {
+            self.has_told_of_interrupt = true;
+            let _ = listener.send(Event::Interrupted);
+        }
+        for (rank, ending) in endings {
+            let _ = listener.send(Event::Ended(rank, ending.to_string()));
         }
     }
 
@@ -163,7 +194,7 @@ impl Driver<'_> {
     }
 
     fn has_started(&self) -> bool {
-        self.ready_hosts == self.hosts.len()
+        self.awaited_hosts == 0
     }
 
     fn handle(&mut self, event: DriverEvent) {
@@ -171,7 +202,10 @@ impl Driver<'_> {
             DriverEvent::Host(host, _) if self.hosts[host].is_closed => {}
             DriverEvent::Host(host, Ok(report)) => self.on_report(host, report),
             DriverEvent::Host(host, Err(why)) => self.lose(host, why),
-            DriverEvent::Input(bytes) => self.connection_of(0).send(HostOrder::Input(bytes)),
+            DriverEvent::Input(rank, bytes) => {
+                self.connection_of(rank).send(HostOrder::Input(rank, bytes))
+            }
+            DriverEvent::End => self.supervisor.terminate(self.now),
             DriverEvent::Announced => self.unprinted -= 1,
             DriverEvent::Printed(host, bytes, result) => {
                 self.unprinted -= 1;
@@ -210,15 +244,25 @@ impl Driver<'_> {
             HostReport::Ready(_) if self.has_timed_out => {}
             HostReport::Ready(machine_id) => {
                 if self.hosts[host].machine_id.replace(machine_id).is_none() {
-                    self.ready_hosts += 1;
-                    if self.has_started() {
-                        self.start();
-                    }
+                    self.stop_awaiting_one();
                 }
+            }
+            HostReport::HostFault(why) | HostReport::PlanFault(why) if self.listener.is_some() => {
+                self.give_up(host, Ending::Unlaunched(why));
             }
             HostReport::HostFault(why) => self.fail(Error::Launch(located(why))),
             HostReport::PlanFault(why) => self.fail(Error::Setting(located(why))),
             HostReport::Request(rank, line) => self.supervisor.request(rank, &line, self.now),
+            HostReport::Output(rank, OutputStream::Out, bytes) if self.listener.is_some() => {
+                for line in String::from_utf8_lossy(&bytes).lines() {
+                    drop(
+                        (self.listener.as_ref()).map(|it| it.send(Event::Line(rank, line.into()))),
+                    );
+                }
+                self.hosts[host]
+                    .connection
+                    .send(HostOrder::Printed(bytes.len()));
+            }
             HostReport::Output(rank, stream, bytes) => {
                 self.unprinted += usize::from(self.printer.send((rank, stream, bytes)).is_ok());
             }
@@ -232,8 +276,15 @@ impl Driver<'_> {
                 }
             }
             HostReport::Ended(rank, ending) => self.supervisor.ended(rank, ending, self.now),
-            HostReport::Done => self.close(host, "it never started"),
+            HostReport::Done => self.close(host, Ending::Lost("it never started".into())),
             HostReport::Heartbeat => {}
+        }
+    }
+
+    fn stop_awaiting_one(&mut self) {
+        self.awaited_hosts -= 1;
+        if self.has_started() {
+            self.start();
         }
     }
 
@@ -264,7 +315,7 @@ impl Driver<'_> {
             let (input_taken, taken) = mpsc::channel();
             let events = self.events.clone();
             self.input_taken = Some(input_taken);
-            let send = move |bytes| drop(events.send(DriverEvent::Input(bytes)));
+            let send = move |bytes| drop(events.send(DriverEvent::Input(0, bytes)));
             let forward = move || console::forward_input(&taken, send);
             if let Err(error) = start_thread("input", forward) {
                 self.fail(error);
@@ -356,20 +407,29 @@ impl Driver<'_> {
     }
 
     fn lose(&mut self, host: usize, why: String) {
-        if !self.has_started() {
+        if self.has_started() {
+            return self.give_up(host, Ending::Lost(why));
+        }
+        if self.listener.is_none() {
             let name = &self.placement.hosts[host].name;
             let why = format!("cannot start an agent on {name}: {why}");
             self.fail(Error::Launch(why));
         }
-        self.close(host, &why);
-        self.hosts[host].connection.end_by(Instant::now());
+        self.give_up(host, Ending::Unlaunched(why));
     }
 
-    /// Any of the host's ranks that has not ended yet is lost, for this reason.
-    fn close(&mut self, host: usize, why: &str) {
-        let lost = Ending::Lost(why.into());
+    fn give_up(&mut self, host: usize, ending: Ending) {
+        self.close(host, ending);
+        self.hosts[host].connection.end_by(Instant::now());
+        if self.hosts[host].machine_id.is_none() && self.error.is_none() {
+            self.stop_awaiting_one();
+        }
+    }
+
+    /// Any of the host's ranks that has not ended yet ends in this way.
+    fn close(&mut self, host: usize, ending: Ending) {
         for &rank in &self.placement.hosts[host].ranks {
-            self.supervisor.ended(rank, lost.clone(), self.now);
+            self.supervisor.ended(rank, ending.clone(), self.now);
         }
         self.open_hosts -= 1;
         self.hosts[host].is_closed = true;

@@ -49,7 +49,7 @@ struct HostRunner {
     notices: Vec<u8>,
     /// While answers to a report may come: when to look next, and when to stop.
     listening: Option<(Instant, Instant)>,
-    input: Option<Sender<Vec<u8>>>,
+    inputs: BTreeMap<usize, Sender<Vec<u8>>>,
     reaper: Reaper,
 }
 
@@ -72,7 +72,7 @@ pub(super) fn serve(inbox: &Receiver<HostEvent>, events: Sender<HostEvent>, repo
         window: Arc::default(),
         notices: Vec::new(),
         listening: None,
-        input: None,
+        inputs: BTreeMap::new(),
         reaper,
     };
     host.run(inbox);
@@ -120,8 +120,8 @@ impl HostRunner {
                 let groups = self.running.values().map(|it| it.child.id());
                 signal_listeners(&groups.collect(), signal);
             }
-            HostOrder::Input(bytes) if bytes.is_empty() => self.input = None,
-            HostOrder::Input(bytes) => drop(self.input.as_ref().map(|input| input.send(bytes))),
+            HostOrder::Input(rank, bytes) if bytes.is_empty() => drop(self.inputs.remove(&rank)),
+            HostOrder::Input(rank, bytes) => drop(self.inputs.get(&rank).map(|it| it.send(bytes))),
             HostOrder::Printed(bytes) => self.window.give_back(bytes),
             HostOrder::Heartbeat => self.send_notices(),
         }
@@ -192,10 +192,10 @@ impl HostRunner {
             let _ = events.send(HostEvent::OutputEnded);
         })?;
         self.open_outputs += 1;
-        stdin.map_or(Ok(()), |stdin| self.feed(stdin))
+        stdin.map_or(Ok(()), |stdin| self.feed(rank, stdin))
     }
 
-    fn feed(&mut self, mut stdin: ChildStdin) -> io::Result<()> {
+    fn feed(&mut self, rank: usize, mut stdin: ChildStdin) -> io::Result<()> {
         let (input, pieces) = mpsc::channel::<Vec<u8>>();
         let report = self.report.clone();
         spawn_thread("input", move || {
@@ -206,7 +206,7 @@ impl HostRunner {
                 report(HostReport::InputTaken);
             }
         })?;
-        self.input = Some(input);
+        self.inputs.insert(rank, input);
         Ok(())
     }
 

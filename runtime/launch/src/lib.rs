@@ -16,6 +16,7 @@ mod hosts;
 mod notice_socket;
 mod os;
 mod outcome;
+mod piped;
 mod placement;
 mod pmi_server;
 mod protocol;
@@ -40,6 +41,7 @@ pub use bind::{Bind, cores, machine_cores, pin_thread};
 use console::Transcript;
 pub use hosts::Hosts;
 pub use outcome::{Ending, Failure, Outcome};
+pub use piped::{Event, PipedJob};
 pub use pmi_server::PmiServer;
 
 const MAX_RANKS: usize = 1 << 20;
@@ -187,7 +189,17 @@ impl Launch {
     /// that the launch is wrong as given, such as a missing program; other errors, that a host
     /// could not be reached or the output could not be written.
     pub fn run(&self) -> Result<Outcome> {
-        driver::run(self, &placement::Placement::of(self)?)
+        let placement = placement::Placement::of(self)?;
+        driver::run(self, &placement, std::sync::mpsc::channel(), None)
+    }
+
+    /// Starts the job with every rank's standard input and output connected to the caller, which so has
+    /// a channel to the ranks that does not depend on the job's network. Signals and standard error are
+    /// as for [`run`](Self::run).
+    ///
+    /// A host that cannot be launched on is no error: its ranks end at once, and the others start.
+    pub fn spawn_piped(&self) -> Result<PipedJob> {
+        PipedJob::spawn(self)
     }
 }
 

@@ -34,6 +34,8 @@ pub enum Ending {
     Late(Duration),
     /// Contact with its host was lost.
     Lost(String),
+    /// Its host could not start it.
+    Unlaunched(String),
 }
 
 impl Ending {
@@ -63,6 +65,7 @@ impl fmt::Display for Ending {
                 humantime::format_duration(*limit)
             ),
             Self::Lost(why) => write!(f, "was lost with its host: {why}"),
+            Self::Unlaunched(why) => write!(f, "could not be launched: {why}"),
         }
     }
 }

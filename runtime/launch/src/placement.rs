@@ -94,6 +94,11 @@ impl Placement {
         })
     }
 
+    pub(super) fn piped(mut self) -> Self {
+        (self.plan.input, self.plan.terminal) = (InputMode::Piped, None);
+        self
+    }
+
     pub(super) fn program_of(&self, rank: usize) -> &Program {
         let after = self.programs.partition_point(|&(first, _)| first <= rank);
         &self.programs[after - 1].1

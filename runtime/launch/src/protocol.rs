@@ -13,7 +13,7 @@ use super::outcome::Ending;
 /// An agent's first line. Whatever a login script prints before it is skipped.
 pub(super) const GREETING: &str = "farside-agent ";
 /// Follows the greeting. The last number changes with the types below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
 pub(super) const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 /// How long ranks have to say what they wait for.
 pub(super) const ANSWER_WAIT: Duration = Duration::from_secs(2);
@@ -34,8 +34,8 @@ pub(super) enum HostOrder {
     PassOn(i32),
     /// Asks every rank what it waits for, under a serial number.
     AskWaits(u64),
-    /// For rank 0's standard input. Empty at its end.
-    Input(Vec<u8>),
+    /// For a rank's standard input. Empty at its end.
+    Input(usize, Vec<u8>),
     /// This many bytes of the host's output have been written, so it may send as many again.
     Printed(usize),
     Heartbeat,
@@ -118,6 +118,8 @@ pub(super) enum InputMode {
     Nothing,
     Inherited,
     Forwarded,
+    /// From the launching program, as every other rank's then does.
+    Piped,
 }
 
 /// Which of the launcher's outputs are a terminal, as rank 0's then are.

@@ -46,7 +46,7 @@ pub(super) fn start(plan: &HostPlan, spec: RankSpec, cores: &[usize]) -> io::Res
         .env(MACHINE_CORES_VARIABLE, core_list.join(","))
         .stdin(match (spec.rank, plan.input) {
             (0, InputMode::Inherited) => Stdio::inherit(),
-            (0, InputMode::Forwarded) => Stdio::piped(),
+            (0, InputMode::Forwarded) | (_, InputMode::Piped) => Stdio::piped(),
             _ => Stdio::null(),
         })
         .stdout(Stdio::piped())

@@ -78,6 +78,7 @@ pub(super) struct Supervisor {
     failures: Vec<(Duration, Failure)>,
     interrupt: Option<(Duration, Interruption)>,
     broadcasts: Vec<HostOrder>,
+    endings: Vec<(usize, Ending)>,
 }
 
 impl Supervisor {
@@ -97,6 +98,15 @@ impl Supervisor {
     /// Orders for every host.
     pub(super) fn take_broadcasts(&mut self) -> Vec<HostOrder> {
         std::mem::take(&mut self.broadcasts)
+    }
+
+    /// The ranks that have ended since the last call.
+    pub(super) fn take_endings(&mut self) -> Vec<(usize, Ending)> {
+        std::mem::take(&mut self.endings)
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.interrupt.is_some()
     }
 
     /// PMI answers, each for one rank.
@@ -152,6 +162,7 @@ impl Supervisor {
             other => other,
         };
         self.ranks[rank].ending = Some(ending.clone());
+        self.endings.push((rank, ending.clone()));
         let failed_at = match ending {
             Ending::Exited(code) if code == 0 || membership == Membership::Finalised => None,
             Ending::Frozen => paused_at,
