@@ -232,6 +232,15 @@ impl Builder {
         self
     }
 
+    /// Lets the job start although some ranks have no usable interface or adapter, and keeps the
+    /// others on the network that most have. Such a rank is [`Unreachable`](crate::Error::Unreachable)
+    /// from the start for all that share no memory with it, and [`Info::offline`](crate::Info::offline)
+    /// says why. Every rank must give the same answer; the default is no.
+    pub fn allow_offline(mut self, allow: bool) -> Self {
+        self.overrides.allow_offline = allow;
+        self
+    }
+
     /// How long a silent peer has before it counts as unreachable; 30 s by default. A rank that only
     /// computes is never silent. `FARSIDE_PEER_TIMEOUT`.
     pub fn peer_timeout(mut self, timeout: Duration) -> Self {

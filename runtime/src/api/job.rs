@@ -208,6 +208,15 @@ impl Job {
         )
     }
 
+    /// Gives every rank's `value`, in the order of the ranks. The values travel through the launcher,
+    /// so it works however broken the network is, but it is slow: use it rarely, for small values.
+    ///
+    /// Every rank calls it, within the start timeout of each other, and it blocks until all have. It
+    /// fails if a rank has died. Meanwhile this rank opens no new connection.
+    pub fn launcher_all_gather(&self, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.runtime.launcher_all_gather(value.to_vec())
+    }
+
     /// Ends every rank of the job at once, even under `fabric-run --keep-going`, and has the launcher
     /// exit with `status`; `fabric-run` makes 1 of 0. Any thread or handler may call it, and it runs no
     /// destructors. After [`finish`](Self::finish) it ends only this rank.

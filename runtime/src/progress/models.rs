@@ -212,6 +212,7 @@ fn check(
     model: impl Fn(&Arc<Rank>) + Copy + Send + Sync + 'static,
 ) {
     let info = Info {
+        offline: None,
         provider: None,
         libfabric: None,
         interface: None,

@@ -6,6 +6,7 @@ use super::Runtime;
 use super::control::ControlMessage;
 use crate::collective::Abort;
 use crate::lane::Lanes;
+use crate::setup::Scope;
 use crate::{Error, error};
 
 impl Runtime {
@@ -38,6 +39,28 @@ impl Runtime {
             self.announce_cut(ends, &error, 0..self.topology.size);
         }
         self.fail_waits(&[rank], &error);
+    }
+
+    /// Every rank knows these cuts from the start, so none is announced.
+    pub(super) fn cut_offline_ranks(&'static self) {
+        let (topology, progress) = (self.topology, &self.progress);
+        for (&offline, cause) in &topology.offline {
+            let cause = format!("{} has no network: {cause}", topology.place(offline).host);
+            let is_own = offline == topology.rank;
+            let peers = if is_own {
+                0..topology.size
+            } else {
+                offline..offline + 1
+            };
+            for peer in peers.filter(|&peer| topology.scope(peer) == Scope::Remote) {
+                let error = error::unreachable(peer, topology.place(peer).host, cause.clone());
+                self.failures.record(peer, &error);
+                self.failures.record_cut([topology.rank, peer], &error);
+                for lane in 0..progress.count() {
+                    progress.with(lane, |lane| lane.fail_rank(peer, &error));
+                }
+            }
+        }
     }
 
     /// Another rank says that the first of `ends` has given the second up.

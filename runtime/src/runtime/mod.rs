@@ -221,6 +221,12 @@ impl Runtime {
         let _ = as_handler(|| self.registry.close());
     }
 
+    pub fn launcher_all_gather(&self, mine: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        let (done, answer) = std::sync::mpsc::channel();
+        let _ = self.launcher.send(LauncherRequest::AllGather(mine, done));
+        answer.recv().unwrap_or(Err(crate::Error::Finished))
+    }
+
     /// Asks the launcher to end every rank. Returns once it has been told, or cannot be.
     pub fn abort(&self, status: i32) {
         let (told, answer) = std::sync::mpsc::channel();

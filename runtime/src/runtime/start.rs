@@ -64,6 +64,7 @@ impl Runtime {
         if let Some((bytes, keep)) = segment {
             keep(runtime, runtime.allocate_at_start(&mut launcher, bytes)?)?;
         }
+        runtime.cut_offline_ranks();
         // The thread that starts the job gets the first lane.
         ThreadState::with(|_| ());
         let watchdog = Watchdog::new(runtime, notices);
@@ -177,10 +178,15 @@ impl Runtime {
         mut launcher: LauncherClient,
         requests: Receiver<LauncherRequest>,
     ) {
+        let mut gathers = 0;
         for request in requests {
             match request {
                 LauncherRequest::Lookup(rank) => self.look_up(rank, || launcher.addresses(rank)),
                 LauncherRequest::Fence(done) => done(launcher.fence()),
+                LauncherRequest::AllGather(mine, done) => {
+                    gathers += 1;
+                    let _ = done.send(launcher.all_gather(gathers, mine));
+                }
                 LauncherRequest::Abort(status, done) => done(launcher.abort(status)),
                 LauncherRequest::Finalize(done) => return done(launcher.finalize()),
             }

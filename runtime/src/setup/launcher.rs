@@ -1,5 +1,7 @@
 //! What a started rank still asks of its launcher: peers' addresses, and the steps of the finish.
 
+use std::sync::mpsc::Sender;
+
 use serde::{Deserialize, Serialize};
 
 use super::Scope;
@@ -39,6 +41,8 @@ pub(crate) type OnAnswer = Box<dyn FnOnce(Result<()>) + Send>;
 pub(crate) enum LauncherRequest {
     Lookup(usize),
     Fence(OnAnswer),
+    /// With this rank's value.
+    AllGather(Vec<u8>, Sender<Result<Vec<Vec<u8>>>>),
     /// With the job's exit status.
     Abort(i32, OnAnswer),
     Finalize(OnAnswer),
@@ -57,6 +61,11 @@ impl LauncherClient {
     pub fn gather(&mut self, step: &str, mine: Result<Vec<u64>>) -> Result<Vec<u64>> {
         let all = self.0.agree(step, mine, |_, parts| Ok(parts.concat()));
         all.inspect_err(|_| drop(self.finalize()))
+    }
+
+    /// Every rank's value, in order. `serial` counts these calls.
+    pub fn all_gather(&mut self, serial: usize, mine: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        (self.0).agree(&format!("values-{serial}"), Ok(mine), |_, all| Ok(all))
     }
 
     /// A barrier through the launcher.

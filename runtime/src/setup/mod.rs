@@ -22,6 +22,7 @@ mod topology;
 mod wireup;
 mod words;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use farside_fabric::{Endpoint, Options, Provider, ProviderEntry};
@@ -97,10 +98,18 @@ fn open(
         coalesce: settings.coalesce,
         peer_timeout: settings.peer_timeout,
         credits: settings.credits,
+        offline: None,
     };
     let endpoints = match local_peers.len() < size {
         true => open_network(exchange, &wireup, &mut info)?,
         false => Ok(Vec::new()),
+    };
+    let endpoints = match endpoints {
+        Err(Error::Network(cause)) if settings.allow_offline => {
+            info.offline = Some(cause);
+            Ok(Vec::new())
+        }
+        opened => opened,
     };
     let (place, lanes) = (local_peers.partition_point(|&it| it < rank), info.lanes);
     let open_lane = |lane: usize| {
@@ -118,11 +127,18 @@ fn open(
     };
     let addresses: Result<Vec<_>> = (0..lanes).map(open_lane).collect();
     let published = (addresses.clone()).and_then(|all| exchange.put(ADDRESSES, &all));
-    let mine = published.map(|()| lanes as u8);
-    let counts = exchange.agree("open", mine, |_, counts| Ok(LaneCounts(counts)))?;
+    let mine = published.map(|()| (lanes as u8, info.offline.clone()));
+    let (counts, offline) = exchange.agree("open", mine, |_, parts| {
+        let (counts, causes): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let offline = (0..).zip(causes).filter_map(|(rank, it)| Some((rank, it?)));
+        match BTreeMap::<usize, String>::from_iter(offline) {
+            all if all.len() == size => Err(Error::Network(all[&0].clone())),
+            offline => Ok((LaneCounts(counts), offline)),
+        }
+    })?;
     let stall_warning = settings.stall_warning;
     let mut topology = Topology::new(rank, wireup.key, info, wireup.layout, counts);
-    topology.stall_warning = stall_warning;
+    (topology.stall_warning, topology.offline) = (stall_warning, offline);
     Ok((topology, addresses?, endpoints?))
 }
 
@@ -140,18 +156,24 @@ fn open_network(
     let mut selection = Selection::agree(exchange, wireup, &inventory, |_| {})?;
     let pick = |it: &Selection| it.plan.assignments[0].picks[rank];
     let entry = |it: &Selection| inventory.entry(&it.plan.provider, pick(it));
-    let mut endpoints = open_endpoints(entry(&selection), wireup, info.lanes);
+    let lanes = info.lanes;
+    let open = |it: &Selection| match it.plan.offline.get(&rank) {
+        Some(cause) => Err(Error::Network(cause.clone())),
+        None => open_endpoints(entry(it), wireup, lanes),
+    };
+    let mut endpoints = open(&selection);
+    let is_left_out = |it: &Selection| it.plan.offline.contains_key(&rank);
     if selection.can_fall_back() {
         let mine = endpoints.as_ref().map(drop).map_err(Clone::clone);
         match exchange.agree("adapter", mine, |_, _| Ok(())) {
             Err(Error::Network(cause)) => {
                 drop(endpoints);
                 selection.fall_back((exchange, wireup), &inventory, &cause)?;
-                endpoints = open_endpoints(entry(&selection), wireup, info.lanes);
+                endpoints = open(&selection);
             }
             agreed => agreed?,
         }
-    } else if !Provider(&selection.plan.provider).is_software() {
+    } else if !Provider(&selection.plan.provider).is_software() && !is_left_out(&selection) {
         let advise = |cause| format!("{cause}. FARSIDE_PROVIDER=tcp runs without this adapter");
         endpoints = endpoints.map_err(|cause| Error::Network(advise(cause)));
     }
@@ -159,11 +181,13 @@ fn open_network(
         // Few programs subscribe to `tracing`, and this explains a slowness that they will see.
         let _ = writeln!(std::io::stderr(), "farside: {notice}");
     }
-    let (survey, entry) = (inventory.survey(), entry(&selection));
-    info.libfabric = survey.libfabric.clone();
-    info.interface = Some(survey.interfaces[pick(&selection)].name.clone());
-    let address = entry.address.map(|address| address.to_string());
-    info.address = Some(address.unwrap_or_else(|| entry.domain.clone()));
+    info.libfabric = inventory.survey().libfabric.clone();
+    if !is_left_out(&selection) {
+        let (interfaces, entry) = (&inventory.survey().interfaces, entry(&selection));
+        info.interface = Some(interfaces[pick(&selection)].name.clone());
+        let address = entry.address.map(|address| address.to_string());
+        info.address = Some(address.unwrap_or_else(|| entry.domain.clone()));
+    }
     info.provider = Some(selection.plan.provider);
     info.lanes = endpoints.as_ref().map_or(info.lanes, Vec::len);
     Ok(endpoints)

@@ -108,7 +108,8 @@ pub(super) fn probe(
     };
     let (mut trials, mut failure) = (Vec::new(), Reach::Silent);
     if is_leader {
-        for assignment in &plan.assignments {
+        let is_online = !plan.offline.contains_key(&rank);
+        for assignment in plan.assignments.iter().filter(|_| is_online) {
             let entry = inventory.entry(&plan.provider, assignment.picks[rank]);
             let endpoint = Endpoint::open(entry, options).map_err(|cause| {
                 failure = Reach::CannotOpen(format!("{} {cause}", layout.host_of(rank).name));

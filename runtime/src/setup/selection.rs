@@ -44,7 +44,11 @@ impl Selection {
         };
         let mut selection = exchange.agree("survey", Ok(rank_offer), |_, ranks| {
             observe(&ranks);
-            let plan = choice::plan(&ranks, settings.provider.as_deref(), extent)?;
+            let choose = match settings.allow_offline {
+                true => choice::plan_around_faults,
+                false => choice::plan,
+            };
+            let plan = choose(&ranks, settings.provider.as_deref(), extent)?;
             let fallback = choice::fallback(&ranks, &plan, extent);
             Ok(Self { plan, fallback })
         })?;

@@ -60,6 +60,7 @@ pub(crate) struct Overrides {
     pub peer_timeout: Option<Duration>,
     pub credits: Option<usize>,
     pub fallback: Option<bool>,
+    pub allow_offline: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +75,7 @@ pub(super) struct Settings {
     pub peer_timeout: Duration,
     pub credits: usize,
     pub fallback: bool,
+    pub allow_offline: bool,
     pub strict: bool,
     /// 0 for none.
     pub stall_warning: Duration,
@@ -112,6 +114,7 @@ impl Settings {
             fallback: from
                 .checked("fallback", given.fallback, switch, Ok)?
                 .unwrap_or(true),
+            allow_offline: given.allow_offline,
             strict: from.checked("strict", None, switch, Ok)?.unwrap_or(false),
             stall_warning: (from.checked("stall_warning", None, duration_or_zero, Ok)?)
                 .unwrap_or(DEFAULT_STALL_WARNING),
@@ -210,6 +213,7 @@ mod tests {
             ..Overrides::default()
         };
         let expected = Settings {
+            allow_offline: false,
             provider: Some("tcp".into()),
             interfaces: Vec::new(),
             shm: false,

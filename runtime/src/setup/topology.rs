@@ -1,5 +1,6 @@
 //! What a started job knows about itself. None of it changes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,8 @@ pub struct Info {
     pub peer_timeout: Duration,
     /// How many packets may be in flight to one peer.
     pub credits: usize,
+    /// Why this rank has no network, in a job that [allows](crate::Builder::allow_offline) that.
+    pub offline: Option<String>,
 }
 
 impl Info {
@@ -76,6 +79,8 @@ pub(crate) struct Topology {
     pub stall_warning: Duration,
     /// The ranks that share memory with this one, itself included, in order.
     pub local_peers: Vec<usize>,
+    /// The ranks that have no network, and why.
+    pub offline: BTreeMap<usize, String>,
     layout: Layout,
     lanes: LaneCounts,
 }
@@ -96,6 +101,7 @@ impl Topology {
             is_oversubscribed: layout.host_of(rank).is_oversubscribed,
             stall_warning: Duration::ZERO,
             local_peers: layout.local_peers(rank),
+            offline: BTreeMap::new(),
             layout,
             lanes,
         }

@@ -19,16 +19,19 @@ struct RankHello {
     locality: Locality,
     provider: Option<String>,
     strict: bool,
+    allow_offline: bool,
     /// The lists themselves are fetched only where these differ.
     handlers_digest: u64,
 }
 
 impl RankHello {
     /// The settings that must be the same on every rank.
-    fn shared_settings(&self) -> [(&'static str, &str); 2] {
+    fn shared_settings(&self) -> [(&'static str, &str); 3] {
+        let switch = |is_on| if is_on { "on" } else { "off" };
         [
             ("provider", self.provider.as_deref().unwrap_or("not set")),
-            ("strict", if self.strict { "on" } else { "off" }),
+            ("strict", switch(self.strict)),
+            ("allow_offline", switch(self.allow_offline)),
         ]
     }
 }
@@ -77,6 +80,7 @@ pub(super) fn wire_up(
         },
         provider: settings.provider,
         strict: settings.strict,
+        allow_offline: settings.allow_offline,
         handlers_digest: digest.finish(),
     });
     exchange.put("handlers", &handlers)?;

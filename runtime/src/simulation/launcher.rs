@@ -50,7 +50,9 @@ impl SimulatedLauncher {
 
     pub fn serve(&mut self, rank: usize, request: LauncherRequest) {
         match request {
-            LauncherRequest::Abort(..) => unreachable!("no simulated program aborts"),
+            LauncherRequest::Abort(..) | LauncherRequest::AllGather(..) => {
+                unreachable!("no simulated program asks for it")
+            }
             LauncherRequest::Lookup(peer) => {
                 let addresses = self.addresses[peer].clone();
                 self.answer(rank, move |runtime| runtime.look_up(peer, || Ok(addresses)));

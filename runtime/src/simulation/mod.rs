@@ -247,6 +247,7 @@ impl Simulation {
 /// Ranks of one job may differ in all of these but the timeout.
 fn settings(random: &mut Rng, lanes: usize, peer_timeout: Duration) -> Info {
     Info {
+        offline: None,
         provider: None,
         libfabric: None,
         interface: None,

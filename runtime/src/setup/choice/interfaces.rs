@@ -102,7 +102,7 @@ fn merit(chosen: &[(usize, &Interface)], routed: bool) -> Merit {
 }
 
 /// Such an address, like a container bridge's, leads each host back to itself.
-fn addresses_on_several_hosts(ranks: &[RankOffer]) -> HashSet<IpAddr> {
+pub(super) fn addresses_on_several_hosts(ranks: &[RankOffer]) -> HashSet<IpAddr> {
     let mut first_holder = HashMap::new();
     let mut repeated = HashSet::new();
     for rank in ranks {
@@ -115,7 +115,7 @@ fn addresses_on_several_hosts(ranks: &[RankOffer]) -> HashSet<IpAddr> {
     repeated
 }
 
-fn candidates<'a>(
+pub(super) fn candidates<'a>(
     rank: &'a RankOffer,
     provider: &str,
     extent: JobExtent,

@@ -1,8 +1,11 @@
 //! Choosing one provider for the job, from every rank's survey.
 
 mod interfaces;
+mod offline;
 #[cfg(test)]
 mod tests;
+
+use std::collections::BTreeMap;
 
 use farside_fabric::Provider;
 use serde::{Deserialize, Serialize};
@@ -13,6 +16,7 @@ use super::words::few;
 use crate::{Error, Result};
 
 pub(super) use interfaces::Assignment;
+pub(super) use offline::plan_around_faults;
 
 /// What one rank has and asks for.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +45,8 @@ pub(super) struct NetworkPlan {
     pub assignments: Vec<Assignment>,
     /// Ways in which the job will be slower than its user may expect.
     pub notices: Vec<String>,
+    /// The ranks that are left without a network, and why. Their picks mean nothing.
+    pub offline: BTreeMap<usize, String>,
 }
 
 impl NetworkPlan {
@@ -82,10 +88,7 @@ pub(super) fn plan(
     }
     let present = best_first(ranks.iter().flat_map(|rank| rank.survey.providers()));
     let mut eligible = present.clone();
-    eligible.retain(|&name| match wanted {
-        Some(wanted) => Provider(name).answers_to(wanted),
-        None => Provider(name).preference().is_some(),
-    });
+    eligible.retain(|&name| is_eligible(name, wanted));
     let stays_on_loopback = extent == JobExtent::OneHost
         && ranks.iter().all(|rank| rank.interface.is_none())
         && eligible.iter().any(|name| has_loopback(ranks, name));
@@ -112,6 +115,7 @@ pub(super) fn plan(
                     reason: reason(provider, wanted, stays_on_loopback, extent),
                     assignments,
                     notices,
+                    offline: BTreeMap::new(),
                 });
             }
             // A later provider's reason replaces this one: TCP's is the one that users can act on.
@@ -119,6 +123,13 @@ pub(super) fn plan(
         }
     }
     Err(refusal.unwrap_or_else(|| no_provider(wanted, &present, &gaps)))
+}
+
+fn is_eligible(provider: &str, wanted: Option<&str>) -> bool {
+    match wanted {
+        Some(wanted) => Provider(provider).answers_to(wanted),
+        None => Provider(provider).preference().is_some(),
+    }
 }
 
 fn has(rank: &RankOffer, provider: &str) -> bool {

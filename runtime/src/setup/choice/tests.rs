@@ -360,3 +360,58 @@ fn only_an_adapter_that_no_rank_insists_on_has_a_fallback() {
     one_insists[1].may_fall_back = false;
     assert_eq!(second(&one_insists), None);
 }
+
+#[test]
+fn a_job_that_allows_it_leaves_out_the_ranks_without_a_network() {
+    let management = |n| Interface {
+        megabits: Some(1000),
+        ..tcp(&format!("eth1 10.9.0.{n}/24"), Network)
+    };
+    let fast = |n| Interface {
+        megabits: Some(25_000),
+        ..ethernet(n)
+    };
+    let unplugged = |n| Interface {
+        carrier: false,
+        ..fast(n)
+    };
+    let adapter = |n| interface(&format!("ib0 10.5.0.{n}/24"), Network, &["verbs;ofi_rxm"]);
+    let routed = |n| tcp(&format!("eth0 10.1.0.{n}/24"), Network);
+    let outcome = |usual: &dyn Fn(u32) -> Vec<Interface>, odd: Vec<Interface>, hosts: u32| {
+        let others = (2..=hosts).map(|n| rank(&format!("h{n}"), usual(n)));
+        let ranks = Vec::from_iter([rank("h1", odd)].into_iter().chain(others));
+        let plan = plan_around_faults(&ranks, None, SeveralHosts).unwrap();
+        let picked = &ranks[1].survey.interfaces[plan.assignments[0].picks[1]];
+        (picked.name.clone(), Vec::from_iter(plan.offline))
+    };
+    let left_out = |(name, offline): (String, Vec<(usize, String)>), on: &str, cause: &str| {
+        assert!(name == on && offline.len() == 1, "{name} {offline:?}");
+        assert!(
+            offline[0].0 == 0 && offline[0].1.contains(cause),
+            "{offline:?}"
+        );
+    };
+    for hosts in [2, 4] {
+        let one = |n| vec![fast(n)];
+        left_out(
+            outcome(&one, vec![unplugged(1)], hosts),
+            "eth0",
+            "no carrier",
+        );
+        left_out(outcome(&one, vec![], hosts), "eth0", "loopback");
+    }
+    let two = |n| vec![fast(n), management(n)];
+    left_out(
+        outcome(&two, vec![management(1)], 4),
+        "eth0",
+        "like the eth0",
+    );
+    let rdma = |n| vec![fast(n), adapter(n)];
+    left_out(outcome(&rdma, vec![fast(1)], 4), "ib0", "provider verbs");
+
+    let whole = ("eth0".to_owned(), vec![]);
+    assert_eq!(outcome(&two, vec![fast(1)], 4), whole);
+    assert_eq!(outcome(&|n| vec![ethernet(n)], vec![routed(1)], 4), whole);
+    assert_eq!(outcome(&|n| vec![fast(n)], rdma(1), 4), whole);
+    assert_eq!(outcome(&rdma, vec![fast(1)], 2), whole);
+}
