@@ -5,20 +5,27 @@ mod diagnosis;
 mod figures;
 mod flags;
 mod meter;
+mod order;
 mod output;
+mod protocol;
+mod roles;
 mod row;
 mod schedule;
+#[cfg(test)]
+mod simulation;
+mod survey;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use farside::launch::Launch;
 use harness::{
     Command, CommonFlags, Start,
-    metric::Metric,
     output::prepare_dir,
+    status::Status,
     thresholds::{Figure, Thresholds},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     flags::{Flags, Metrics},
@@ -31,7 +38,6 @@ fn main() -> ExitCode {
 
 impl Command for Flags {
     const NAME: &'static str = "fabric-bw";
-    const SURVIVES_FAILURES: bool = true;
 
     fn common(&self) -> &CommonFlags {
         &self.common
@@ -64,32 +70,23 @@ impl Command for Flags {
     }
 
     fn check_outputs(&self) -> Result<()> {
-        self.out
-            .as_deref()
-            .map_or(Ok(()), prepare_dir)
-            .context("--out")
+        self.read_groups()?;
+        let own = Vec::from_iter(self.bad_hosts.as_deref().map(|it| ("--bad-hosts", it)));
+        self.common
+            .outputs
+            .check_with(&own, self.groups.as_deref())?;
+        (self.out.as_deref().map_or(Ok(()), prepare_dir)).context("--out")
     }
 
     fn settings(&self, ranks: usize) -> Value {
-        let pairs = self.schedule(ranks).pairs;
-        let is_random = pairs == Pairs::Random;
-        json!({
-            "pairs": pairs,
-            "metric": self.metric,
-            "op": self.op,
-            "sizes": self.sizes(),
-            "window": self.window,
-            "threads": self.threads,
-            "trips": self.metrics().contains(&Metric::Latency).then(|| self.trips()),
-            "bidir": self.bidir,
-            "verify": self.verify,
-            "pair_time_s": self.pair_time.as_secs_f64(),
-            "pairings": is_random.then_some(self.pairings),
-            "seed": is_random.then_some(self.seed),
-        })
+        self.settings_for(self.pairs(ranks))
+    }
+
+    fn run_ranks(&self, launch: Launch) -> Result<Status> {
+        roles::coordinate_from_launcher(self, launch)
     }
 
     fn measure(&self, start: &mut Start) -> Result<()> {
-        control::take_part(self, start)
+        roles::take_part(self, start)
     }
 }

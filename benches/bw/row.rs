@@ -30,13 +30,32 @@ impl Pair {
     }
 }
 
+/// A rank that waits for a processor for less than this share of the time is not held up by it.
+pub const QUIET_CPU: f32 = 0.08;
+
+/// The end of a pair that waited longer for a processor, and for what share of the time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CpuWait {
+    pub share: f32,
+    pub rank: u32,
+    pub cpu: u32,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub latency_us: Option<f64>,
+    pub p99_us: Option<f64>,
+    pub retransmitted: Option<f64>,
+    /// Whether round trips stalled as they do when packets are lost.
+    pub is_lossy: bool,
+    /// While latency was measured, and bandwidth.
+    pub cpu_waits: [CpuWait; 2],
     /// Set once every size has had its turn, so that it never stands for the small ones alone.
     pub mb_per_s: Option<f64>,
     pub by_size: Vec<SizeFigure>,
     pub cut_short: bool,
+    /// It was cut short in bandwidth.
+    pub is_reduced: bool,
     pub alone: Option<Alone>,
     pub fault: Option<Fault>,
 }
@@ -49,6 +68,15 @@ impl Row {
             Metric::Latency => self.latency_us,
             Metric::Bandwidth => self.mb_per_s,
         }
+    }
+
+    pub fn cpu_wait(&self, metric: Metric) -> CpuWait {
+        self.cpu_waits[metric as usize]
+    }
+
+    /// Whether a figure rests on less than was asked for, in a way that may change it.
+    pub fn is_cut_short(&self, metric: Metric) -> bool {
+        metric == Metric::Bandwidth && self.is_reduced
     }
 
     pub fn has(&self, metrics: &[Metric]) -> bool {
@@ -69,7 +97,7 @@ impl Row {
 }
 
 /// Each rank's host: a number that tells hosts apart, and a name that may not.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layout(Vec<(usize, String)>);
 
 impl Layout {
@@ -79,6 +107,33 @@ impl Layout {
             .map(host)
             .collect::<Result<_, _>>()
             .map(Self)
+    }
+
+    /// Adds a rank, on a host of that name if there is one.
+    pub fn push(&mut self, name: &str) {
+        let known = self.0.iter().find(|(_, known)| known == name);
+        let host = known.map_or(self.hosts(), |&(host, _)| host);
+        self.0.push((host, name.to_owned()));
+    }
+
+    /// Hosts are numbered from 0.
+    pub fn hosts(&self) -> usize {
+        self.0.iter().map(|(host, _)| host + 1).max().unwrap_or(0)
+    }
+
+    pub fn host_name(&self, host: usize) -> &str {
+        let found = self.0.iter().find(|(id, _)| *id == host);
+        found.map_or("", |(_, name)| name)
+    }
+
+    /// The ranks of the first half of the hosts, and the rest. One host is split by its ranks.
+    pub fn halves(&self) -> [Vec<usize>; 2] {
+        let hosts = self.hosts();
+        let (first, second) = (0..self.ranks()).partition(|&rank| match hosts {
+            1 => rank < self.ranks() / 2,
+            _ => self.host(rank) < hosts / 2,
+        });
+        [first, second]
     }
 
     pub fn ranks(&self) -> usize {

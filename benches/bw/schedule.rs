@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::row::Pair;
 
 /// Pairs that run at the same time. No rank is in two of them.
 pub type Round = Vec<Pair>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Pairs {
     /// From rank 0 to rank 1
@@ -20,9 +20,11 @@ pub enum Pairs {
     Serial,
     /// Seeded random pairings, for jobs too big for all pairs
     Random,
+    /// The first half of the hosts to the second, all at once, and back; then each of those pairs alone
+    Bisection,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Schedule {
     pub pairs: Pairs,
     pub ranks: usize,
@@ -30,16 +32,24 @@ pub struct Schedule {
     pub bidir: bool,
     pub pairings: usize,
     pub seed: u64,
+    /// The ranks on each side of a bisection. The longer side's last have no partner.
+    pub halves: [Vec<usize>; 2],
 }
 
 impl Schedule {
     pub fn rounds(&self) -> Vec<Round> {
         let strides = || (1..self.ranks).flat_map(|stride| stride_rounds(self.ranks, stride));
         let mut rounds: Vec<Round> = match self.pairs {
+            _ if self.ranks < 2 => Vec::new(),
             Pairs::One => vec![vec![Pair::new(0, 1)]],
             Pairs::Stride => strides().collect(),
             Pairs::Serial => strides().flatten().map(|pair| vec![pair]).collect(),
             Pairs::Random => self.random_rounds(),
+            Pairs::Bisection => {
+                let [there, back] = self.bisection();
+                let alone = there.into_iter().zip(back).flat_map(|(a, b)| [a, b]);
+                alone.map(|pair| vec![pair]).collect()
+            }
         };
         if self.bidir || self.pairs == Pairs::Random {
             let mut taken = HashSet::new();
@@ -53,19 +63,43 @@ impl Schedule {
         rounds
     }
 
-    /// The ranks that `rank` is paired with at some time.
-    pub fn partners(&self, rank: usize) -> BTreeSet<usize> {
-        let ranks: Vec<usize> = match self.pairs {
-            Pairs::Stride | Pairs::Serial => (0..self.ranks).collect(),
-            Pairs::One | Pairs::Random => {
-                let pairs = self.rounds().into_iter().flatten().map(Pair::ranks);
-                pairs
-                    .filter(|ranks| ranks.contains(&rank))
-                    .flatten()
-                    .collect()
-            }
+    pub fn has_all_pairs(&self) -> bool {
+        matches!(self.pairs, Pairs::Stride | Pairs::Serial)
+    }
+
+    /// Enough of the other ranks to tell which parts of the job are connected.
+    pub fn neighbours(&self, rank: usize) -> BTreeSet<usize> {
+        let steps = (0..self.ranks.next_power_of_two().ilog2()).map(|power| 1 << power);
+        let ring = steps.flat_map(|step| [rank + step, rank + self.ranks - step]);
+        match self.has_all_pairs() {
+            true => (0..self.ranks).filter(|&peer| peer != rank).collect(),
+            false => ring.map(|peer| peer % self.ranks).collect(),
+        }
+    }
+
+    /// The ranks that `rank` surveys: its neighbours, and those that it is paired with.
+    pub fn surveyed_by(&self, rank: usize) -> BTreeSet<usize> {
+        let mut ranks = self.neighbours(rank);
+        if !self.has_all_pairs() {
+            let pairs = self.rounds().into_iter().flatten().map(Pair::ranks);
+            ranks.extend(pairs.filter(|ranks| ranks.contains(&rank)).flatten());
+            ranks.remove(&rank);
+        }
+        ranks
+    }
+
+    /// The pairs from the first half to the second, and those back.
+    pub fn bisection(&self) -> [Round; 2] {
+        let [first, second] = &self.halves;
+        let round = |from: &[usize], to: &[usize]| {
+            Vec::from_iter(from.iter().zip(to).map(|(&src, &dst)| Pair::new(src, dst)))
         };
-        ranks.into_iter().filter(|&other| other != rank).collect()
+        [round(first, second), round(second, first)]
+    }
+
+    /// Every row that the schedule fills in.
+    pub fn all_directions(&self) -> impl Iterator<Item = Pair> {
+        (self.rounds().into_iter().flatten()).flat_map(|pair| self.directions(pair))
     }
 
     /// The rows that a scheduled pair fills in.
@@ -93,6 +127,20 @@ impl Schedule {
     }
 }
 
+#[cfg(test)]
+impl Schedule {
+    pub fn plain(pairs: Pairs, ranks: usize) -> Self {
+        Self {
+            pairs,
+            ranks,
+            bidir: false,
+            pairings: 8,
+            seed: 1,
+            halves: Default::default(),
+        }
+    }
+}
+
 /// A stride links the ranks into cycles. The links of a cycle alternate between two rounds, and
 /// the one that closes an odd cycle needs a third.
 fn stride_rounds(ranks: usize, stride: usize) -> [Round; 3] {
@@ -116,11 +164,8 @@ mod tests {
 
     fn schedule(pairs: Pairs, ranks: usize, bidir: bool) -> Schedule {
         Schedule {
-            pairs,
-            ranks,
             bidir,
-            pairings: 8,
-            seed: 1,
+            ..Schedule::plain(pairs, ranks)
         }
     }
 
@@ -191,16 +236,23 @@ mod tests {
         for ranks in [2, 3, 7, 100, 1001] {
             let random = schedule(Pairs::Random, ranks, false);
             assert_eq!(
-                rows_filled(random),
+                rows_filled(random.clone()),
                 rows_filled(Schedule {
                     bidir: true,
-                    ..random
+                    ..random.clone()
                 })
             );
             assert_eq!(random.rounds(), random.rounds());
         }
         let random = schedule(Pairs::Random, 100, false);
-        assert_ne!(random.rounds(), Schedule { seed: 2, ..random }.rounds());
-        assert!((0..100).all(|rank| (5..=8).contains(&random.partners(rank).len())));
+        assert_ne!(
+            random.rounds(),
+            Schedule {
+                seed: 2,
+                ..random.clone()
+            }
+            .rounds()
+        );
+        assert!((0..100).all(|rank| (14..=22).contains(&random.surveyed_by(rank).len())));
     }
 }

@@ -25,16 +25,17 @@ class Host:
         return run("ip", "netns", "exec", self.name, *command, stdin=stdin).stdout
 
     @contextmanager
-    def cut_off(self, peer: "Host | None" = None) -> Iterator[None]:
-        """Silently drops what passes between this host and one peer, or all of them."""
+    def cut_off(self, *peers: "Host") -> Iterator[None]:
+        """Silently drops what passes between this host and these peers, or else all."""
+        addresses = ", ".join(peer.address for peer in peers)
         rules = (
-            (f"ip saddr {peer.address}", f"ip daddr {peer.address}")
-            if peer
+            (f"ip saddr {{ {addresses} }}", f"ip daddr {{ {addresses} }}")
+            if peers
             else (f"iifname {INTERFACE}", f"oifname {INTERFACE}")
         )
         # Outgoing packets are dropped by the bridge: the sender's own filter would tell it.
         inside = f"chain in {{ type filter hook input priority 0; {rules[0]} drop; }}"
-        match = rules[1] if peer else ""
+        match = rules[1] if peers else ""
         ingress = f'type filter hook ingress device "{self.port}" priority 0'
         outside = f"chain out {{ {ingress}; {match} drop; }}"
         self.run("nft", "-f", "-", stdin=f"table inet cut {{\n{inside}\n}}\n")
@@ -50,6 +51,7 @@ class Host:
 class Cluster:
     hosts: list[Host]
     subnet: str
+    bridge: str
 
     @property
     def names(self) -> list[str]:
@@ -83,4 +85,4 @@ def cluster(size: int = 4, number: int = 0) -> Iterator[Cluster]:
             names.writelines(f"{host.address} {host.name}\n" for host in hosts)
             if number == 0:
                 names.write(f"{network}.254 {LOGIN}\n")
-        yield Cluster(hosts, f"{network}.0/24")
+        yield Cluster(hosts, f"{network}.0/24", bridge)

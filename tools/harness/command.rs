@@ -16,18 +16,18 @@ use serde_json::Value;
 
 use crate::{
     common_flags::CommonFlags,
+    console::Console,
     election::WriterElection,
-    run::{Results, Run},
+    run::Run,
     status::{Status, complain, parse_flags},
     thresholds::{CheckedCommand, Figure, LimitCheck, Thresholds},
+    writer::{ResultWriter, Results},
 };
 
 /// The flags of a measuring command, and what it does with them.
 pub trait Command: clap::Parser {
     /// The name that messages and results carry.
     const NAME: &'static str;
-    /// Whether the command goes on measuring around a rank that is lost or unreachable.
-    const SURVIVES_FAILURES: bool = false;
     /// Whether standard output has a format of the command's own, so the console keeps off it.
     const OWNS_STDOUT: bool = false;
 
@@ -69,6 +69,33 @@ pub trait Command: clap::Parser {
 
     /// An object of the command's settings, for the result's `meta`.
     fn settings(&self, ranks: usize) -> Value;
+
+    /// Runs the ranks to their end, when the command starts its own.
+    fn run_ranks(&self, launch: Launch) -> Result<Status> {
+        Ok(match run_ranks(Self::NAME, &launch)? {
+            0 => Status::Done,
+            2 => Status::BadInput,
+            3 => Status::Missed,
+            _ => Status::Failed,
+        })
+    }
+
+    /// A writer of results for a job of this size, which prints while `is_enabled` holds.
+    fn writer(
+        &self,
+        ranks: usize,
+        is_enabled: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> ResultWriter {
+        let outputs = self.common().outputs.clone();
+        let console = Console::new(Self::OWNS_STDOUT || outputs.take_stdout(), is_enabled);
+        if self.is_quiet() {
+            console.silence();
+        }
+        let limits = self
+            .thresholds()
+            .map(|it| (it.clone(), subject(self, ranks)));
+        ResultWriter::new(Self::NAME, console, outputs, limits)
+    }
 
     /// One rank's work, from [`Start::join`] until the writer has every row. The harness finishes
     /// the job.
@@ -145,7 +172,8 @@ pub fn refusal(reason: anyhow::Error) -> anyhow::Error {
     Refusal::Unanimous(reason).into()
 }
 
-fn status_of(error: &anyhow::Error) -> Status {
+/// The exit status that goes with an error.
+pub fn status_of(error: &anyhow::Error) -> Status {
     if error.is::<Refusal>() || matches!(error.downcast_ref(), Some(Error::Setting(_))) {
         Status::BadInput
     } else {
@@ -180,23 +208,17 @@ fn start_ranks<C: Command>(command: &C, arguments: &[OsString]) -> Result<Status
         check_files(command, ranks).map(|()| launch)
     };
     let launch = prepare().map_err(Refusal::Local)?;
-    let launch = launch.args(arguments).keep_going(C::SURVIVES_FAILURES);
-    Ok(match run_ranks(C::NAME, &launch)? {
-        0 => Status::Done,
-        2 => Status::BadInput,
-        3 => Status::Missed,
-        _ => Status::Failed,
-    })
+    command.run_ranks(launch.args(arguments))
 }
 
 fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
     let mut start = Start {
-        name: C::NAME,
-        owns_stdout: C::OWNS_STDOUT,
         common: command.common(),
-        limits: &|ranks| Some((command.thresholds()?.clone(), subject(command, ranks))),
+        writer: &|job, election| {
+            let its_job = job.clone();
+            command.writer(job.size(), move || election.is_writer(&its_job))
+        },
         admit: &|job| admit(command, job),
-        quiet: command.is_quiet(),
         job: None,
         run: None,
     };
@@ -205,10 +227,8 @@ fn act_as_rank<C: Command>(command: &C) -> Result<Status> {
         (Some(run), _, Ok(())) => {
             let status = run.conclude();
             match run.job().finish().wait() {
-                Err(error) if !(C::SURVIVES_FAILURES && error.failed_rank().is_some()) => {
-                    Ok(run.abandon(&error.into()))
-                }
-                _ => Ok(status),
+                Err(error) => Ok(run.abandon(&error.into())),
+                Ok(()) => Ok(status),
             }
         }
         (_, Some(job), Err(error))
@@ -261,12 +281,9 @@ fn admit<C: Command>(command: &C, job: &Job) -> Result<Value, Refusal> {
 
 /// A rank that has not joined its job yet.
 pub struct Start<'a> {
-    name: &'static str,
-    owns_stdout: bool,
     common: &'a CommonFlags,
-    limits: &'a dyn Fn(usize) -> Option<(Thresholds, CheckedCommand)>,
+    writer: &'a dyn Fn(&Job, Arc<WriterElection>) -> ResultWriter,
     admit: &'a dyn Fn(&Job) -> Result<Value, Refusal>,
-    quiet: bool,
     job: Option<Job>,
     run: Option<Run>,
 }
@@ -277,6 +294,19 @@ impl Start<'_> {
         self.common.builder()
     }
 
+    /// Starts the job for a command that chooses the writer of its results, finishes the job
+    /// and ends the process by itself.
+    pub fn join_without_writer(&mut self, builder: Builder) -> Result<Job> {
+        let job = builder.start()?;
+        match (self.admit)(&job) {
+            Ok(_) => Ok(job),
+            Err(refusal) => {
+                self.job = matches!(refusal, Refusal::Unanimous(_)).then_some(job);
+                Err(refusal.into())
+            }
+        }
+    }
+
     /// Starts the job and prints the opening facts. From here on `results` is written however the
     /// run ends. It waits for no peer, so it also works with a link cut.
     pub fn join(&mut self, builder: Builder, results: Arc<Mutex<impl Results>>) -> Result<Run> {
@@ -284,19 +314,8 @@ impl Start<'_> {
         let job = self.job.insert(election.listen(builder).start()?).clone();
         let settings = (self.admit)(&job)?;
         election.send_interface(&job);
-        let limits = (self.limits)(job.size());
-        let run = Run::begin(
-            (self.name, self.owns_stdout),
-            self.common,
-            job,
-            election,
-            settings,
-            limits,
-            results,
-        )?;
-        if self.quiet {
-            run.console().silence();
-        }
+        let writer = (self.writer)(&job, Arc::clone(&election));
+        let run = Run::begin(self.common, job, election, writer, settings, results)?;
         run.print_opening();
         Ok(self.run.insert(run).clone())
     }

@@ -1,10 +1,11 @@
 //! The flags that every measuring command takes.
 
-use std::time::Duration;
+use std::{env, time::Duration};
 
-use farside::{Builder, Job};
+use farside::{Builder, Job, launch};
+use serde_json::{Value, json};
 
-use crate::{launch_flags::LaunchFlags, output::Outputs, units::parse_duration};
+use crate::{document::Meta, launch_flags::LaunchFlags, output::Outputs, units::parse_duration};
 
 /// Where the ranks run, how they talk, and where the results go.
 #[derive(Clone, Debug, clap::Args)]
@@ -23,14 +24,63 @@ pub struct CommonFlags {
     pub outputs: Outputs,
 }
 
+/// The cores that threads are pinned to, round-robin; none unless each thread is to have one.
+#[derive(Clone)]
+pub struct ThreadBinding(Vec<usize>);
+
+impl ThreadBinding {
+    /// Under `--bind thread`, pins the calling thread to the `index`th of the rank's cores.
+    pub fn bind(&self, index: usize) -> farside::Result<()> {
+        match self.0.as_slice() {
+            [] => Ok(()),
+            cores => launch::pin_thread(&[cores[index % cores.len()]]),
+        }
+    }
+}
+
 impl CommonFlags {
+    fn bind(&self) -> Option<String> {
+        (self.launch.bind.map(|bind| bind.to_string())).or_else(|| env::var("FARSIDE_BIND").ok())
+    }
+
+    /// Call it before any thread is pinned.
+    pub fn thread_binding(&self) -> ThreadBinding {
+        ThreadBinding(match self.bind().as_deref() {
+            Some("thread") => launch::cores(),
+            _ => Vec::new(),
+        })
+    }
+
+    /// The circumstances of a job, but for its interfaces. `settings` are the command's own.
+    pub fn describe(&self, job: &Job, settings: Value) -> farside::Result<Meta> {
+        let hosts = (0..job.size()).map(|rank| Ok(job.place(rank)?.host));
+        let mut meta = Meta::new(hosts.collect::<farside::Result<_>>()?);
+        let info = job.info();
+        meta.provider.clone_from(&info.provider);
+        meta.libfabric.clone_from(&info.libfabric);
+        meta.shm = info.shm;
+        let shared = json!({
+            "wait": info.wait.to_string(),
+            "lanes": info.lanes,
+            "coalesce": info.coalesce,
+            "credits": info.credits,
+            "peer_timeout_s": info.peer_timeout.as_secs_f64(),
+            "bind": self.bind(),
+            "time_limit_s": self.time_limit.map(|limit| limit.as_secs_f64()),
+        });
+        meta.settings = ([settings, shared].iter().filter_map(Value::as_object))
+            .flat_map(Clone::clone)
+            .collect();
+        Ok(meta)
+    }
+
     /// A builder with the settings given as flags, which another launcher does not pass on.
     pub(crate) fn builder(&self) -> Builder {
         let flags = &self.launch;
         // These commands measure the network, so the library's defaults do not apply: TCP in place
         // of a broken adapter would hide the fault, and shared memory would bypass it.
         let mut builder = Job::builder().fallback(false);
-        if self.shm || std::env::var_os("FARSIDE_SHM").is_none_or(|value| value.is_empty()) {
+        if self.shm || env::var_os("FARSIDE_SHM").is_none_or(|value| value.is_empty()) {
             builder = builder.shm(self.shm);
         }
         if let Some(provider) = &flags.provider {

@@ -138,6 +138,16 @@ impl Meta {
         }
     }
 
+    /// Adds a rank that was to run on this host, but never started.
+    pub fn push_rank(&mut self, host: &str) {
+        self.ranks += 1;
+        self.rank_hosts.push(host.to_owned());
+        self.interfaces.push(None);
+        if !self.hosts.iter().any(|known| known == host) {
+            self.hosts.push(host.to_owned());
+        }
+    }
+
     /// The lines that open the table on the terminal.
     pub fn opening(&self, command: &str) -> String {
         let network = match (&self.provider, &self.libfabric) {

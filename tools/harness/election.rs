@@ -73,10 +73,6 @@ impl WriterElection {
         *lock(&self.writes) = Some(writes);
     }
 
-    pub(crate) fn take_over(&self) -> bool {
-        *lock(&self.writes).get_or_insert(true)
-    }
-
     pub(crate) fn is_writer(&self, job: &Job) -> bool {
         let chosen = *lock(&self.writes);
         chosen.unwrap_or_else(|| match job.rank() {

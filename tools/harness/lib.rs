@@ -22,8 +22,10 @@ pub mod table;
 pub mod thread_pool;
 pub mod thresholds;
 pub mod units;
+mod writer;
 
-pub use command::{Command, Start, launcher_main, main, main_with, refusal, run_ranks};
-pub use common_flags::CommonFlags;
+pub use command::{Command, Start, launcher_main, main, main_with, refusal, run_ranks, status_of};
+pub use common_flags::{CommonFlags, ThreadBinding};
 pub use election::RESULT_WRITERS;
-pub use run::{Results, Run, lock};
+pub use run::{Run, lock};
+pub use writer::{ResultWriter, Results};

@@ -1,7 +1,7 @@
 //! One rank's part in a measurement, and the writing of its results however it ends.
 
 use std::{
-    env, process,
+    process,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -11,21 +11,20 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use farside::{Error, Job, launch};
-use serde_json::{Value, json};
+use farside::{Error, Job};
+use serde_json::Value;
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
     iterator::Signals,
 };
 
 use crate::{
-    common_flags::CommonFlags,
+    common_flags::{CommonFlags, ThreadBinding},
     console::Console,
-    document::{Document, Meta},
+    document::Meta,
     election::WriterElection,
-    output::Outputs,
     status::{Status, complain},
-    thresholds::{CheckedCommand, LimitCheck, Thresholds},
+    writer::{ResultWriter, Results},
 };
 
 /// Locks a mutex even after a panic: the rows so far are still worth writing.
@@ -33,74 +32,43 @@ pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What a command has measured so far.
-pub trait Results: Send + 'static {
-    /// Fills in the document, prints the summary and writes the command's own files.
-    ///
-    /// It is called once, on the writer: at the end, after an error, or from another thread on a
-    /// signal. So the mutex around the results must never be held across a wait.
-    fn conclude(&mut self, document: &mut Document, console: &Console) -> Result<Status>;
-}
-
 /// A handle on the running measurement.
 #[derive(Clone)]
 pub struct Run(Arc<RunState>);
 
 struct RunState {
-    name: &'static str,
     job: Job,
     election: Arc<WriterElection>,
-    console: Console,
+    writer: ResultWriter,
     meta: Meta,
-    outputs: Outputs,
-    limits: Option<(Thresholds, CheckedCommand)>,
     results: Arc<Mutex<dyn Results>>,
     deadline: Option<Instant>,
-    /// The cores that threads are pinned to, round-robin; empty unless each thread is to have one.
-    thread_cores: Vec<usize>,
+    binding: ThreadBinding,
     partial: AtomicBool,
-    interrupted: AtomicBool,
     /// Held while writing, so that the process cannot exit in the middle of it.
     concluded: Mutex<Option<Status>>,
 }
 
 impl Run {
     pub(crate) fn begin(
-        (name, owns_stdout): (&'static str, bool),
         flags: &CommonFlags,
         job: Job,
         election: Arc<WriterElection>,
+        writer: ResultWriter,
         settings: Value,
-        limits: Option<(Thresholds, CheckedCommand)>,
         results: Arc<Mutex<dyn Results>>,
     ) -> Result<Self> {
-        let bind = (flags.launch.bind.map(|bind| bind.to_string()))
-            .or_else(|| env::var("FARSIDE_BIND").ok());
-        let thread_cores = match bind.as_deref() {
-            Some("thread") => launch::cores(),
-            _ => Vec::new(),
-        };
-        let own = json!({"bind": bind, "time_limit_s": flags.time_limit.map(|d| d.as_secs_f64())});
-        let mut meta = describe(&job, [settings, runtime_settings(&job), own])?;
+        let mut meta = flags.describe(&job, settings)?;
         meta.interfaces = election.interfaces(job.size());
-
-        let (its_election, its_job) = (Arc::clone(&election), job.clone());
-        let console = Console::new(owns_stdout || flags.outputs.take_stdout(), move || {
-            its_election.is_writer(&its_job)
-        });
         let run = Self(Arc::new(RunState {
-            name,
             job,
             election,
-            console,
+            writer,
             meta,
-            outputs: flags.outputs.clone(),
-            limits,
             results,
             deadline: flags.time_limit.and_then(|d| Instant::now().checked_add(d)),
-            thread_cores,
+            binding: flags.thread_binding(),
             partial: AtomicBool::new(false),
-            interrupted: AtomicBool::new(false),
             concluded: Mutex::new(None),
         }));
         run.conclude_on_signals()
@@ -109,7 +77,8 @@ impl Run {
     }
 
     pub(crate) fn print_opening(&self) {
-        self.console().say(self.0.meta.opening(self.0.name));
+        self.console()
+            .say(self.0.meta.opening(self.0.writer.name()));
     }
 
     /// The job.
@@ -119,7 +88,7 @@ impl Run {
 
     /// Where text goes. It is silent on all ranks but the writer.
     pub fn console(&self) -> &Console {
-        &self.0.console
+        self.0.writer.console()
     }
 
     /// Whether `--time-limit` has passed on this rank. Once it says so, the result is partial.
@@ -136,17 +105,6 @@ impl Run {
         self.0.partial.store(true, Relaxed);
     }
 
-    /// Whether a signal is ending this rank. Others that vanish now probably got it too.
-    pub fn is_interrupted(&self) -> bool {
-        self.0.interrupted.load(Relaxed)
-    }
-
-    /// Makes this rank print and write, in place of [`crate::RESULT_WRITERS`].
-    /// False if rank 0 has left early, and has written the results itself.
-    pub fn take_over(&self) -> bool {
-        self.0.election.take_over()
-    }
-
     /// Makes this rank write nothing, and end with `status`.
     pub fn resign(&self, status: Status) {
         self.0.election.set_writer(false);
@@ -155,10 +113,7 @@ impl Run {
 
     /// Under `--bind thread`, pins the calling thread to the `index`th of the rank's cores.
     pub fn bind_thread(&self, index: usize) -> farside::Result<()> {
-        match self.0.thread_cores.as_slice() {
-            [] => Ok(()),
-            cores => launch::pin_thread(&[cores[index % cores.len()]]),
-        }
+        self.0.binding.bind(index)
     }
 
     fn is_writer(&self) -> bool {
@@ -170,7 +125,6 @@ impl Run {
         let run = self.clone();
         let listen = move || {
             if signals.forever().next().is_some() {
-                run.0.interrupted.store(true, Relaxed);
                 run.mark_partial();
                 run.leave_early();
                 process::exit(Status::Failed as i32);
@@ -186,7 +140,7 @@ impl Run {
         self.leave_early();
         // Every survivor hears of a death, and one line about it is enough.
         if self.is_writer() || !matches!(error.downcast_ref(), Some(Error::Lost { .. })) {
-            complain(self.0.name, error);
+            complain(self.0.writer.name(), error);
         }
         Status::Failed
     }
@@ -202,74 +156,16 @@ impl Run {
         if !self.is_writer() {
             return concluded.unwrap_or(Status::Done);
         }
-        *concluded.get_or_insert_with(|| {
-            self.write().unwrap_or_else(|error| {
-                complain(self.0.name, error);
-                Status::Failed
-            })
-        })
+        *concluded.get_or_insert_with(|| self.write())
     }
 
-    fn write(&self) -> Result<Status> {
+    fn write(&self) -> Status {
         let state = &*self.0;
-        let mut document = Document::new(state.name, state.meta.clone());
-        state.console.end_progress();
+        let mut meta = state.meta.clone();
         state.election.await_interfaces(&state.job);
-        document.meta.interfaces = state.election.interfaces(state.job.size());
-        document.meta.partial = state.partial.load(Relaxed);
-
+        meta.interfaces = state.election.interfaces(state.job.size());
+        meta.partial = state.partial.load(Relaxed);
         // Kept locked, so that a measurement still under way prints nothing after the summary.
-        let mut results = lock(&state.results);
-        let summarised = results.conclude(&mut document, &state.console);
-        let checked = self.check_limits(&mut document);
-        if document.meta.partial {
-            let notice = "# partial result: not everything was measured";
-            state.console.say(notice);
-        }
-        state.outputs.write(&document)?;
-        Ok(match summarised? {
-            Status::Done => checked?,
-            other => other,
-        })
+        state.writer.write(meta, &mut *lock(&state.results))
     }
-
-    fn check_limits(&self, document: &mut Document) -> Result<Status> {
-        let Some((limits, subject)) = &self.0.limits else {
-            return Ok(Status::Done);
-        };
-        let check = LimitCheck::new(limits, subject)?;
-        let judgement = check.judge(&document.rows, &document.meta.rank_hosts);
-        for line in judgement.lines() {
-            complain(self.0.name, line);
-        }
-        judgement.record(document);
-        Ok(match judgement.missed() {
-            [] => Status::Done,
-            _ => Status::Missed,
-        })
-    }
-}
-
-fn runtime_settings(job: &Job) -> Value {
-    let info = job.info();
-    json!({
-        "wait": info.wait.to_string(),
-        "lanes": info.lanes,
-        "coalesce": info.coalesce,
-        "credits": info.credits,
-        "peer_timeout_s": info.peer_timeout.as_secs_f64(),
-    })
-}
-
-fn describe(job: &Job, settings: [Value; 3]) -> Result<Meta> {
-    let hosts = (0..job.size()).map(|rank| Ok(job.place(rank)?.host));
-    let mut meta = Meta::new(hosts.collect::<Result<_>>()?);
-    let info = job.info();
-    meta.provider.clone_from(&info.provider);
-    meta.libfabric.clone_from(&info.libfabric);
-    meta.shm = info.shm;
-    meta.settings = (settings.iter().filter_map(Value::as_object))
-        .flat_map(Clone::clone)
-        .collect();
-    Ok(meta)
 }

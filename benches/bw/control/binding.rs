@@ -11,6 +11,13 @@ pub struct PairBinding {
     pub cores: [Vec<usize>; 2],
 }
 
+impl PairBinding {
+    pub fn unmoved(pair: Pair) -> Self {
+        let cores = Default::default();
+        Self { pair, cores }
+    }
+}
+
 /// The machines on which ranks outnumber cores.
 #[derive(Debug, Default)]
 pub struct Oversubscription {

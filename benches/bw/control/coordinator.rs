@@ -1,249 +1,227 @@
 //! Takes the pairs through the schedule, and then has the suspects measured again.
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{collections::BTreeMap, time::Duration};
 
-use harness::{
-    Command, Run, lock,
-    metric::Metric,
-    schema::bw::Fault,
-    status::{Status, complain},
-};
+use harness::{console::Console, metric::Metric, schema::bw::Fault};
 
 use super::{
+    Halt, Ranks,
     binding::{Oversubscription, PairBinding},
-    handler::{Request, Response, refusal},
-    relay::Relay,
-    steps::{PairRun, steps},
+    steps::{PairRun, Step, steps},
 };
 use crate::{
+    diagnosis::Evidence,
     flags::Flags,
-    output::Measurements,
+    order::{Answer, Order},
+    protocol::Absence,
     row::{Pair, Row},
-    schedule::Schedule,
+    schedule::{Pairs, Schedule},
 };
 
-/// Why the coordinator stops early.
-enum Halt {
-    /// Most ranks are beyond reach, and may have a coordinator of their own.
-    CutOff,
-    /// By the time limit or a signal.
-    Stopped,
-}
+const SILENT: &str = "it stopped answering";
 
-pub struct Coordinator<'a> {
-    run: &'a Run,
+pub struct Coordinator<'a, R> {
     flags: &'a Flags,
-    measurements: &'a Mutex<Measurements>,
-    relay: Relay,
-    rank: usize,
-    schedule: Schedule,
+    schedule: &'a Schedule,
+    evidence: &'a mut Evidence,
+    ranks: &'a mut R,
+    console: &'a Console,
     oversubscription: Oversubscription,
-    /// The ranks that no longer respond, and why.
+    /// The ranks that take no more orders, and why.
     absent: BTreeMap<usize, String>,
 }
 
-impl<'a> Coordinator<'a> {
+impl<'a, R: Ranks> Coordinator<'a, R> {
     pub fn new(
-        run: &'a Run,
-        flags: &'a Flags,
-        measurements: &'a Mutex<Measurements>,
-        relay: Relay,
+        (flags, schedule): (&'a Flags, &'a Schedule),
+        evidence: &'a mut Evidence,
+        ranks: &'a mut R,
+        console: &'a Console,
     ) -> Self {
+        let surveys = evidence.surveys.0.iter().enumerate();
+        let cores = surveys.map(|(rank, survey)| (rank, survey.machine, &survey.cores[..]));
         Self {
-            run,
             flags,
-            measurements,
-            relay,
-            rank: run.job().rank(),
-            schedule: flags.schedule(run.job().size()),
-            oversubscription: Oversubscription::default(),
+            schedule,
+            oversubscription: Oversubscription::new(cores),
+            evidence,
+            ranks,
+            console,
             absent: BTreeMap::new(),
         }
     }
 
-    pub fn coordinate(mut self) {
-        match self.measure_everything() {
-            Ok(()) | Err(Halt::Stopped) => {}
-            Err(Halt::CutOff) => self.give_up(),
-        }
-        let others = self.present().filter(|&rank| rank != self.rank);
-        self.relay.send_last(others, &Request::Shutdown(self.rank));
+    /// Whatever the outcome, the evidence has all that was learned.
+    pub fn coordinate(mut self) -> Result<(), Halt> {
+        let outcome = self.measure_everything();
+        self.console.end_progress();
+        outcome
     }
 
     fn measure_everything(&mut self) -> Result<(), Halt> {
-        self.ask_everyone(&Request::Ping)?;
-        if !self.run.take_over() {
-            return Err(Halt::Stopped);
+        if self.ranks.is_among_them() {
+            self.recall()?;
         }
-        self.register()?;
-        let (console, rounds) = (self.run.console(), self.schedule.rounds());
+        if self.schedule.pairs == Pairs::Bisection {
+            self.measure_bisection()?;
+        }
+        let rounds = self.schedule.rounds();
         let pairs = rounds.iter().map(Vec::len).sum::<usize>();
-        console.start_progress(pairs as u64, "pairs");
-        for round in rounds {
-            let open: Vec<Pair> = round
-                .iter()
-                .copied()
-                .filter(|&pair| self.is_open(pair))
-                .collect();
-            console.advance((round.len() - open.len()) as u64);
-            for batch in self.oversubscription.batches(&open, self.flags.threads) {
-                let pairs = batch.len() as u64;
-                let rows = self.measure(batch, self.flags.metrics(), true)?;
-                self.share(rows)?;
-                console.advance(pairs);
+        self.console.start_progress(pairs as u64, "pairs");
+        for mut round in rounds {
+            let pairs = round.len();
+            round.retain(|&pair| self.is_open(pair));
+            self.console.advance((pairs - round.len()) as u64);
+            for batch in self.oversubscription.batches(&round, self.flags.threads) {
+                let pairs = batch.len();
+                let steps = steps(self.flags, self.flags.metrics(), pairs == 1);
+                let (rows, outcome) = self.measure(batch, &steps);
+                self.record(rows.clone());
+                outcome?;
+                self.keep(rows)?;
+                self.console.advance(pairs as u64);
             }
         }
-        console.end_progress();
-        self.retry_suspects()
+        self.console.end_progress();
+        self.retest()?;
+        // Only this tells a link that failed at the very end from a rank that did.
+        self.ranks.call_roll()?;
+        self.note_absences();
+        Ok(())
     }
 
     /// Whether a pair has yet to be measured, by this coordinator or an earlier one.
     fn is_open(&self, pair: Pair) -> bool {
-        let row = &lock(self.measurements).evidence.rows[&pair];
+        let row = &self.evidence.rows[&pair];
         row.fault.is_none() && !row.has(self.flags.metrics())
     }
 
-    fn register(&mut self) -> Result<(), Halt> {
-        let responses = self.ask_everyone(&Request::Register(self.rank))?;
-        let job = self.run.job();
-        self.oversubscription = Oversubscription::new(responses.iter().filter_map(
-            |(rank, response)| match response {
-                Some(Response::Cores(cores)) => {
-                    Some((*rank, job.place(*rank).ok()?.machine_id, &cores[..]))
+    /// Collects the rows of earlier coordinators. A rank answers once it has done their last orders.
+    fn recall(&mut self) -> Result<(), Halt> {
+        let mut recalled = Vec::from_iter((0..self.schedule.ranks).map(|rank| (rank, 0)));
+        while !recalled.is_empty() {
+            let orders = recalled.iter().map(|&(rank, it)| (rank, Order::Recall(it)));
+            let answers = self.ask(orders.collect(), self.flags.pair_time)?;
+            for ((rank, count), answer) in std::mem::take(&mut recalled).into_iter().zip(answers) {
+                if let Some(Answer::Rows(rows)) = answer.filter(|it| it.has_rows()) {
+                    recalled.push((rank, count + rows.len()));
+                    self.record(rows);
                 }
-                _ => None,
-            },
-        ));
+            }
+        }
         Ok(())
     }
 
-    /// Measures pairs at the same time. Gathering their responses is the barrier between steps.
+    /// Leaves each row with both of its ranks, for a later coordinator.
+    fn keep(&mut self, rows: Vec<(Pair, Row)>) -> Result<(), Halt> {
+        if self.ranks.is_among_them() {
+            let of_pairs = rows.chunks(1 + usize::from(self.schedule.bidir));
+            let orders = of_pairs.flat_map(|rows| {
+                (rows[0].0.ranks()).map(|rank| (rank, Order::Keep(rows.to_vec())))
+            });
+            self.ask(orders.collect(), Duration::ZERO)?;
+        }
+        Ok(())
+    }
+
+    fn measure_bisection(&mut self) -> Result<(), Halt> {
+        let bytes = self.flags.sizes().into_iter().max().unwrap_or(1);
+        for round in self.schedule.bisection() {
+            let sound = round
+                .iter()
+                .filter(|it| self.evidence.rows[it].fault.is_none());
+            let bindings = sound.map(|&pair| PairBinding::unmoved(pair)).collect();
+            let (rows, outcome) = self.measure(bindings, &[Step::Stream { bytes }]);
+            outcome?;
+            let rates = rows
+                .into_iter()
+                .filter_map(|(pair, row)| Some((pair, row.mb_per_s?)));
+            self.evidence.together.extend(rates);
+        }
+        Ok(())
+    }
+
+    /// Measures pairs at the same time. Gathering their answers is the barrier between steps. After a
+    /// halt it gives the rows as far as they got.
     fn measure(
         &mut self,
         bindings: Vec<PairBinding>,
-        metrics: &[Metric],
-        records: bool,
-    ) -> Result<Vec<(Pair, Row)>, Halt> {
-        let (flags, schedule) = (self.flags, self.schedule);
+        steps: &[Step],
+    ) -> (Vec<(Pair, Row)>, Result<(), Halt>) {
         let begin = |binding: PairBinding| {
-            let directions = schedule.directions(binding.pair);
-            PairRun::new(flags, binding, directions)
+            let directions = self.schedule.directions(binding.pair);
+            PairRun::new(self.flags, binding, directions)
         };
-        let mut pair_runs: Vec<PairRun> = bindings.into_iter().map(begin).collect();
-        for step in steps(flags, metrics, pair_runs.len() == 1) {
-            if self.run.out_of_time() || self.run.is_interrupted() {
-                return Err(Halt::Stopped);
+        let mut pair_runs = Vec::from_iter(bindings.into_iter().map(begin));
+        let outcome = steps.iter().try_for_each(|&step| {
+            let goes_on = |it: &&mut PairRun| !it.has_fault() && self.absence(it.pair()).is_none();
+            let active = Vec::from_iter(pair_runs.iter_mut().filter(goes_on));
+            let orders = active
+                .iter()
+                .map(|it| (it.pair().src, Order::Measure(it.parts(step))));
+            let answers = self.ask(orders.collect(), self.flags.pair_time)?;
+            for (pair_run, answer) in active.into_iter().zip(answers) {
+                if let Some(Answer::Readings(readings)) = answer {
+                    pair_run.absorb(step, readings);
+                }
             }
-            let goes_on = |pair_run: &&mut PairRun| {
-                !pair_run.has_fault() && self.absence(pair_run.pair()).is_none()
-            };
-            let mut active: Vec<&mut PairRun> = pair_runs.iter_mut().filter(goes_on).collect();
-            let request = |pair_run: &PairRun| {
-                (
-                    pair_run.pair().src,
-                    Request::Measure(self.rank, pair_run.parts(step)),
-                )
-            };
-            let requests: Vec<_> = active.iter().map(|pair_run| request(pair_run)).collect();
-            let mut troubled = false;
-            for (pair_run, response) in active.iter_mut().zip(self.ask(&requests)?) {
-                let (_, Some(Response::Readings(readings))) = response else {
-                    troubled = true;
-                    continue;
-                };
-                pair_run.absorb(step, readings);
-                troubled |= pair_run.has_fault();
-            }
-            // Only pinging every rank tells a cut link from a lost rank or host.
-            if troubled {
-                self.ask_everyone(&Request::Ping)?;
-            }
-            if records {
-                self.record(active.iter().flat_map(|pair_run| pair_run.rows.clone()));
-            }
-        }
-        Ok(pair_runs
-            .into_iter()
-            .flat_map(|pair_run| pair_run.rows)
-            .collect())
+            Ok(())
+        });
+        (
+            pair_runs.into_iter().flat_map(|it| it.rows).collect(),
+            outcome,
+        )
     }
 
-    fn record(&self, rows: impl Iterator<Item = (Pair, Row)>) {
-        let evidence = &mut lock(self.measurements).evidence;
+    fn record(&mut self, rows: Vec<(Pair, Row)>) {
         for (pair, mut row) in rows {
-            self.blame_absence(pair, &mut row);
-            evidence.rows.insert(pair, row);
+            if row.fault.is_none() && !row.has(self.flags.metrics()) {
+                row.fault = self.absence(pair);
+            }
+            self.evidence.rows.insert(pair, row);
         }
     }
 
-    /// Copies rows to the other replicas.
-    fn share(&mut self, rows: Vec<(Pair, Row)>) -> Result<(), Halt> {
-        let others = self
-            .relay
-            .replicas
-            .iter()
-            .filter(|&rank| *rank != self.rank && !self.absent.contains_key(rank));
-        let requests: Vec<_> = others
-            .map(|&rank| (rank, Request::Record(rows.clone())))
-            .collect();
-        self.ask(&requests).map(drop)
-    }
-
-    /// A retest can change who is suspected, so they are looked for again until none is left.
-    fn retry_suspects(&mut self) -> Result<(), Halt> {
-        let console = self.run.console();
+    /// A retest can change what is suspected, so that is looked for again until nothing is left.
+    fn retest(&mut self) -> Result<(), Halt> {
         loop {
-            let suspects = lock(self.measurements).evidence.suspects();
-            if suspects.is_empty() {
+            let trials = self.evidence.trials();
+            if trials.is_empty() {
                 return Ok(());
             }
-            console.start_progress(suspects.len() as u64, "suspects");
-            for suspect in suspects {
-                let (metric, mut halt) = (suspect.norm.metric, None);
-                let retest = suspect.retry(|pair| {
-                    let figure = self.measure_alone(pair, metric, pair == suspect.pair);
-                    figure.unwrap_or_else(|reason| halt.replace(reason).and(None))
-                });
-                halt.map_or(Ok(()), Err)?;
-                lock(self.measurements)
-                    .evidence
-                    .retests
-                    .insert((suspect.pair, metric), retest);
-                console.advance(1);
+            self.console.start_progress(trials.len() as u64, "suspects");
+            for trial in trials {
+                let metric = trial.metric();
+                let verdicts = trial.run(|pair| self.measure_alone(pair, metric))?;
+                self.evidence.accept(verdicts);
+                self.console.advance(1);
             }
-            console.end_progress();
+            self.console.end_progress();
         }
     }
 
-    /// `None` if the pair has failed since it was first measured.
-    fn measure_alone(
-        &mut self,
-        pair: Pair,
-        metric: Metric,
-        is_suspect: bool,
-    ) -> Result<Option<f64>, Halt> {
-        let bindings = self
-            .oversubscription
-            .batches(&[pair], self.flags.threads)
-            .concat();
-        let rows = self.measure(bindings, &[metric], false)?;
-        let evidence = &mut lock(self.measurements).evidence;
+    fn measure_alone(&mut self, pair: Pair, metric: Metric) -> Result<Row, Halt> {
+        let bindings = self.oversubscription.batches(&[pair], self.flags.threads);
+        let (mut rows, outcome) =
+            self.measure(bindings.concat(), &steps(self.flags, &[metric], true));
         for (direction, again) in &rows {
-            let row = evidence.rows.entry(*direction).or_default();
+            let row = self.evidence.rows.entry(*direction).or_default();
             row.fault = row.fault.take().or(again.fault.clone());
         }
-        let (figure, row) = (
-            rows[0].1.figure(metric),
-            evidence.rows.entry(pair).or_default(),
-        );
-        if let Some(figure) = figure.filter(|_| is_suspect) {
-            row.alone.get_or_insert_default().keep_best(metric, figure);
-        }
-        Ok(figure)
+        outcome.map(|()| rows.swap_remove(0).1)
     }
 
-    fn present(&self) -> impl Iterator<Item = usize> {
-        (0..self.schedule.ranks).filter(|rank| !self.absent.contains_key(rank))
+    fn ask(
+        &mut self,
+        orders: Vec<(usize, Order)>,
+        takes: Duration,
+    ) -> Result<Vec<Option<Answer>>, Halt> {
+        let answers = self.ranks.ask(orders, takes);
+        // Ranks that vanish at an interrupt have only had the same signal.
+        if !matches!(answers, Err(Halt::Interrupted)) {
+            self.note_absences();
+        }
+        answers
     }
 
     fn absence(&self, pair: Pair) -> Option<Fault> {
@@ -251,82 +229,29 @@ impl<'a> Coordinator<'a> {
         Some(Fault::Unreachable(cause.clone()))
     }
 
-    fn blame_absence(&self, pair: Pair, row: &mut Row) {
-        if row.fault.is_none() && !row.has(self.flags.metrics()) {
-            row.fault = self.absence(pair);
+    fn note_absences(&mut self) {
+        let absences = self.ranks.take_absences();
+        if absences.is_empty() {
+            return;
         }
-    }
-
-    fn ask_everyone(&mut self, request: &Request) -> Result<Vec<(usize, Option<Response>)>, Halt> {
-        let requests: Vec<_> = self.present().map(|rank| (rank, request.clone())).collect();
-        self.ask(&requests)
-    }
-
-    /// Gives each rank's response. A rank without one is absent from then on.
-    fn ask(
-        &mut self,
-        requests: &[(usize, Request)],
-    ) -> Result<Vec<(usize, Option<Response>)>, Halt> {
-        let (outcomes, absent_before) = (self.relay.ask(requests), self.absent.len());
-        let ranks = requests.iter().map(|&(rank, _)| rank);
-        self.absent.extend(
-            ranks
-                .clone()
-                .zip(&outcomes)
-                .filter_map(|(rank, outcome)| Some((rank, refusal(outcome)?))),
-        );
-        if self.absent.len() > absent_before {
-            // Who else is gone decides whether it is they or this rank that is cut off.
-            self.ask_everyone(&Request::Ping)?;
-            self.note_absences()?;
+        // Between two hosts, silence on the network is as likely the link's doing.
+        let blames_silence = !self.ranks.is_among_them() || self.evidence.layout.hosts() != 2;
+        for (rank, absence) in absences {
+            let (cause, is_blamed) = match absence {
+                Absence::Dead(cause) => (cause, true),
+                Absence::Silent => (SILENT.to_owned(), blames_silence),
+            };
+            if is_blamed {
+                self.evidence.gone.insert(rank, cause.clone());
+            }
+            self.absent.insert(rank, cause);
         }
-        Ok(ranks.zip(outcomes.into_iter().map(Result::ok)).collect())
-    }
-
-    fn note_absences(&self) -> Result<(), Halt> {
-        if self.run.is_interrupted() {
-            return Err(Halt::Stopped);
+        let mut rows = std::mem::take(&mut self.evidence.rows);
+        for (&pair, row) in &mut rows {
+            if row.fault.is_none() && !row.has(self.flags.metrics()) {
+                row.fault = self.absence(pair);
+            }
         }
-        let silent = self
-            .absent
-            .keys()
-            .filter(|&&rank| !self.relay.is_dead(rank))
-            .count();
-        // A tie goes to rank 0, so that only one side of a split network reports.
-        if self.present().count() + usize::from(self.rank == 0) <= silent {
-            return Err(Halt::CutOff);
-        }
-        let evidence = &mut lock(self.measurements).evidence;
-        // Between two ranks, silence is as likely the link's doing.
-        if self.schedule.ranks > 2 || silent == 0 {
-            evidence.gone.clone_from(&self.absent);
-        }
-        evidence
-            .rows
-            .iter_mut()
-            .for_each(|(&pair, row)| self.blame_absence(pair, row));
-        Ok(())
-    }
-
-    fn give_up(&self) {
-        let mut measurements = lock(self.measurements);
-        let (reached, others) = (self.present().count() - 1, self.schedule.ranks - 1);
-        let this = measurements.evidence.layout.describe(self.rank);
-        let cause = self.absent.values().next_back().map_or("", String::as_str);
-        complain(
-            Flags::NAME,
-            format!("{this} reaches {reached} of the other {others} ranks, and gives up: {cause}"),
-        );
-        // A fuller result may follow from the others, which a file can take but a stream cannot.
-        let has_rows = measurements
-            .evidence
-            .rows
-            .values()
-            .any(|row| row.has(self.flags.metrics()));
-        measurements.cut_off = true;
-        drop(measurements);
-        if self.rank != 0 || !has_rows || self.flags.common.outputs.take_stdout() {
-            self.run.resign(Status::Missed);
-        }
+        self.evidence.rows = rows;
     }
 }

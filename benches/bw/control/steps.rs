@@ -7,12 +7,16 @@ use harness::{metric::Metric, schema::bw::Fault};
 use super::binding::PairBinding;
 use crate::{
     flags::{Flags, Operation},
-    meter::{Part, Reading, Task},
-    row::{Pair, Row},
+    meter::{Part, Reading, Segments, Task},
+    row::{CpuWait, Pair, QUIET_CPU, Row},
 };
 
 /// The share of a pair's time that latency may take, if bandwidth follows.
 const LATENCY_SHARE: f64 = 1.0 / 3.0;
+
+/// A trip has stalled if it took this many times the median, and at least so many microseconds.
+const STALL_FACTOR: f64 = 20.0;
+const LEAST_STALL_US: f64 = 500.0;
 
 /// What the pairs of a batch do between two barriers.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +33,8 @@ pub enum Step {
         /// The sizes that share the pair's remaining time, this one included.
         sizes_left: usize,
     },
+    /// Of a bisection, for the pair's whole time.
+    Stream { bytes: usize },
 }
 
 /// A pair that is `alone` needs no barrier between warming up and timing.
@@ -71,6 +77,8 @@ pub struct PairRun<'a> {
     flags: &'a Flags,
     binding: PairBinding,
     time_left: Duration,
+    /// By metric and end: the time that it waited for a processor, and that it measured.
+    cpu_times: [[(Duration, Duration); 2]; 2],
     /// One for each direction that is measured.
     pub rows: Vec<(Pair, Row)>,
 }
@@ -86,6 +94,7 @@ impl<'a> PairRun<'a> {
             flags,
             binding,
             time_left: flags.pair_time,
+            cpu_times: Default::default(),
             rows,
         }
     }
@@ -120,6 +129,7 @@ impl<'a> PairRun<'a> {
                     self.flags.pair_time.mul_f64(share),
                 )
             }
+            Step::Stream { bytes } => (vec![Task::Stream(bytes)], self.flags.pair_time),
             Step::Bandwidth {
                 bytes,
                 warms,
@@ -154,13 +164,21 @@ impl<'a> PairRun<'a> {
     pub fn absorb(&mut self, step: Step, readings: Vec<Reading>) {
         let took = readings.iter().map(|reading| reading.took).max();
         self.time_left = self.time_left.saturating_sub(took.unwrap_or_default());
+        let metric = match step {
+            Step::Latency { .. } => Metric::Latency,
+            Step::Bandwidth { .. } | Step::Stream { .. } => Metric::Bandwidth,
+        };
+        let cpu_wait = self.count_cpu_wait(metric, &readings);
+        let resent = readings.iter().map(|it| it.segments.resent).sum();
         for (view, reading) in self.views().into_iter().zip(readings) {
-            let direction = match step {
-                Step::Latency { .. } => view,
-                Step::Bandwidth { .. } => self.flow(view),
+            let direction = match metric {
+                Metric::Latency => view,
+                Metric::Bandwidth => self.flow(view),
             };
             for (pair, row) in &mut self.rows {
+                row.cpu_waits[metric as usize] = cpu_wait;
                 if *pair == direction {
+                    add_trips(row, &reading, resent);
                     add(row, step, &reading);
                 } else if let Some(fault @ Fault::Unreachable(_)) = &reading.fault {
                     row.fault.get_or_insert(fault.clone());
@@ -168,12 +186,49 @@ impl<'a> PairRun<'a> {
             }
         }
     }
+
+    fn count_cpu_wait(&mut self, metric: Metric, readings: &[Reading]) -> CpuWait {
+        let (ranks, mut worst) = (self.pair().ranks(), CpuWait::default());
+        for (end, reading) in readings.iter().enumerate().take(2) {
+            let (waited, took) = &mut self.cpu_times[metric as usize][end];
+            (*waited, *took) = (*waited + reading.cpu_wait, *took + reading.took);
+            let share = waited.div_duration_f32(Duration::from_micros(1).max(*took));
+            if share > worst.share {
+                worst = CpuWait {
+                    share: share.min(1.0),
+                    rank: ranks[end] as u32,
+                    cpu: reading.cpu as u32,
+                };
+            }
+        }
+        worst
+    }
+}
+
+/// One small message at a time congests nothing, so what is sent again during round trips was lost.
+/// TCP counts for a whole host, so a trip must have stalled too. Other networks show only the tail.
+fn add_trips(row: &mut Row, reading: &Reading, resent_by_both: u64) {
+    let Some(trips) = reading.trips else {
+        return;
+    };
+    let is_stall = |half_us: f64| half_us > LEAST_STALL_US.max(STALL_FACTOR * trips.median_us);
+    let Segments { sent, resent } = reading.segments;
+    let is_tcp = sent >= trips.count as u64;
+    (row.latency_us, row.p99_us) = (Some(trips.latency_us), Some(trips.p99_us));
+    row.retransmitted = is_tcp.then(|| resent as f64 / sent as f64);
+    row.is_lossy = match is_tcp {
+        true => resent_by_both > 0 && is_stall(trips.longest_us),
+        false => is_stall(trips.p99_us) && row.cpu_wait(Metric::Latency).share < QUIET_CPU,
+    };
 }
 
 fn add(row: &mut Row, step: Step, reading: &Reading) {
     row.fault = row.fault.take().or(reading.fault.clone());
-    row.latency_us = row.latency_us.or(reading.latency_us);
     row.cut_short |= reading.cut_short;
+    row.is_reduced |= reading.cut_short && !matches!(step, Step::Latency { .. });
+    if let (Step::Stream { .. }, Some(size)) = (step, reading.size) {
+        row.mb_per_s = Some(size.mb_per_s);
+    }
     if let (
         Step::Bandwidth {
             bytes, sizes_left, ..

@@ -1,232 +1,339 @@
-//! Finds the pairs that stand out, has them measured again, and names the host or link at fault.
+//! Finds the pairs that stand out, has them measured again, and names what is at fault.
+//!
+//! For each symptom in turn, `observe` says which pairs have it, and `blame` explains those by as few
+//! groups, hosts and links as will do. A `trial` then confirms or clears each explanation.
 
 mod blame;
 mod finding;
 mod norm;
+mod observe;
 #[cfg(test)]
 mod tests;
+mod trial;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use blame::FaultSite;
-use norm::Norm;
+use harness::metric::Metric;
 
-use harness::{
-    metric::Metric,
-    schema::bw::{Fault, Finding},
+use self::blame::{End, Site};
+pub use self::{
+    finding::Diagnosis,
+    norm::Norm,
+    trial::{Trial, Verdicts},
+};
+use crate::{
+    row::{CpuWait, Layout, Pair, Rows},
+    survey::Surveys,
 };
 
-use crate::row::{Layout, Pair, Rows};
-
-/// How many of a finding's pairs are measured again: the worst, the mildest and the middle one.
+/// How many of a case's pairs must be confirmed: the worst, the mildest and the middle one.
 const SAMPLES: usize = 3;
-/// How often a suspect must be slow alone.
-const TRIES: usize = 3;
-/// Once is enough for a slowdown this large that comes out the same, give or take `AGREEMENT`.
-const GROSS: f64 = 8.0;
-const AGREEMENT: f64 = 0.1;
-/// A direction this much slower than its opposite also delays the opposite's acknowledgements.
-const STARVES_ACKNOWLEDGEMENTS: f64 = 8.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Each explains the later ones on the same pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Symptom {
+    Reach,
+    Mtu,
+    Data,
+    Loss,
+    Slow(Metric),
+}
+
+impl Symptom {
+    const ALL: [Self; 6] = [
+        Self::Reach,
+        Self::Mtu,
+        Self::Data,
+        Self::Loss,
+        Self::Slow(Metric::Bandwidth),
+        Self::Slow(Metric::Latency),
+    ];
+
+    /// A finding's `metric`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Reach => "reach",
+            Self::Mtu => "mtu",
+            Self::Data => "data",
+            Self::Loss => "loss",
+            Self::Slow(metric) => metric.name(),
+        }
+    }
+
+    /// The others show in a round trip, which takes both directions.
+    fn has_direction(self) -> bool {
+        matches!(self, Self::Data | Self::Slow(Metric::Bandwidth))
+    }
+
+    pub fn needs_retest(self) -> bool {
+        matches!(self, Self::Loss | Self::Slow(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retest {
     Cleared,
     Confirmed,
+    /// It was slow again, but no more so than its wait for a processor explains.
+    Busy(CpuWait),
     /// It could not be measured again.
     Unknown,
 }
 
-/// One slow pair, to be measured again.
-#[derive(Clone, Copy, Debug)]
-pub struct Suspect {
-    pub pair: Pair,
-    pub norm: Norm,
-    figure: f64,
-}
-
-impl Suspect {
-    /// Measures the suspect alternately with a healthy pair, so that a disturbance of the whole
-    /// machine or network is not held against it.
-    pub fn retry(&self, mut measure_alone: impl FnMut(Pair) -> Option<f64>) -> Retest {
-        for _ in 0..TRIES {
-            let Some(again) = measure_alone(self.pair) else {
-                return Retest::Unknown;
-            };
-            if !self.norm.is_outlier(again) {
-                return Retest::Cleared;
-            }
-            let control = measure_alone(self.norm.control).unwrap_or(self.norm.typical);
-            if !self.norm.is_outlier_beside(again, control) {
-                return Retest::Cleared;
-            }
-            if self.norm.slowdown(again) > GROSS && (again / self.figure - 1.0).abs() < AGREEMENT {
-                break;
-            }
-        }
-        Retest::Confirmed
-    }
-}
-
-/// Slow pairs with one explanation, the worst first.
-struct OutlierGroup {
-    site: FaultSite,
+/// Pairs with one symptom and one explanation.
+#[derive(Clone)]
+struct Case {
+    symptom: Symptom,
+    site: Site,
+    /// The worst first.
     pairs: Vec<Pair>,
-    norm: Norm,
+    /// For slowness.
+    norm: Option<Norm>,
 }
 
 /// Everything that a run has learned.
 #[derive(Debug, Default)]
 pub struct Evidence {
     pub layout: Layout,
+    pub surveys: Surveys,
+    /// The racks and switches of `--groups`, with their hosts in order.
+    pub groups: Vec<(String, Vec<usize>)>,
+    /// The least steady loss of bandwidth that counts, as a fraction.
+    pub sensitivity: f64,
     /// A row for each scheduled pair, measured or not.
     pub rows: Rows,
     /// The ranks that dropped out, and why.
     pub gone: BTreeMap<usize, String>,
-    pub retests: HashMap<(Pair, Metric), Retest>,
+    /// The ranks that never started, and why.
+    pub unlaunched: BTreeMap<usize, String>,
+    pub retests: HashMap<(Pair, Symptom), Retest>,
+    /// Each pair's MB/s in a bisection.
+    pub together: BTreeMap<Pair, f64>,
 }
 
 impl Evidence {
-    /// The pairs to measure again next. Their retests may change what is suspected.
-    pub fn suspects(&self) -> Vec<Suspect> {
-        let mut suspects = Vec::new();
-        for OutlierGroup { pairs, norm, .. } in self.outlier_groups() {
-            let (confirmed, open): (Vec<Pair>, Vec<Pair>) = pairs
-                .into_iter()
-                .partition(|&pair| self.is_confirmed(pair, norm.metric));
-            let open: Vec<Pair> = open
-                .into_iter()
-                .filter(|&pair| {
-                    !self.lost_a_rank(pair) && !self.retests.contains_key(&(pair, norm.metric))
-                })
-                .collect();
-            let wanted = SAMPLES.saturating_sub(confirmed.len()).min(open.len());
-            for sample in 0..wanted {
-                let pair = open[sample * (open.len() - 1) / (wanted - 1).max(1)];
-                suspects.extend(self.rows[&pair].figure(norm.metric).map(|figure| Suspect {
-                    pair,
-                    norm,
-                    figure,
-                }));
+    /// What to measure again next. The verdicts may change what is suspected.
+    pub fn trials(&self) -> Vec<Trial> {
+        let cases = self.cases();
+        let controls =
+            Metric::ALL.map(|metric| [false, true].map(|kind| self.controls(&cases, metric, kind)));
+        let trial = |case: &Case| {
+            let (pairs, is_inner) = self.untried(case, &cases)?;
+            let controls = match case.symptom {
+                Symptom::Slow(metric) => {
+                    &controls[metric as usize][usize::from(self.layout.crosses_hosts(pairs[0]))][..]
+                }
+                _ => &[],
+            };
+            Some(Trial::new(self, case, (pairs, is_inner), controls))
+        };
+        cases.iter().filter_map(trial).collect()
+    }
+
+    pub fn accept(&mut self, verdicts: Verdicts) {
+        let Verdicts {
+            symptom,
+            retests,
+            alone,
+        } = verdicts;
+        (self.retests).extend(retests.into_iter().map(|(pair, it)| ((pair, symptom), it)));
+        for (pair, figure) in alone {
+            if let (Symptom::Slow(metric), Some(row)) = (symptom, self.rows.get_mut(&pair)) {
+                row.alone.get_or_insert_default().keep_best(metric, figure);
             }
         }
-        suspects
     }
 
-    pub fn findings(&self) -> Vec<Finding> {
-        let slow = self.outlier_groups().into_iter().map(|group| {
-            let metric = group.norm.metric;
-            let confirmed = group
-                .pairs
-                .iter()
-                .any(|&pair| self.is_confirmed(pair, metric));
-            finding::slow(group, confirmed, &self.rows, &self.layout)
-        });
-        self.deaths().chain(self.faults()).chain(slow).collect()
+    pub fn diagnose(&self) -> Diagnosis {
+        Diagnosis::new(self, &self.cases())
     }
 
-    fn lost_a_rank(&self, pair: Pair) -> bool {
-        pair.ranks().iter().any(|rank| self.gone.contains_key(rank))
+    /// Whether a figure stood out at first, but not when it, or others like it, were measured again.
+    pub fn is_cleared(&self, pair: Pair, norm: &Norm) -> bool {
+        self.retest(pair, Symptom::Slow(norm.metric)) == Some(Retest::Cleared)
+            && self.excess(pair, norm) > norm.margin
     }
 
-    pub fn is_cleared(&self, pair: Pair, metric: Metric) -> bool {
-        self.retests.get(&(pair, metric)) == Some(&Retest::Cleared)
+    fn retest(&self, pair: Pair, symptom: Symptom) -> Option<Retest> {
+        self.retests.get(&(pair, symptom)).copied()
     }
 
-    fn is_confirmed(&self, pair: Pair, metric: Metric) -> bool {
-        self.retests.get(&(pair, metric)) == Some(&Retest::Confirmed)
+    fn excess(&self, pair: Pair, norm: &Norm) -> f64 {
+        (self.rows[&pair].figure(norm.metric)).map_or(0.0, |figure| norm.excess(figure))
     }
 
-    /// A pair with a fault has a finding already, so it is compared with nothing.
-    fn figures(&self, metric: Metric, across_hosts: bool) -> impl Iterator<Item = (Pair, f64)> {
-        let sound = self.rows.iter().filter(|(_, row)| row.fault.is_none());
-        let of_kind =
-            sound.filter(move |(pair, _)| self.layout.crosses_hosts(**pair) == across_hosts);
-        of_kind.filter_map(move |(&pair, row)| Some((pair, row.figure(metric)?)))
-    }
-
-    pub fn norm(&self, metric: Metric, across_hosts: bool) -> Option<Norm> {
-        Norm::of(metric, self.figures(metric, across_hosts))
-    }
-
-    fn outlier_groups(&self) -> Vec<OutlierGroup> {
-        let mut outlier_groups = Vec::new();
-        let mut narrow = BTreeSet::new();
-        for (metric, across_hosts) in [Metric::Bandwidth, Metric::Latency]
+    fn cases(&self) -> Vec<Case> {
+        let mut cases = Vec::new();
+        for (symptom, across_hosts) in Symptom::ALL
             .into_iter()
-            .flat_map(|metric| [(metric, true), (metric, false)])
+            .flat_map(|it| [(it, true), (it, false)])
         {
-            let Some(norm) = self.norm(metric, across_hosts) else {
-                continue;
-            };
-            let slowdowns: BTreeMap<Pair, f64> = self
-                .figures(metric, across_hosts)
-                .filter(|&(pair, value)| norm.is_outlier(value) && !self.is_cleared(pair, metric))
-                .map(|(pair, value)| (pair, norm.slowdown(value)))
-                .collect();
-            // A round trip takes both directions, so a narrow one explains the latency of both.
-            let has_other_cause = |pair: &Pair| match metric {
-                Metric::Latency => narrow.contains(pair) || narrow.contains(&pair.reversed()),
-                Metric::Bandwidth => slowdowns
-                    .get(&pair.reversed())
-                    .is_some_and(|back| back / slowdowns[pair] > STARVES_ACKNOWLEDGEMENTS),
-            };
-            let bad: BTreeSet<Pair> = slowdowns
-                .keys()
-                .copied()
-                .filter(|pair| !has_other_cause(pair))
-                .collect();
-            if metric == Metric::Bandwidth {
-                narrow.extend(bad.iter().copied());
-            }
-            let measured = self
-                .figures(metric, across_hosts)
-                .map(|(pair, _)| pair)
-                .collect();
-            for (site, mut pairs) in blame::blame(bad, measured, &self.layout) {
-                pairs.sort_by(|a, b| slowdowns[b].total_cmp(&slowdowns[a]));
-                outlier_groups.push(OutlierGroup { site, pairs, norm });
+            let explained = Explained::by(&cases, &self.layout);
+            let (observations, norm) = self.observe(symptom, across_hosts, |it| explained.has(it));
+            for (site, mut pairs) in blame::blame(self, symptom, observations) {
+                if let Some(norm) = &norm {
+                    pairs.sort_by_cached_key(|&pair| (-1e6 * self.excess(pair, norm)) as i64);
+                }
+                cases.push(Case {
+                    symptom,
+                    site,
+                    pairs,
+                    norm,
+                });
             }
         }
-        outlier_groups
+        cases
     }
 
-    fn deaths(&self) -> impl Iterator<Item = Finding> {
-        let mut by_host: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        for &rank in self.gone.keys() {
-            by_host
-                .entry(self.layout.host(rank))
-                .or_default()
-                .push(rank);
+    /// Typical pairs that no case holds, to measure by turns with the suspects.
+    fn controls(&self, cases: &[Case], metric: Metric, across_hosts: bool) -> Vec<Pair> {
+        let is_it = |case: &&Case| {
+            case.symptom == Symptom::Slow(metric)
+                && self.layout.crosses_hosts(case.pairs[0]) == across_hosts
+        };
+        let Some(norm) = cases.iter().find(is_it).and_then(|case| case.norm) else {
+            return Vec::new();
+        };
+        let explained = Explained::by(cases, &self.layout);
+        let figures = self.figures(metric, across_hosts);
+        let typical = figures.filter(|&(_, figure)| norm.excess(figure).abs() < norm.margin);
+        let mut typical = Vec::from_iter(
+            typical.map(|(pair, it)| (explained.has(pair), norm.excess(it).abs(), pair)),
+        );
+        typical.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        let is_all_held = typical.first().is_some_and(|first| first.0);
+        let usable = typical.into_iter().take_while(|it| it.0 == is_all_held);
+        usable
+            .take(if is_all_held { 1 } else { 5 })
+            .map(|it| it.2)
+            .collect()
+    }
+
+    /// The pairs that a trial of this case would draw from, if it needs one, and whether they are
+    /// its inner ones.
+    fn untried(&self, case: &Case, all: &[Case]) -> Option<(Vec<Pair>, bool)> {
+        if !case.symptom.needs_retest() || self.busy(case).is_some() {
+            return None;
         }
-        by_host.into_values().map(|ranks| {
-            let missed = self
-                .rows
+        let retest = |pair: &Pair| self.retest(*pair, case.symptom);
+        let confirmed = case
+            .pairs
+            .iter()
+            .filter(|it| retest(it) == Some(Retest::Confirmed));
+        let open = Vec::from_iter(case.pairs.iter().copied().filter(|it| retest(it).is_none()));
+        if confirmed.count() < SAMPLES && !open.is_empty() {
+            return Some((open, false));
+        }
+        let inner = self.inner_pairs(case, all);
+        (!inner.is_empty() && inner.iter().all(|it| retest(it).is_none())).then_some((inner, true))
+    }
+
+    /// Hosts that are each slow and a group behind one slow uplink differ only in the pairs among them.
+    /// Where the loss is small beside the noise, those must be measured again too.
+    fn inner_pairs(&self, case: &Case, all: &[Case]) -> Vec<Pair> {
+        let Some(norm) = case.norm.filter(|it| it.metric == Metric::Bandwidth) else {
+            return Vec::new();
+        };
+        if self.excess(case.pairs[case.pairs.len() / 2], &norm) > 6.0 * norm.spread {
+            return Vec::new();
+        }
+        let whole_host = |case: &Case| match case.site {
+            Site::Node {
+                owner: End::Host(host),
+                direction,
+                ..
+            } => Some((host, direction)),
+            _ => None,
+        };
+        let like = all
+            .iter()
+            .filter(|it| it.symptom == case.symptom)
+            .filter_map(whole_host);
+        let own = whole_host(case);
+        let hosts = match (&case.site, own) {
+            (Site::Group { hosts, .. }, _) => HashSet::from_iter(hosts.iter().copied()),
+            (_, Some((_, way))) => {
+                HashSet::<usize>::from_iter(like.filter(|it| it.1 == way).map(|it| it.0))
+            }
+            _ => return Vec::new(),
+        };
+        if hosts.len() < 2 {
+            return Vec::new();
+        }
+        let is_inner = |pair: &Pair| {
+            let ends = pair.ranks().map(|rank| self.layout.host(rank));
+            own.is_none_or(|(host, direction)| direction.holds(host, ends))
+                && ends.iter().all(|host| hosts.contains(host))
+        };
+        let pairs = self.figures(Metric::Bandwidth, true).map(|(pair, _)| pair);
+        pairs.filter(is_inner).collect()
+    }
+
+    fn busy(&self, case: &Case) -> Option<CpuWait> {
+        let retests = || {
+            case.pairs
                 .iter()
-                .filter(|(_, row)| row.fault.is_some())
-                .map(|(&pair, _)| pair);
-            let pairs = missed
-                .filter(|pair| pair.ranks().iter().any(|rank| ranks.contains(rank)))
-                .collect();
-            let cause = &self.gone[&ranks[0]];
-            finding::dead(ranks, cause, pairs, &self.layout)
-        })
+                .filter_map(|&pair| self.retest(pair, case.symptom))
+        };
+        let wait = retests().find_map(|retest| match retest {
+            Retest::Busy(wait) => Some(wait),
+            _ => None,
+        });
+        wait.filter(|_| !retests().any(|retest| retest == Retest::Confirmed))
     }
 
-    fn faults(&self) -> impl Iterator<Item = Finding> {
-        let (mut cut, mut corrupt) = (Vec::new(), Vec::new());
-        for (&pair, row) in &self.rows {
-            match row.fault {
-                Some(Fault::Unreachable(_)) if !self.lost_a_rank(pair) => cut.push(pair),
-                Some(Fault::Corrupt(_)) => corrupt.push(pair),
-                _ => {}
+    fn is_confirmed(&self, case: &Case, all: &[Case]) -> bool {
+        let is_confirmed =
+            |&pair: &Pair| self.retest(pair, case.symptom) == Some(Retest::Confirmed);
+        !case.symptom.needs_retest()
+            || case.pairs.iter().any(is_confirmed) && self.untried(case, all).is_none()
+    }
+}
+
+/// The pairs that some cases account for, in either direction.
+struct Explained<'a> {
+    layout: &'a Layout,
+    hosts: Vec<bool>,
+    groups: Vec<&'a [usize]>,
+    pairs: HashSet<Pair>,
+}
+
+impl<'a> Explained<'a> {
+    fn by(cases: &'a [Case], layout: &'a Layout) -> Self {
+        let (mut hosts, mut groups, mut pairs) =
+            (vec![false; layout.hosts()], Vec::new(), HashSet::new());
+        for case in cases {
+            match &case.site {
+                Site::Node {
+                    owner: End::Host(host),
+                    partners,
+                    of,
+                    ..
+                } if 2 * partners > *of && layout.crosses_hosts(case.pairs[0]) => {
+                    hosts[*host] = true
+                }
+                Site::Group {
+                    hosts,
+                    toward: None,
+                    ..
+                } => groups.push(&hosts[..]),
+                _ => pairs.extend(case.pairs.iter().flat_map(|&pair| [pair, pair.reversed()])),
             }
         }
-        let links = [cut, corrupt]
-            .into_iter()
-            .flat_map(|pairs| blame::links(pairs, &self.layout).into_values());
-        links.filter_map(|pairs| {
-            let fault = self.rows[&pairs[0]].fault.as_ref()?;
-            Some(finding::fault(pairs, fault, &self.layout))
-        })
+        Self {
+            layout,
+            hosts,
+            groups,
+            pairs,
+        }
+    }
+
+    fn has(&self, pair: Pair) -> bool {
+        let [from, to] = pair.ranks().map(|rank| self.layout.host(rank));
+        let crosses = |hosts: &&[usize]| {
+            hosts.binary_search(&from).is_ok() != hosts.binary_search(&to).is_ok()
+        };
+        from != to && (self.hosts[from] || self.hosts[to] || self.groups.iter().any(crosses))
+            || !self.pairs.is_empty() && self.pairs.contains(&pair)
     }
 }

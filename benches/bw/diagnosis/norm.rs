@@ -1,55 +1,71 @@
 //! What a healthy pair of one kind measures, however many faulty ones are among them.
+//!
+//! A pair's *excess* is the logarithm of how many times slower than typical it is.
+
+use std::f64::consts::LN_2;
 
 use harness::{metric::Metric, stats::median};
 
-use crate::row::Pair;
+use crate::row::{Layout, Pair};
 
 /// Turns a median absolute deviation into a standard deviation.
-const MAD_TO_SIGMA: f64 = 1.4826;
-const SIGMAS: f64 = 4.0;
-
-/// How much slower than typical a pair must be to count at all, and to count whatever the spread.
-/// Latency has more room, as it differs with the number of switches on the way.
-fn margins(metric: Metric) -> (f64, f64) {
-    match metric {
-        Metric::Bandwidth => (1.0 / 0.7, 2.0),
-        Metric::Latency => (2.0, 4.0),
-    }
-}
+pub(super) const MAD_TO_SIGMA: f64 = 1.4826;
+/// A suspect costs only a measurement, so this is few.
+const SIGMAS: f64 = 3.0;
+/// In ranking hosts, no pair counts as worse than this, or one dead-slow link would decide.
+const WORST_COUNTED: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Norm {
     pub metric: Metric,
     pub typical: f64,
-    /// A pair that measured the typical figure.
-    pub control: Pair,
-    margin: f64,
+    /// The standard deviation of a healthy pair's excess.
+    pub(super) spread: f64,
+    /// The least steady excess that is a fault.
+    pub(super) least: f64,
+    /// The excess from which one figure makes a pair a suspect.
+    pub(super) margin: f64,
 }
 
 impl Norm {
-    /// One bad host of four spoils half the pairs, which is more than a median bears. So the
-    /// healthy pairs are those near the best quarter, and the median and spread are theirs.
-    pub fn of(metric: Metric, figures: impl Iterator<Item = (Pair, f64)>) -> Option<Self> {
-        let mut costs: Vec<_> = figures
-            .map(|(pair, value)| (pair, metric.cost(value)))
-            .collect();
-        costs.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let (least, most) = margins(metric);
-        let (_, anchor) = costs[costs.len().checked_sub(1)? / 4];
-        let healthy = &costs[..costs.partition_point(|&(_, cost)| cost <= anchor * least)];
-        let (control, centre) = healthy[healthy.len().checked_sub(1)? / 2];
-        let deviations: Vec<f64> = healthy
-            .iter()
-            .map(|(_, cost)| (cost / centre).ln().abs())
-            .collect();
-        let margin = (SIGMAS * MAD_TO_SIGMA * median(&deviations)?)
-            .exp()
-            .clamp(least, most);
+    pub(super) fn of(
+        metric: Metric,
+        figures: &[(Pair, f64)],
+        layout: &Layout,
+        sensitivity: f64,
+    ) -> Option<Self> {
+        let costs = Vec::from_iter(figures.iter().map(|&(_, value)| metric.cost(value).ln()));
+        let anchor = best_quartile(&mut costs.clone())?;
+        let is_better = better_hosts(figures, &costs, anchor, layout);
+        let is_among = |pair: Pair| {
+            pair.ranks()
+                .iter()
+                .all(|&rank| is_better[layout.host(rank)])
+        };
+        let among = figures.iter().zip(&costs).filter(|(it, _)| is_among(it.0));
+        let mut healthy = Vec::from_iter(among.map(|(_, &cost)| cost));
+        if healthy.len() < 2 || !layout.crosses_hosts(figures[0].0) {
+            healthy = costs;
+        }
+        // Latency has more room, as it differs with the number of switches on the way.
+        let (near, least, most) = match metric {
+            Metric::Bandwidth => (-0.7f64.ln(), -(1.0 - sensitivity).ln(), LN_2),
+            Metric::Latency => (LN_2, LN_2, 2.0 * LN_2),
+        };
+        // A split in two spoils more pairs than a median bears, even among those hosts.
+        let limit = best_quartile(&mut healthy)? + near;
+        healthy.retain(|&cost| cost <= limit);
+        let centre = middle(&mut healthy)?;
+        healthy
+            .iter_mut()
+            .for_each(|cost| *cost = (*cost - centre).abs());
+        let spread = MAD_TO_SIGMA * middle(&mut healthy)?;
         Some(Self {
             metric,
-            typical: metric.cost(centre),
-            control,
-            margin,
+            typical: metric.cost(centre.exp()),
+            spread,
+            least,
+            margin: (SIGMAS * spread).min(most).max(least),
         })
     }
 
@@ -57,17 +73,38 @@ impl Norm {
         self.metric.cost(value) / self.metric.cost(self.typical)
     }
 
-    pub fn is_outlier(&self, value: f64) -> bool {
-        self.slowdown(value) > self.margin
+    pub(super) fn excess(&self, value: f64) -> f64 {
+        self.slowdown(value).ln()
     }
+}
 
-    /// Whether `value` is an outlier even beside what the control pair measures just now.
-    pub fn is_outlier_beside(&self, value: f64, control: f64) -> bool {
-        self.is_outlier(value)
-            && Self {
-                typical: control,
-                ..*self
-            }
-            .is_outlier(value)
+fn best_quartile(costs: &mut [f64]) -> Option<f64> {
+    let index = costs.len().checked_sub(1)? / 4;
+    Some(*costs.select_nth_unstable_by(index, f64::total_cmp).1)
+}
+
+/// The median, without sorting a million values.
+pub(super) fn middle(values: &mut [f64]) -> Option<f64> {
+    match values.len() {
+        0..64 => median(values),
+        count => Some(*values.select_nth_unstable_by(count / 2, f64::total_cmp).1),
     }
+}
+
+/// By host, whether it is among the better majority. One bad host of four spoils half the pairs, so
+/// the pairs' own median would hide a small loss.
+fn better_hosts(figures: &[(Pair, f64)], costs: &[f64], anchor: f64, layout: &Layout) -> Vec<bool> {
+    let mut sums = vec![(0.0, 0.0); layout.hosts()];
+    for ((pair, _), cost) in figures.iter().zip(costs) {
+        for rank in pair.ranks() {
+            let (sum, count) = &mut sums[layout.host(rank)];
+            (*sum, *count) = (*sum + (cost - anchor).min(WORST_COUNTED), *count + 1.0);
+        }
+    }
+    let mut means = Vec::from_iter(sums.iter().filter(|it| it.1 > 0.0).map(|it| it.0 / it.1));
+    means.sort_unstable_by(f64::total_cmp);
+    let limit = means.get(means.len() / 2).copied().unwrap_or(0.0);
+    sums.iter()
+        .map(|(sum, count)| sum / count <= limit)
+        .collect()
 }

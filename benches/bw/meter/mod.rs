@@ -1,32 +1,37 @@
 //! One rank's half of a pair's measurement.
 
+mod kernel;
 mod pacing;
+mod surveyor;
 mod target;
+mod trips;
 mod window;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::Ordering::Acquire},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use farside::{Job, launch};
 use harness::{
-    Run, schema::bw::Fault, schema::bw::SizeFigure, stats::median, thread_pool::ThreadPool,
+    schema::bw::{Fault, SizeFigure},
+    thread_pool::ThreadPool,
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::target::{Buffers, HandlerCounts};
+pub use self::{
+    kernel::Segments,
+    surveyor::survey,
+    target::{Buffers, HandlerCounts},
+    trips::Trips,
+};
 use self::{
-    pacing::{Timings, Window},
-    target::{HANDLED, MARK, PING},
+    pacing::{Deliveries, Timings, Window},
+    target::MARK,
     window::Transfers,
 };
 use crate::flags::Flags;
-
-const WARM_TRIPS: usize = 100;
-/// Round trips are timed in batches of at most this many.
-const BATCH: usize = 100;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Task {
@@ -36,6 +41,8 @@ pub enum Task {
     WarmUp(usize),
     /// The timed windows of the size last warmed up.
     Time,
+    /// Windows of this size without a pause, for the whole allowance.
+    Stream(usize),
 }
 
 /// What one rank of a pair is to do.
@@ -53,10 +60,14 @@ pub struct Part {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
-    pub latency_us: Option<f64>,
+    pub trips: Option<Trips>,
+    pub segments: Segments,
     pub size: Option<SizeFigure>,
     pub cut_short: bool,
     pub took: Duration,
+    /// How much of that time it waited for a processor, and on which it ended.
+    pub cpu_wait: Duration,
+    pub cpu: usize,
     pub fault: Option<Fault>,
 }
 
@@ -70,38 +81,32 @@ pub struct Meter {
     barriers: HashMap<usize, u64>,
     /// What the last warm-up found to fit.
     shape: Window,
+    is_cut_short: bool,
 }
 
 impl Meter {
     /// The calling thread becomes thread 0.
-    pub fn new(run: &Run, flags: &Flags, counts: Arc<HandlerCounts>) -> anyhow::Result<Self> {
+    pub fn new(job: &Job, flags: &Flags, counts: Arc<HandlerCounts>) -> anyhow::Result<Self> {
         let helpers = (1..flags.threads).map(|number| format!("meter-{number}"));
-        let (pool, bound) = (ThreadPool::new(helpers)?, run.clone());
+        let (pool, its_job) = (ThreadPool::new(helpers)?, job.clone());
+        let binding = flags.common.thread_binding();
         let own_cores = pool.run_with_caller(move |thread| {
-            bound.bind_thread(thread)?;
+            binding.bind(thread)?;
             // Threads are assigned lanes as they first use the job, and these should come first.
             // A failure of some other rank is not theirs to report.
-            let _ = bound.job().try_poll();
+            let _ = its_job.try_poll();
             Ok::<_, farside::Error>(launch::cores().len())
         })?;
         Ok(Self {
-            job: run.job().clone(),
+            job: job.clone(),
             flags: flags.clone(),
             counts,
             pool,
             pins_threads: own_cores.iter().all(|&cores| cores == 1),
             barriers: HashMap::new(),
             shape: Window { bytes: 1, count: 1 },
+            is_cut_short: false,
         })
-    }
-
-    /// Opens connections, all at once, so that every cut link shows within one peer timeout.
-    pub fn connect(&self, partners: impl Iterator<Item = usize>) {
-        let sent: Vec<_> = partners
-            .map(|rank| self.job.call(rank, HANDLED, &0))
-            .collect();
-        // The job remembers a failure, and gives it again when that pair is measured.
-        sent.into_iter().for_each(|op| drop(op.wait()));
     }
 
     /// The partner must be given the same tasks.
@@ -117,9 +122,11 @@ impl Meter {
         self.move_to(part.cores.clone());
         self.counts.reset();
         let transfers = Arc::new(Transfers::new(&self.job, &self.flags, part.partner));
+        let has_trips = matches!(part.tasks[..], [Task::Latency(_)]);
+        let segments = has_trips.then(Segments::now);
         let barrier = self.arrive(part.partner)?;
         self.serve(part.partner, barrier, false)?;
-        let began = Instant::now();
+        let (began, delay) = (Instant::now(), kernel::run_delay());
         for &task in &part.tasks {
             // Both ranks enter every barrier, whatever went wrong, or their counts would differ.
             let allowance = part.allowance.saturating_sub(began.elapsed());
@@ -129,6 +136,7 @@ impl Meter {
                 Task::Latency(_) => Ok(self.ping(part.partner, allowance, reading)?),
                 _ if !part.drives => Ok(()),
                 Task::WarmUp(bytes) => self.warm_up(&transfers, bytes, allowance, reading),
+                Task::Stream(bytes) => self.stream(&transfers, bytes, allowance, reading),
                 Task::Time => self.time(&transfers, allowance, reading),
             };
             reading.fault = reading.fault.take().or(done.err());
@@ -145,6 +153,11 @@ impl Meter {
             self.serve(part.partner, barrier, moves_data && !part.drives)?;
         }
         reading.took = began.elapsed();
+        reading.cpu_wait = kernel::run_delay().saturating_sub(delay);
+        reading.cpu = rustix::thread::sched_getcpu();
+        reading.segments = segments
+            .map(|it| Segments::now().since(it))
+            .unwrap_or_default();
         Ok(())
     }
 
@@ -187,26 +200,9 @@ impl Meter {
         allowance: Duration,
         reading: &mut Reading,
     ) -> farside::Result<()> {
-        let (job, pongs) = (&self.job, &self.counts.pongs);
-        let trip = || {
-            let before = pongs.load(Acquire);
-            job.request_medium(partner, PING, &[], &[0]).wait()?;
-            job.wait_on(partner, || pongs.load(Acquire) != before)
-        };
-        // On a slow link a batch holds as many trips as fit in a tenth of the time.
-        let (began, mut warmed) = (Instant::now(), 0);
-        while warmed == 0 || warmed < WARM_TRIPS && began.elapsed() < allowance / 10 {
-            trip()?;
-            warmed += 1;
-        }
-        let (batch, mut halves) = (warmed.min(BATCH), Vec::new());
-        while halves.len() * batch < self.flags.trips() && !reading.cut_short {
-            let start = Instant::now();
-            (0..batch).try_for_each(|_| trip())?;
-            halves.push(start.elapsed().as_secs_f64() * 1e6 / (2 * batch) as f64);
-            reading.cut_short = began.elapsed() > allowance;
-        }
-        reading.latency_us = median(&halves);
+        let wanted = self.flags.trips();
+        let trips = trips::time_trips((&self.job, &self.counts), partner, wanted, allowance)?;
+        (reading.trips, reading.cut_short) = (Some(trips), trips.count < wanted);
         Ok(())
     }
 
@@ -230,7 +226,8 @@ impl Meter {
             let began = Instant::now();
             self.window(transfers, shape).map(|_| began.elapsed())
         })?;
-        reading.cut_short |= self.shape != full;
+        self.is_cut_short = self.shape != full;
+        reading.cut_short |= self.is_cut_short;
         Ok(())
     }
 
@@ -241,25 +238,48 @@ impl Meter {
         reading: &mut Reading,
     ) -> Result<(), Fault> {
         let (began, mut timings) = (Instant::now(), Timings::default());
-        while !timings.suffice() {
+        // A few small windows may all fit in a link's burst, so those go on for all the time there is.
+        while self.is_cut_short || !timings.suffice() {
             let start = Instant::now();
             timings.push(self.window(transfers, self.shape)?);
             if began.elapsed() + start.elapsed() > allowance {
                 break;
             }
         }
-        let Window { bytes, count } = self.shape;
         reading.cut_short |= timings.are_few();
-        reading.size = timings.median().map(|seconds| {
-            let msgs_per_s = (count * self.flags.threads) as f64 / seconds;
-            SizeFigure {
-                bytes,
-                mb_per_s: msgs_per_s * bytes as f64 / 1e6,
-                msgs_per_s,
-                window: count,
-            }
-        });
+        reading.size = timings.median().map(|seconds| self.figure(seconds));
         Ok(())
+    }
+
+    /// Only the middle of the time counts, in which all other pairs send too.
+    fn stream(
+        &mut self,
+        transfers: &Arc<Transfers>,
+        bytes: usize,
+        allowance: Duration,
+        reading: &mut Reading,
+    ) -> Result<(), Fault> {
+        let (began, mut deliveries) = (Instant::now(), Deliveries::default());
+        self.warm_up(transfers, bytes, allowance / 4, reading)?;
+        deliveries.push(began.elapsed());
+        while !deliveries.span(allowance) {
+            self.window(transfers, self.shape)?;
+            deliveries.push(began.elapsed());
+        }
+        reading.size = Some(self.figure(deliveries.seconds_for_each()));
+        Ok(())
+    }
+
+    /// From the seconds that a window takes.
+    fn figure(&self, seconds: f64) -> SizeFigure {
+        let Window { bytes, count } = self.shape;
+        let msgs_per_s = (count * self.flags.threads) as f64 / seconds.max(1e-9);
+        SizeFigure {
+            bytes,
+            mb_per_s: msgs_per_s * bytes as f64 / 1e6,
+            msgs_per_s,
+            window: count,
+        }
     }
 
     /// Gives every thread new data, and returns its seed.

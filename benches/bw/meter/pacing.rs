@@ -109,6 +109,30 @@ impl Timings {
     }
 }
 
+/// When each window of a stream ended. The first entry is when the first began.
+#[derive(Default)]
+pub struct Deliveries(Vec<f64>);
+
+impl Deliveries {
+    pub fn push(&mut self, at: Duration) {
+        self.0.push(at.as_secs_f64());
+    }
+
+    /// Whether there is a window, and they last until `end`.
+    pub fn span(&self, end: Duration) -> bool {
+        matches!(self.0[..], [_, .., last] if last >= end.as_secs_f64())
+    }
+
+    /// Over the middle of the stream, where a window that lies partly outside counts in part.
+    pub fn seconds_for_each(&self) -> f64 {
+        let (first, last) = (self.0[0], self.0[self.0.len() - 1]);
+        let (from, to) = (first + 0.1 * (last - first), first + 0.8 * (last - first));
+        let inside =
+            |ends: &[f64]| (ends[1].min(to) - ends[0].max(from)).max(0.0) / (ends[1] - ends[0]);
+        (to - from) / self.0.windows(2).map(inside).sum::<f64>()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,6 +182,16 @@ mod tests {
         }
         assert_eq!(ramp(FULL, 25e6, || 0.0).0, Window { count: 1, ..FULL });
         assert!(ramp(FULL, 1e6, || 0.0).0.bytes < 1 << 20);
+    }
+
+    #[test]
+    fn a_streams_burst_and_its_lone_end_do_not_count() {
+        let mut deliveries = Deliveries::default();
+        let steady = (1..=9).map(|window| 10 + window * 100);
+        for at in (0..=10).chain(steady).chain(911..=1000) {
+            deliveries.push(Duration::from_millis(at));
+        }
+        assert!((deliveries.seconds_for_each() - 0.1).abs() < 1e-9);
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub const MARK: RequestId = RequestId::new("bw.mark");
 pub const DATA: RequestId = RequestId::new("bw.data");
 /// How many of a thread's `DATA` messages have been handled.
 pub const HANDLED: Rpc<usize, u64> = Rpc::new("bw.handled");
+/// A message of the survey.
+pub const RUNG: Rpc<Vec<u8>, ()> = Rpc::new("bw.rung");
 pub const FILL: Rpc<(Range<usize>, u64), ()> = Rpc::new("bw.fill");
 pub const CHECK: Rpc<(Range<usize>, u64), Option<usize>> = Rpc::new("bw.check");
 
@@ -62,6 +64,7 @@ impl HandlerCounts {
             .on(HANDLED, move |_, thread| {
                 for_handled.handled[thread].load(Acquire)
             })
+            .on(RUNG, |_, _| ())
             .on(FILL, |context, (range, seed)| {
                 // A failure shows as wrong data in the gets that follow.
                 let _ = Buffers::of(context).fill(range, seed);
@@ -123,7 +126,7 @@ impl Buffers {
 
     pub fn get(job: &Job) -> &Self {
         job.state()
-            .expect("it is installed before this rank answers the roll call")
+            .expect("it is installed before this rank ends its survey")
     }
 
     fn of(context: &Context) -> &Self {

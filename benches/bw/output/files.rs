@@ -13,7 +13,7 @@ use super::summary::Overall;
 use crate::{diagnosis::Evidence, row::Pair};
 
 pub fn write(dir: &Path, evidence: &Evidence, metrics: &[Metric]) -> Result<()> {
-    // A replica that took over is on a host where nobody has made the directory.
+    // A rank that coordinates may be on a host where nobody has made the directory.
     prepare_dir(dir)?;
     let write = |&metric: &Metric| {
         let name = format!("result.{}.{}", metric.name(), evidence.layout.ranks());

@@ -22,6 +22,8 @@ const RULER_STEP: usize = 8;
 enum Grade {
     Unmeasured,
     Typical,
+    /// Its figure is from smaller windows or sizes than the others', and may not compare.
+    CutShort,
     /// It stood out once, but not when it was measured again.
     Cleared,
     Slower,
@@ -46,6 +48,7 @@ impl Grade {
         match self {
             Self::Unmeasured => (" ", "not measured", None),
             Self::Typical => (".", "typical", Some(153)),
+            Self::CutShort => ("~", "cut short", Some(189)),
             Self::Cleared => ("?", "slow only once", Some(252)),
             Self::Slower => ("+", "1.4× slower", Some(229)),
             Self::Slow => ("*", "2× slower", Some(214)),
@@ -91,7 +94,7 @@ pub fn draw(evidence: &Evidence, metric: Metric, coloured: bool) -> String {
     }
     // Among numbers a typical pair has no mark.
     let least = match layout.ranks() <= MOST_NUMBERS {
-        true => Grade::Cleared,
+        true => Grade::CutShort,
         false => Grade::Typical,
     };
     lines.extend(legend(&grid, least, coloured));
@@ -117,6 +120,10 @@ fn grid(evidence: &Evidence, metric: Metric, block: usize) -> Vec<Vec<Cell>> {
     let side = evidence.layout.ranks().div_ceil(block);
     let norms = [false, true].map(|across_hosts| evidence.norm(metric, across_hosts));
     let mut grid = vec![vec![(Grade::Unmeasured, None); side]; side];
+    let is_usual = evidence
+        .rows
+        .values()
+        .all(|row| row.is_cut_short(metric) || row.figure(metric).is_none());
     for (&pair, row) in &evidence.rows {
         let (figure, norm) = (
             row.figure(metric),
@@ -124,7 +131,10 @@ fn grid(evidence: &Evidence, metric: Metric, block: usize) -> Vec<Vec<Cell>> {
         );
         let grade = match figure.zip(norm) {
             _ if row.fault.is_some() => Grade::Failed,
-            _ if evidence.is_cleared(pair, metric) => Grade::Cleared,
+            Some((_, norm)) if evidence.is_cleared(pair, &norm) => Grade::Cleared,
+            Some((figure, norm)) if row.is_cut_short(metric) && !is_usual => {
+                Grade::of(norm.slowdown(figure)).max(Grade::CutShort)
+            }
             Some((figure, norm)) => Grade::of(norm.slowdown(figure)),
             None => Grade::Unmeasured,
         };
@@ -239,7 +249,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        diagnosis::Retest,
+        diagnosis::{Retest, Symptom},
         row::{Pair, samples},
     };
 
@@ -285,12 +295,30 @@ mod tests {
         let evidence = Evidence {
             layout,
             rows,
-            retests: [((slow, Metric::Bandwidth), Retest::Cleared)].into(),
+            retests: [((slow, Symptom::Slow(Metric::Bandwidth)), Retest::Cleared)].into(),
             ..Evidence::default()
         };
         let plain = draw(&evidence, Metric::Bandwidth, false);
         assert!(
             plain.contains("25.0?") && plain.ends_with("\n? slow only once"),
+            "{plain}"
+        );
+    }
+
+    #[test]
+    fn a_figure_that_was_cut_short_is_marked_however_good() {
+        let layout = samples::layout(3, 1);
+        let mut rows = samples::rows(&layout, |_| (1.0, 125.0));
+        let row = rows.entry(Pair::new(0, 1)).or_default();
+        (row.mb_per_s, row.is_reduced) = (Some(445.0), true);
+        let evidence = Evidence {
+            layout,
+            rows,
+            ..Evidence::default()
+        };
+        let plain = draw(&evidence, Metric::Bandwidth, false);
+        assert!(
+            plain.contains("445~") && plain.ends_with("\n~ cut short"),
             "{plain}"
         );
     }

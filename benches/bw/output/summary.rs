@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use harness::{
     metric::{Metric, rounded},
-    schema::bw::{Finding, SizeFigure},
+    schema::bw::{Cleared, SizeFigure},
     stats::mean,
     table::{Column, Table},
     units::{count, counted, format_size},
@@ -12,13 +12,10 @@ use harness::{
 use serde::Serialize;
 
 use crate::{
-    diagnosis::{Evidence, Retest},
+    diagnosis::Evidence,
     flags::Flags,
     row::{Pair, Rows},
 };
-
-/// How many findings are printed. The JSON result has them all.
-const FINDINGS_SHOWN: usize = 30;
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -75,13 +72,8 @@ impl Summary {
         }
     }
 
-    pub fn text(&self, evidence: &Evidence, flags: &Flags) -> String {
-        let Evidence {
-            layout,
-            rows,
-            retests,
-            ..
-        } = evidence;
+    pub fn text(&self, evidence: &Evidence, flags: &Flags, cleared: &[Cleared]) -> String {
+        let Evidence { layout, rows, .. } = evidence;
         let (scheduled, hosts) = (
             counted(self.scheduled_pairs, "pair"),
             counted(self.hosts, "host"),
@@ -101,8 +93,12 @@ impl Summary {
             let [src, dst] = worst.pair.ranks().map(|rank| layout.describe(rank));
             let alone = rows[&worst.pair].alone.and_then(|it| it.figure(metric));
             let alone = alone.map_or(String::new(), |it| format!(" ({} alone)", metric.show(it)));
+            let alone = match rows[&worst.pair].is_cut_short(metric) {
+                true => format!(", cut short{alone}"),
+                false => alone,
+            };
             lines.push(match self.scheduled_pairs {
-                1 => format!("{}: {value}, from {src} to {dst}.", metric.title()),
+                1 => format!("{}: {value}{alone}, from {src} to {dst}.", metric.title()),
                 _ => format!(
                     "{}: mean {mean}; worst {value}{alone}, from {src} to {dst}.",
                     metric.title()
@@ -117,10 +113,7 @@ impl Summary {
                 flags.pair_time
             ));
         }
-        let cleared = retests
-            .iter()
-            .filter(|(_, retest)| **retest == Retest::Cleared);
-        let cleared: HashSet<Pair> = cleared.map(|(&(pair, _), _)| pair).collect();
+        let cleared = HashSet::<_>::from_iter(cleared.iter().map(|it| (it.src, it.dst)));
         if !cleared.is_empty() {
             lines.push(format!(
                 "{} stood out at first, but not when measured again alone.",
@@ -128,28 +121,6 @@ impl Summary {
             ));
         }
         lines.join("\n")
-    }
-
-    /// The findings, or that there are none, if there was anything to compare.
-    pub fn conclusion(&self, findings: &[Finding]) -> Option<String> {
-        if findings.is_empty() {
-            return (self.pairs > 1)
-                .then(|| "No findings: no measured host or link stands out from the rest.".into());
-        }
-        let mut lines = vec![format!("{}:", counted(findings.len(), "finding"))];
-        lines.extend(
-            findings
-                .iter()
-                .take(FINDINGS_SHOWN)
-                .map(|finding| format!("- {}", finding.text)),
-        );
-        if findings.len() > FINDINGS_SHOWN {
-            lines.push(format!(
-                "- and {} more, which --json lists.",
-                findings.len() - FINDINGS_SHOWN
-            ));
-        }
-        Some(lines.join("\n"))
     }
 }
 

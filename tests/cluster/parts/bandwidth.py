@@ -8,62 +8,24 @@ import time
 from collections.abc import Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import Any
 
-from hosts import INTERFACE, Cluster, Host, cluster
+from findings import (
+    BRIEF,
+    IMPATIENT,
+    RATE_MB_PER_S,
+    SRUN,
+    Result,
+    assert_findings,
+    command,
+    measure,
+    measured,
+    throttle_host,
+    throttle_link,
+    throttle_port,
+)
+from hosts import Host, cluster
 from sandbox import run, until
 from services import slurm
-
-Result = dict[str, Any]
-
-RATE, RATE_MB_PER_S = "200mbit", 25
-# Deep enough that the link loses nothing when a busy machine serves it late.
-BURST = "256k"
-SHAPING = ["root", "tbf", "rate", RATE, "burst", BURST, "latency", "200ms"]
-BRIEF = ["--quick", "--window", "4", "--pair-time", "500ms"]
-IMPATIENT = [*BRIEF, "--peer-timeout", "3s"]
-
-
-def command(site: Cluster, flags: Sequence[str], slots: int = 1) -> list[str]:
-    return ["fabric-bw", *site.flags(slots), "--pairs", "stride", "--json", "-", *flags]
-
-
-def measure(site: Cluster, flags: Sequence[str], expect: int = 0, slots: int = 1) -> Result:
-    done = run(*command(site, flags, slots), expect=expect)
-    result: Result = json.loads(done.stdout)
-    assert all(finding["text"] in done.stderr for finding in result["findings"])
-    return result
-
-
-def assert_findings(result: Result, *expected: str) -> None:
-    def brief(finding: Result) -> str:
-        if finding["kind"] == "node":
-            return f"node {finding['host']} {finding['direction']} {finding['metric']}"
-        return f"{finding['kind']} {finding['src_host']}>{finding['dst_host']} {finding['metric']}"
-
-    findings = result["findings"]
-    assert tuple(map(brief, findings)) == expected, findings
-    assert all(finding["confirmed"] for finding in findings), findings
-
-
-def measured(result: Result) -> set[tuple[int, int]]:
-    rows = result["rows"]
-    return {(row["src"], row["dst"]) for row in rows if row["latency_us"] and row["mb_per_s"]}
-
-
-def throttle_link(src: Host, dst: Host) -> None:
-    commands = [
-        f"qdisc add dev {INTERFACE} root handle 1: htb",
-        f"class add dev {INTERFACE} parent 1: classid 1:1 htb rate {RATE} quantum 60000"
-        f" burst {BURST} cburst {BURST}",
-        f"filter add dev {INTERFACE} parent 1: protocol ip u32"
-        f" match ip dst {dst.address} flowid 1:1",
-    ]
-    src.run("tc", "-batch", "-", stdin="\n".join(commands))
-
-
-def throttle_host(host: Host) -> None:
-    host.run("tc", "qdisc", "add", "dev", INTERFACE, *SHAPING)
 
 
 def spoil_data(src: Host, dst: Host) -> None:
@@ -98,19 +60,18 @@ def check_throttled_host() -> None:
     with cluster() as site:
         throttle_host(site.hosts[2])
         assert_findings(measure(site, BRIEF), "node a3 send bandwidth")
-        run("tc", "qdisc", "add", "dev", site.hosts[2].port, *SHAPING)
+        throttle_port(site.hosts[2].port)
         assert_findings(measure(site, BRIEF), "node a3 both bandwidth")
 
 
 def check_cut_link() -> None:
-    # The coordinator's own link, which it must find a way around.
     with cluster() as site, site.hosts[0].cut_off(site.hosts[2]):
         result = measure(site, IMPATIENT, expect=3)
     assert_findings(result, "unreachable a1>a3 reach", "unreachable a3>a1 reach")
     assert measured(result) == set(permutations(range(4), 2)) - {(0, 2), (2, 0)}
 
 
-def check_cut_off_coordinator() -> None:
+def check_cut_off_host() -> None:
     with cluster() as site, site.hosts[0].cut_off():
         result = measure(site, IMPATIENT, expect=3)
     assert_findings(result, "node a1 both reach")
@@ -120,8 +81,9 @@ def check_cut_off_coordinator() -> None:
 def check_split_network() -> None:
     with cluster(2) as site, site.hosts[0].cut_off():
         result = measure(site, IMPATIENT, expect=3, slots=2)
-    assert_findings(result, "node a2 both reach")
-    assert measured(result) == {(0, 1), (1, 0)}
+    assert_findings(result, "unreachable a1>a2 reach", "unreachable a2>a1 reach")
+    assert result["bad_hosts"] == [] and "a1 or of a2" in result["findings"][0]["alternative"]
+    assert measured(result) == {(0, 1), (1, 0), (2, 3), (3, 2)}
 
 
 def start(launch: Sequence[str]) -> subprocess.Popen[bytes]:
@@ -167,10 +129,27 @@ def check_killed_rank() -> None:
 
 
 def check_killed_rank_under_slurm() -> None:
-    srun = ["srun", "--nodes=4", "--mpi=pmi2", "--kill-on-bad-exit=0", "--no-kill"]
     with cluster() as site, slurm(site):
         # srun reports the killed task's status in place of the survivors'.
-        lose_a_rank([*srun, "fabric-bw", "--json", "-"], expect=128 + signal.SIGKILL)
+        lose_a_rank([*SRUN, "--nodes=4", "fabric-bw", "--json", "-"], expect=128 + signal.SIGKILL)
+
+
+def check_coordinator_cut_off_under_slurm() -> None:
+    with cluster() as site, slurm(site):
+        process = start([*SRUN, "--nodes=4", "fabric-bw", "--json", "-"])
+        with site.hosts[0].cut_off():
+            result = end(process)
+    assert_findings(result, "node a1 both reach")
+    assert measured(result) >= set(permutations([1, 2, 3], 2))
+
+
+def check_coordinators_link_cut_under_slurm() -> None:
+    with cluster() as site, slurm(site):
+        process = start([*SRUN, "--nodes=4", "fabric-bw", "--json", "-"])
+        with site.hosts[0].cut_off(site.hosts[2]):
+            result = end(process)
+    assert_findings(result, "unreachable a1>a3 reach", "unreachable a3>a1 reach")
+    assert len(measured(result)) == 10
 
 
 def check_wrong_data() -> None:

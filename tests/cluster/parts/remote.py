@@ -77,7 +77,7 @@ def check_both_sides_give_up_on_a_cut_link() -> None:
 
 
 def check_a_host_without_sshd_is_named() -> None:
-    with cluster(2) as site, sshd(Cluster(site.hosts[:1], site.subnet)):
+    with cluster(2) as site, sshd(Cluster(site.hosts[:1], site.subnet, site.bridge)):
         refused = run(*TWO_HOSTS, "echo", "started", expect=1)
     assert not refused.stdout and "Connection refused" in refused.stderr, refused
     assert "cannot start an agent on a2" in refused.stderr, refused

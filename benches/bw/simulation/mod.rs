@@ -1,0 +1,5 @@
+//! Whole runs on simulated clusters: the real coordinator, protocol and diagnosis, with made-up figures.
+
+mod cluster;
+mod runs;
+mod tests;
