@@ -52,7 +52,7 @@ fn one_host(host: &Host) -> Vec<String> {
         };
         let rows = survey.interfaces.iter().map(row);
         paragraphs.push(table(
-            &["interface", "address", "kind", "link", "providers"],
+            &["interface", "address", "kind", "link", "MTU", "providers"],
             rows,
         ));
     }
@@ -80,7 +80,7 @@ fn several_hosts(hosts: &[Host], choice: Option<&Choice>) -> Vec<String> {
     });
     let differences = differences::between(hosts);
     let heading = match differences.len() {
-        0 => "The hosts have the same libfabric, providers and interfaces.",
+        0 => "The hosts have the same libfabric, providers, interfaces, link speeds and MTUs.",
         _ => "The hosts differ:",
     };
     let differences = differences.iter().map(|sentence| format!("  {sentence}"));
@@ -96,7 +96,10 @@ fn several_hosts(hosts: &[Host], choice: Option<&Choice>) -> Vec<String> {
             ],
             overview,
         ),
-        table(&["host", "interface", "address", "kind", "link"], outward),
+        table(
+            &["host", "interface", "address", "kind", "link", "MTU"],
+            outward,
+        ),
         lines([heading.to_owned()].into_iter().chain(differences)),
     ]
 }
@@ -185,6 +188,7 @@ fn describe(interface: &Interface) -> Vec<String> {
         },
         interface.kind.to_string(),
         differences::link(interface),
+        interface.mtu.map_or("-".into(), |mtu| mtu.to_string()),
     ]
 }
 

@@ -13,8 +13,17 @@ pub(crate) fn is_tun(device: &str) -> bool {
 
 /// The link's speed in Mbit/s, if the device reports one.
 pub(crate) fn megabits(device: &str) -> Option<u32> {
-    let speed = fs::read_to_string(Path::new(DEVICES).join(device).join("speed"));
-    speed.ok()?.trim().parse().ok()
+    number(device, "speed")
+}
+
+/// The largest packet that it sends, in bytes.
+pub(crate) fn mtu(device: &str) -> Option<u32> {
+    number(device, "mtu")
+}
+
+fn number(device: &str, attribute: &str) -> Option<u32> {
+    let text = fs::read_to_string(Path::new(DEVICES).join(device).join(attribute));
+    text.ok()?.trim().parse().ok()
 }
 
 /// Whether an RDMA adapter's first port is on Ethernet, where it reaches nothing without an IP

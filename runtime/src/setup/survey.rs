@@ -54,6 +54,8 @@ pub struct Interface {
     pub carrier: bool,
     /// The link's speed in Mbit/s, if the device reports one.
     pub megabits: Option<u32>,
+    /// The device's MTU in bytes, if it has an IP address.
+    pub mtu: Option<u32>,
     /// The providers that can use it, by libfabric's names.
     pub providers: Vec<String>,
 }
@@ -185,6 +187,7 @@ impl Interface {
             kind,
             carrier: device.is_none_or(|device| device.is_oper_up()),
             megabits: device.and_then(|device| devices::megabits(&device.name)),
+            mtu: device.and_then(|device| devices::mtu(&device.name)),
             providers: vec![entry.provider.clone()],
         }
     }

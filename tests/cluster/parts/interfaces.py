@@ -59,6 +59,31 @@ def check_asked_for() -> None:
         assert "eth1" in json.dumps(info["differences"]), info["differences"]
 
 
+def check_differences_are_shown() -> None:
+    def differences() -> list[str]:
+        info = run("fabric-info", *site.flags(), "--iface", "eth0", "--json", "-")
+        return list(json.loads(info.stdout)["differences"])
+
+    with cluster(3) as site:
+        assert differences() == []
+        site.hosts[1].run("ip", "link", "set", INTERFACE, "mtu", "1400")
+        sentence = "the MTU of eth0 is 1400 on a2; 1500 on a1, a3"
+        assert differences() == [sentence]
+        text = run("fabric-info", *site.flags()).stdout
+        assert sentence in text and "the same" not in text, text
+
+        add_second_network(site)
+        site.hosts[0].run("ip", "address", "add", "10.99.0.1/16", "dev", "eth1")
+        renaming = "link set eth1 down\nlink set eth1 name ens1 mtu 1300\nlink set ens1 up\n"
+        site.hosts[2].run("ip", "-batch", "-", stdin=renaming)
+        found = differences()
+        for sentence in (
+            "the subnet of eth1 is 10.88.0.0/24 and 10.99.0.0/16 on a1; 10.88.0.0/24 on a2",
+            "the MTU for 10.88.0.0/24 is 1500 on a1; 1400 on a2; 1300 on a3",
+        ):
+            assert sentence in found, found
+
+
 def check_two_ranks_that_cannot_connect_are_named() -> None:
     with cluster(3) as site, site.hosts[1].cut_off(peer=site.hosts[2]):
         for provider in ("tcp", "tcp;ofi_rxm"):

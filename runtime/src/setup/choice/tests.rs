@@ -19,6 +19,7 @@ fn interface(text: &str, kind: InterfaceKind, providers: &[&str]) -> Interface {
         kind,
         carrier: true,
         megabits: None,
+        mtu: None,
         providers: providers.iter().map(ToString::to_string).collect(),
     }
 }
