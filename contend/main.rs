@@ -7,7 +7,6 @@ mod roles;
 mod threads;
 
 use std::{
-    env,
     process::ExitCode,
     sync::{
         Arc, Mutex,
@@ -34,9 +33,7 @@ const RECORD: Rpc<(usize, Timing), ()> = Rpc::new("contend.record");
 const HALT: Rpc<usize, ()> = Rpc::new("contend.halt");
 
 fn main() -> ExitCode {
-    // GASNet's testcontend spells it with one dash.
-    let arguments = env::args_os().map(|word| if word == "-rev" { "--rev".into() } else { word });
-    harness::main_with::<Flags>(arguments.collect())
+    harness::main::<Flags>()
 }
 
 impl Command for Flags {

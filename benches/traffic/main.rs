@@ -45,7 +45,13 @@ fn main() -> ExitCode {
     let arguments = flags::respell(env::args_os());
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let answer = if has("--list") {
-        Ok(Pattern::list())
+        // It needs no pattern, but any other flag must be sound.
+        let is_other =
+            |word: &OsString| word != "--list" && word.to_string_lossy().starts_with('-');
+        match arguments[1..].iter().any(is_other) {
+            true => parse_flags::<Flags>(Flags::NAME, arguments).map(|_| Pattern::list()),
+            false => Ok(Pattern::list()),
+        }
     } else if has("--describe") {
         describe(arguments)
     } else {

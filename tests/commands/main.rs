@@ -9,5 +9,7 @@ mod pingpong;
 mod released;
 #[path = "../release/saved.rs"]
 mod saved;
+mod spellings;
 mod support;
 mod traffic;
+mod typos;

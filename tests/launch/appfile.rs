@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use crate::{LIKE_SSH, fabric_run, run};
-
-const SHOW: &str = r#"sh -c 'echo "$PMI_RANK/$PMI_SIZE@$FARSIDE_HOST $0 $MODE ${PWD##*/}"'"#;
+use crate::{LIKE_SSH, SHOW, fabric_run, run};
 
 fn run_appfile(text: &str, flags: &[&str]) -> (i32, Vec<String>, String) {
     let root = tempfile::tempdir().unwrap();

@@ -3,6 +3,7 @@
 mod appfile;
 mod endings;
 mod limits;
+mod mpirun;
 mod ranks;
 mod reports;
 mod streams;
@@ -17,6 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// arguments for a shell.
 const LIKE_SSH: &str =
     r#"sh -c 'echo Welcome; cd /; exec env -i PATH=/usr/bin:/bin sh -c "$*"' {host}"#;
+const SHOW: &str = r#"sh -c 'echo "$PMI_RANK/$PMI_SIZE@$FARSIDE_HOST $0 $MODE ${PWD##*/}"'"#;
 const LOCAL: &[&str] = &["-n", "2"];
 const REMOTE: &[&str] = &["--hosts", "a,b", "--launch-with", LIKE_SSH];
 

@@ -6,10 +6,11 @@ use std::{
 };
 
 use farside::launch::Hosts;
-use farside_launch::text_file;
+use farside_launch::{hosts::title_in, text_file};
 
 /// Over all groups. Past this, a mistyped range would exhaust the machine.
 const MAX_MEMBERS: usize = 1 << 22;
+const FORM: &str = "write a name and then its hosts, as in `rack1 node[01-16]`";
 
 /// Named sets of hosts. A host may be in several, as under a leaf switch and its spine.
 #[derive(Clone, Debug, Default)]
@@ -48,7 +49,7 @@ impl Groups {
         for (line, text) in lines {
             let group = match is_slurm {
                 true => slurm_group(&text),
-                false => listed_group(&text).map(Some),
+                false => listed_group(&text, tree.groups.is_empty()).map(Some),
             };
             let added = group.and_then(|it| it.map_or(Ok(()), |it| tree.add(Group { line, ..it })));
             added.map_err(|cause| format!("line {line}: {cause}"))?;
@@ -56,6 +57,9 @@ impl Groups {
         let groups = tree.flatten()?;
         if groups.is_empty() {
             return Err("no group with a host is named".into());
+        }
+        if !is_slurm {
+            check_order(&groups)?;
         }
         Ok(Self { groups })
     }
@@ -70,23 +74,57 @@ fn host_list(list: &str) -> Result<Vec<String>, String> {
     Ok(hosts.names().map(str::to_owned).collect())
 }
 
-fn listed_group(line: &str) -> Result<Group, String> {
+fn listed_group(line: &str, is_first: bool) -> Result<Group, String> {
     let ends_name = |letter| is_padding(letter) || ":=".contains(letter);
-    let line = line.trim_start_matches(|letter| letter != '"' && is_padding(letter));
     let quoted = line.strip_prefix('"').and_then(|rest| rest.split_once('"'));
-    let (name, list) = (quoted.or_else(|| line.split_once(ends_name))).unwrap_or((line, ""));
-    let list = list.trim_start();
+    let unquoted = || line.split_at(line.find(ends_name).unwrap_or(line.len()));
+    let (name, rest) = quoted.unwrap_or_else(unquoted);
     // Two colons start an IPv6 address.
-    let separated = (list.strip_prefix([':', '='])).filter(|rest| !rest.starts_with(':'));
-    let (name, list) = (name.trim(), separated.unwrap_or(list));
+    let marked = (rest.trim_start().strip_prefix([':', '='])).filter(|it| !it.starts_with(':'));
+    let (name, list) = (name.trim(), marked.unwrap_or(rest));
     if name.is_empty() || name.contains('[') || list.chars().all(is_padding) {
-        return Err("write a name and then its hosts, as in `rack1 node[01-16]`".into());
+        return Err(FORM.into());
+    }
+    let hosts = host_list(list)?;
+    // Any word passes for a name or a host, so only a colon settles a line that looks wrong.
+    let is_prose = list.starts_with(' ') && !line.contains(|it: char| it.is_ascii_digit());
+    let shape = |word: &str| word.replace(|it: char| it.is_ascii_digit(), "0");
+    let cells = list.replace(' ', ",");
+    let prose = (is_first && is_prose).then(|| line.trim_matches(is_padding));
+    let doubt = if let Some(title) = title_in(&cells).or(prose) {
+        Some(format!(
+            "`{title:.80}` looks like a title; start the line with `#`"
+        ))
+    } else {
+        let is_host = hosts
+            .iter()
+            .any(|it| it != name && shape(it) == shape(name));
+        is_host.then(|| format!("`{name:.80}` looks like a host; {FORM}"))
+    };
+    if let (Some(doubt), None) = (doubt, marked) {
+        return Err(format!(
+            "{doubt}, or put `:` after `{name:.80}` if that names a group"
+        ));
     }
     Ok(Group {
         name: name.into(),
-        hosts: host_list(list)?,
+        hosts,
         ..Group::default()
     })
+}
+
+/// Refuses a file with a host and then its rack on each line, which would read as many groups of
+/// the same one host.
+fn check_order(groups: &[Group]) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    let is_single = |group: &Group| group.hosts.len() == 1;
+    match groups.iter().find(|group| !seen.insert(&group.hosts)) {
+        Some(Group { line, hosts, .. }) if groups.iter().all(is_single) => Err(format!(
+            "line {line}: `{}` looks like a group's name; {FORM}",
+            hosts[0]
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The `Key=value` pairs of a line, with keys in lower case. A value runs up to the next key.
@@ -239,6 +277,8 @@ mod tests {
         ] {
             assert_eq!(groups(text), ["r1: n1 n2 gpu1", "r2: n3"], "{text:?}");
         }
+        let settled = ["login: head", "c1: c2", "io: disk"];
+        assert_eq!(groups("login: head\nc1: c2\nio disk"), settled);
         assert_eq!(groups("\"Rack A\" ::1"), ["Rack A: ::1"]);
     }
 
@@ -274,8 +314,16 @@ mod tests {
             ("# nothing", "no group"),
             ("r1 a\nr2", "line 2: write a name and then its hosts"),
             ("n[1,2]", "line 1: write a name and then its hosts"),
+            ("Rack  Hosts\nr1 a", "line 1: `Hosts` looks like a title"),
+            (
+                "Our cluster,,\nr1,a,b",
+                "line 1: `Our cluster` looks like a title",
+            ),
+            ("r1,n1\n,n2,n3", "line 2: write a name and then its hosts"),
+            ("n1,n2,r1", "line 1: `n1` looks like a host"),
+            ("n1 rack1\nn2 rack1", "line 2: `rack1` looks like a group's"),
             ("r1 a\n\nr2 n[3-1]", "line 3: host list: `3-1`"),
-            ("Rack A,a\nRack B,b", "line 2: `Rack` is also on line 1"),
+            ("Rack A,n1\nRack B,n2", "line 2: `Rack` is also on line 1"),
             ("SwitchName=a Node=n1", "line 1: `a` has neither"),
             (
                 "SwitchName=a Nodes=n\nSwichName=b Nodes=m",

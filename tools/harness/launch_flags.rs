@@ -16,13 +16,19 @@ use crate::units::parse_duration;
 #[command(next_help_heading = "Ranks and network")]
 pub struct LaunchFlags {
     /// How many ranks [with a host list: one for each host or slot]
-    #[arg(short = 'n', long, value_name = "N", value_parser = parse_count)]
+    #[arg(short = 'n', long, visible_alias = "np", value_name = "N", value_parser = parse_count)]
     pub ranks: Option<usize>,
     /// Where to run, such as a,b:4,node[01-16]
-    #[arg(long, value_name = "LIST", conflicts_with = "hostfile")]
+    #[arg(
+        short = 'H',
+        long,
+        visible_alias = "host",
+        value_name = "LIST",
+        conflicts_with = "hostfile"
+    )]
     pub hosts: Option<String>,
     /// A file with a host a line: host, host:4, host slots=4 or node[01-16]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, visible_alias = "machinefile", value_name = "FILE")]
     pub hostfile: Option<PathBuf>,
     /// How to reach a host [default: ssh {host}]
     #[arg(long, value_name = "TEMPLATE")]

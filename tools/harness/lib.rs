@@ -15,6 +15,7 @@ pub mod pattern;
 pub mod report;
 mod run;
 pub mod schema;
+mod spelling;
 mod spreadsheet;
 pub mod stats;
 pub mod status;

@@ -93,6 +93,7 @@ fn subcommands(parent: &Command, page: &mut Vec<u8>) -> io::Result<()> {
         man.render_synopsis_section(&mut parts)?;
         man.render_description_section(&mut parts)?;
         man.render_options_section(&mut parts)?;
+        closing_sections(command).to_writer(&mut parts)?;
         let demoted = String::from_utf8_lossy(&parts).replace("\n.SH ", "\n.SS ");
         page.write_all(demoted.as_bytes())?;
         subcommands(command, page)?;

@@ -8,7 +8,7 @@ use std::{
 
 use farside::Error;
 
-use crate::{manual, table::printable};
+use crate::{manual, spelling, table::printable};
 
 /// How a command ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,13 @@ pub fn parse_flags<F: clap::Parser>(
         let text = manual::generate(product, flags);
         return Err(printed(text.and_then(|text| io::stdout().write_all(&text))));
     }
+    // A copy, since building fixes the name in the usage line before the program's own is known.
+    let mut built = flags.clone();
+    built.build();
+    let arguments = spelling::respell(&built, arguments).map_err(|reason| {
+        complain(command, reason);
+        Status::BadInput
+    })?;
     let matches = flags.try_get_matches_from(arguments).map_err(ending)?;
     F::from_arg_matches(&matches).map_err(ending)
 }

@@ -1,4 +1,4 @@
-//! Host lists, as typed after `--hosts` or saved in a host file.
+//! Host lists, as typed after `--hosts` or saved in a file.
 
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
@@ -10,6 +10,10 @@ use farside_common::{Error, Result};
 use super::{MAX_RANKS, text_file};
 
 const MAX_NAME_BYTES: usize = 255;
+/// What spreadsheets, `sinfo` and people write above a column, in the singular.
+const TITLES: &str = "address aggressor comment description group host hostlist hostname ip machine \
+                      name node nodelist nodename note rack remark slot state status switch value \
+                      victim";
 
 /// Where ranks run: a sequence of slots, each on a named host.
 ///
@@ -34,6 +38,7 @@ impl Hosts {
         list.lines()
             .try_for_each(|line| reader.add_line(line, Spaces::SeparateHosts))
             .and_then(|()| reader.finish())
+            .map(Self::of)
             .map_err(|cause| Error::Setting(format!("host list: {cause}")))
     }
 
@@ -44,12 +49,14 @@ impl Hosts {
     }
 
     pub(super) fn from_file_text(text: &str) -> Result<Self, String> {
-        let mut reader = HostListParser::default();
-        for (number, line) in text_file::numbered_lines(text) {
-            let added = reader.add_line(line, Spaces::PrecedeOptions);
-            added.map_err(|cause| format!("line {number}: {cause}"))?;
+        entries_of_file(text, Spaces::PrecedeOptions).map(Self::of)
+    }
+
+    fn of(entries: Vec<Entry>) -> Self {
+        let slots = |entry: Entry| std::iter::repeat_n(entry.host, entry.slots);
+        Self {
+            slots: entries.into_iter().flat_map(slots).collect(),
         }
-        reader.finish()
     }
 
     /// The number of slots, which is the default number of ranks.
@@ -68,70 +75,134 @@ impl Hosts {
     }
 }
 
+/// One mention of a host in a list.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Spelt as it first was.
+    pub host: Arc<str>,
+    /// At least 1.
+    pub slots: usize,
+    /// How many separators come before it on its line.
+    pub column: usize,
+}
+
+/// Reads the text of a host file whose columns matter. Tabs separate them too.
+pub fn table(text: &str) -> Result<Vec<Entry>, String> {
+    entries_of_file(text, Spaces::PrecedeOptionsOrColumns)
+}
+
+/// The first word of a file's first line that would pass for a host, but is likely a column's title.
+pub fn title_in(line: &str) -> Option<&str> {
+    let is_title = |word: &&str| {
+        let word = word.to_lowercase().replace(['_', '-'], "");
+        let is_it = |title| {
+            word.strip_prefix(title)
+                .is_some_and(|it| matches!(it, "" | "s" | "es"))
+        };
+        TITLES.split(' ').any(is_it)
+    };
+    let line = line.split('#').next().unwrap_or_default();
+    let cells = line.split([',', ';', '\t']);
+    cells
+        .map(|cell| cell.trim().trim_matches('"').trim())
+        .find(is_title)
+}
+
+fn entries_of_file(text: &str, spaces: Spaces) -> Result<Vec<Entry>, String> {
+    let mut reader = HostListParser::default();
+    let mut first_line = None;
+    for (number, line) in text_file::numbered_lines(text) {
+        let earlier = reader.entries.len();
+        let added = reader.add_line(line, spaces);
+        added.map_err(|cause| format!("line {number}: {cause}"))?;
+        if earlier == 0 {
+            first_line = title_in(line).map(|title| (number, title));
+        } else if let (Some((number, title)), true) = (first_line, reader.entries.len() > earlier) {
+            return Err(format!(
+                "line {number}: `{title}` looks like a column's title; start the line with `#`, \
+                 or write `{title}:1` if it is a host"
+            ));
+        }
+    }
+    reader.finish()
+}
+
 /// In a file, a second word is more likely part of a title or a typo than a host.
 #[derive(Clone, Copy, PartialEq)]
 enum Spaces {
     SeparateHosts,
     PrecedeOptions,
+    PrecedeOptionsOrColumns,
 }
 
 #[derive(Default)]
 struct HostListParser {
     by_lowercase_name: HashMap<String, Arc<str>>,
-    slots: Vec<Arc<str>>,
+    entries: Vec<Entry>,
+    slots: usize,
 }
 
 impl HostListParser {
     fn add_line(&mut self, line: &str, spaces: Spaces) -> Result<(), String> {
         let line = line.split('#').next().unwrap_or_default().replace('"', "");
-        for entry in split_entries(&line) {
-            let entry = close_up(entry);
-            let mut words = entry.split_whitespace().peekable();
+        // Beside another separator, or before `slots=`, a tab is only padding.
+        let at_tabs = spaces == Spaces::PrecedeOptionsOrColumns && !line.contains([',', ';', '=']);
+        for (column, cell) in cells(&line, at_tabs).enumerate() {
+            let cell = close_up(cell);
+            let mut words = cell.split_whitespace().peekable();
             while let Some(word) = words.next() {
                 let (pattern, mut count) = split_count(word)?;
+                let mut most = None;
                 while let Some(option) = words.next_if(|word| word.contains('=')) {
-                    if let Some(slots) = slots_option(option)?
-                        && count.replace(slots).is_some_and(|earlier| earlier != slots)
-                    {
-                        return Err(format!("{pattern:.80} has two different slot counts"));
+                    match slots_option(option)? {
+                        SlotsOption::Most(slots) => most = Some(slots),
+                        SlotsOption::Count(slots) if *count.get_or_insert(slots) == slots => {}
+                        SlotsOption::Count(_) => {
+                            return Err(format!("{pattern:.80} has two different slot counts"));
+                        }
                     }
                 }
-                if let (Some(extra), Spaces::PrecedeOptions) = (words.peek(), spaces) {
+                if let Some(extra) = words.peek().filter(|_| spaces != Spaces::SeparateHosts) {
                     return Err(format!(
                         "unexpected `{extra:.80}` after `{word:.80}`; write a host a line, \
                          as `host`, `host:4` or `host slots=4`"
                     ));
                 }
-                self.add(pattern, count.unwrap_or(1))?;
+                self.add(pattern, count.or(most).unwrap_or(1), column)?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, pattern: &str, count: usize) -> Result<(), String> {
-        for name in expand(pattern, (MAX_RANKS - self.slots.len()) / count)? {
+    fn add(&mut self, pattern: &str, slots: usize, column: usize) -> Result<(), String> {
+        for name in expand(pattern, (MAX_RANKS - self.slots) / slots)? {
             check_name(&name)?;
             let known = self.by_lowercase_name.entry(name.to_lowercase());
             let host = known.or_insert_with(|| name.into()).clone();
-            self.slots.extend(std::iter::repeat_n(host, count));
+            self.entries.push(Entry {
+                host,
+                slots,
+                column,
+            });
+            self.slots += slots;
         }
         Ok(())
     }
 
-    fn finish(self) -> Result<Hosts, String> {
-        if self.slots.is_empty() {
+    fn finish(self) -> Result<Vec<Entry>, String> {
+        if self.entries.is_empty() {
             return Err("no host is named".into());
         }
-        Ok(Hosts { slots: self.slots })
+        Ok(self.entries)
     }
 }
 
 /// Splits at commas and semicolons outside brackets.
-fn split_entries(line: &str) -> impl Iterator<Item = &str> {
+fn cells(line: &str, at_tabs: bool) -> impl Iterator<Item = &str> {
     let mut in_brackets = false;
     line.split(move |letter| {
         in_brackets = letter == '[' || (in_brackets && letter != ']');
-        !in_brackets && matches!(letter, ',' | ';')
+        !in_brackets && (matches!(letter, ',' | ';') || (at_tabs && letter == '\t'))
     })
 }
 
@@ -167,12 +238,17 @@ fn ipv6_address(word: &str) -> Option<&str> {
     bare.parse::<Ipv6Addr>().is_ok().then_some(bare)
 }
 
-fn slots_option(option: &str) -> Result<Option<usize>, String> {
+enum SlotsOption {
+    Count(usize),
+    /// Open MPI's cap on oversubscription, which is also the count where there is no other.
+    Most(usize),
+}
+
+fn slots_option(option: &str) -> Result<SlotsOption, String> {
     let (key, value) = option.split_once('=').unwrap_or_default();
-    match key.to_lowercase().as_str() {
-        "slots" => slot_count(value).map(Some),
-        // Open MPI's cap on oversubscription, which its users' files carry.
-        "max_slots" | "max-slots" => slot_count(value).map(|_| None),
+    match key.to_lowercase().replace('-', "_").as_str() {
+        "slots" | "cpu" | "count" => slot_count(value).map(SlotsOption::Count),
+        "max_slots" | "slots_max" => slot_count(value).map(SlotsOption::Most),
         _ => Err(format!("unknown option `{option:.80}`; use `slots=4`")),
     }
 }

@@ -5,14 +5,14 @@
 #![warn(missing_debug_implementations)]
 
 mod agent;
-mod appfile;
+pub mod appfile;
 mod bind;
 mod capture;
 mod connection;
 mod console;
 mod driver;
 mod host;
-mod hosts;
+pub mod hosts;
 mod notice_socket;
 mod os;
 mod outcome;

@@ -234,7 +234,7 @@ fn duration_in(variables: &[(OsString, OsString)], wanted: &str) -> Option<Durat
     duration.filter(|duration| !duration.is_zero())
 }
 
-fn find_on_path(program: &OsStr) -> Option<OsString> {
+pub(super) fn find_on_path(program: &OsStr) -> Option<OsString> {
     if program.as_bytes().contains(&b'/') {
         return None;
     }

@@ -8,7 +8,10 @@ mod matrix;
 mod othello;
 #[path = "../../../../tests/release/saved.rs"]
 mod saved;
+mod spellings;
 mod stand_in;
+#[path = "../../../../tests/commands/typos.rs"]
+mod typos;
 
 use std::{env, ffi::OsString, fs, path::PathBuf, time::Duration};
 

@@ -18,7 +18,13 @@ fn every_form_gives_its_slots() {
             "a a b",
         ),
         ("a\rb\r", "a b"),
-        ("Node\nb\nnode", "Node b Node"),
+        (
+            "a max_slots=2\nb max-slots=8 cpu=1\nc:1 max_slots=2",
+            "a a b c",
+        ),
+        ("Head\nb\nhead", "Head b Head"),
+        ("node:1\nhost", "node host"),
+        ("node\n# alone", "node"),
         ("node[08-10]", "node08 node09 node10"),
         (
             "r[1-2]n[9 - 10, 12].ib",
@@ -41,6 +47,14 @@ fn a_refusal_names_the_line_and_the_cause() {
     for (text, expected) in [
         ("# nothing\n", "no host"),
         ("a\r\n\r\nMy hosts", "line 3: unexpected `hosts`"),
+        (
+            "\nHOSTNAMES\na",
+            "line 2: `HOSTNAMES` looks like a column's",
+        ),
+        (
+            "a;\"Notes\"\nb;spare",
+            "line 1: `Notes` looks like a column's",
+        ),
         ("a,4", "line 1: `4` is a number"),
         ("a:0", "`0` is not a slot count"),
         ("a:2 slots=3", "two different"),
@@ -63,7 +77,7 @@ proptest! {
 
     #[test]
     fn a_list_reads_the_same_however_it_is_written(
-        entries in prop::collection::vec(("[a-z][a-z0-9.-]{0,8}", 1..4usize, 0..4), 1..8),
+        entries in prop::collection::vec(("[a-z][0-9][a-z0-9.-]{0,8}", 1..4usize, 0..4), 1..8),
         separator in prop::sample::select(vec!["\n", "\r\n", " \n\n\t", " # note\n", ", ", ";"]),
     ) {
         let (mut lines, mut expected) = (Vec::new(), Vec::new());
