@@ -1,5 +1,6 @@
 //! `fabric-mix` as its users run it.
 
+mod blink;
 mod builtin;
 mod planning;
 mod released;

@@ -146,3 +146,53 @@ fn every_bad_entry_of_a_suite_is_named_at_once() {
     assert_holds(&stderr, "short line 3: expected 5 fields");
     assert!(!dir.path("started").exists());
 }
+
+#[test]
+fn no_host_of_a_node_file_is_passed_over() {
+    let dir = Workdir::new(PAIR);
+    for (nodes, flags, expected) in [
+        ("n[1-2],gpu[01-02]", "", ["n1,n2", "gpu01,gpu02"]),
+        ("a slots=4\nb slots=4", "-n 2", ["a", "b"]),
+        ("a slots=4\nb slots=4", "-n 4", ["a,b", "a,b"]),
+    ] {
+        dir.write("nodes", nodes);
+        let line = format!("run mix nodes {flags}");
+        assert_eq!(planned(&dir, &line, "nodes: "), expected, "{nodes}");
+        assert_eq!(dir.read("stderr"), "");
+    }
+    dir.write("nodes", "a\na\nb\nb");
+    let stderr = dir.run("run mix nodes -n 2 --dry-run", 0).stderr;
+    assert_holds(&stderr, "all 2 nodes are the host a, so no network");
+}
+
+#[test]
+fn a_dry_run_names_absent_programs_and_needs_no_launcher() {
+    let dir = Workdir::new("first.toml,,0,0,\nsecond.toml,,0,0,\nthird.toml,,0,0,");
+    dir.write("first.toml", "command = 'solver'");
+    dir.write("second.toml", "command = '/bin/sh ./pin.sh ./bin/a2a'");
+    dir.write("third.toml", "command = './mix'");
+    let line = "PATH=/nowhere SLURM_JOB_ID=1 SLURM_JOB_NODELIST=n[1-3] run mix auto";
+    let ended = dir.run(&format!("{line} --dry-run"), 0);
+    assert_holds(&ended.stdout, "command: srun --ntasks=1");
+    for warning in [
+        "started by srun, which is not on PATH",
+        "first.toml: there is no program solver on this host",
+        "second.toml: there is no file ./pin.sh",
+        "second.toml: there is no file ./bin/a2a",
+        "third.toml: ./mix is not executable",
+    ] {
+        assert_holds(&ended.stderr, warning);
+    }
+    dir.assert_refused(line, "started by srun, which is not on PATH");
+}
+
+#[test]
+fn help_and_the_manual_explain_the_modes() {
+    let dir = Workdir::new(PAIR);
+    for line in ["run --help", "suite -h", "--generate man"] {
+        let text = dir.run(line, 0).stdout;
+        for mode in ["l   linear", "i   interleaved", "+r  random", "c   columns"] {
+            assert_holds(&text, mode);
+        }
+    }
+}

@@ -154,3 +154,23 @@ fn a_lower_rate_is_a_slowdown() {
         json!({"ratio": 4.0, "low": null, "high": null, "against": "alone"})
     );
 }
+
+#[test]
+fn the_index_names_blink_s_system_and_marks_a_pattern_that_stood_in() {
+    let dir = Workdir::new("./null_dummy.py,,0,0,\nsh.toml,'echo $#' : echo,1,0,");
+    dir.write("null_dummy.py", "raise SystemExit");
+    let line = "BLINK_SYSTEM=lumi run mix local -n 2 -mx 1 --builtin --iface lo";
+    assert_eq!(field(&dir.measure(line), "mean"), json!([1.0]));
+    dir.run(&format!("{line} -e night"), 0);
+    for row in [
+        ",csv,builtin,./data/lumi/",
+        ",csv,night+builtin,./data/lumi/",
+    ] {
+        assert_holds(
+            &dir.read("data/description.csv"),
+            &format!("mix,lumi,2,l,e,1{row}"),
+        );
+    }
+    let refusal = dir.run("BLINK_SYSTEM=../up run mix local -n 2", 2).stderr;
+    assert_holds(&refusal, "BLINK_SYSTEM: the name \"../up\"");
+}

@@ -100,6 +100,7 @@ impl Workdir {
             .collect();
         let child = Command::new(env!("CARGO_BIN_EXE_fabric-mix"))
             .args(&words[variables.len()..])
+            .env_remove("BLINK_SYSTEM")
             .env_remove("SLURM_JOB_ID")
             .env_remove("SLURM_JOB_NODELIST")
             .env("TMPDIR", self.0.path())

@@ -125,15 +125,16 @@ impl Allocator {
         seed: u64,
     ) -> Result<Self> {
         let (pool, counts) = if mode == AllocationMode::Columns {
-            let counts: Vec<_> = nodes.columns.iter().map(Vec::len).collect();
+            let columns = nodes.columns();
+            let counts: Vec<_> = columns.iter().map(Vec::len).collect();
             let filled = counts.iter().filter(|&&count| count > 0).count();
             ensure!(
                 filled == apps && counts.len() == apps,
                 "mode c needs a column of hosts for each of {apps} applications, and found {filled}"
             );
-            (nodes.columns.concat(), counts)
+            (columns.concat(), counts)
         } else {
-            (nodes.columns[0].clone(), split.counts(count, apps)?)
+            (nodes.pool(count), split.counts(count, apps)?)
         };
         // Seeded as Python seeds its generator, so that a seed gives the nodes it gave in Blink.
         let key = [seed as u32, (seed >> 32) as u32];
@@ -199,10 +200,7 @@ mod tests {
 
     /// The allocations of `runs` runs from the hosts `a` to `j`, as in `ab/cde`.
     fn allocations(mode: &str, split: &str, count: usize, seed: u64, runs: usize) -> Vec<String> {
-        let nodes = Nodes {
-            columns: vec![('a'..='j').map(String::from).collect()],
-            from_slurm: false,
-        };
+        let nodes = Nodes::parse("a,b,c,d,e,f,g,h,i,j").unwrap();
         let (apps, split) = (split.split(':').count(), split.parse().unwrap());
         let mut allocator =
             Allocator::new(&nodes, count, apps, mode.parse().unwrap(), &split, seed).unwrap();

@@ -9,7 +9,7 @@ use harness::{document::VERSION, launch_flags::LaunchFlags, output::Outputs};
 use crate::{
     NAME,
     allocation::{AllocationMode, NodeSplit},
-    input::mix::parse_seconds,
+    input::{mix::parse_seconds, nodes::MAX_PPN},
     setup::Limits,
 };
 
@@ -18,6 +18,13 @@ const EXAMPLES: &str = "Examples:
   fabric-mix suite my-suite nodes.txt -am l,i -sp 50:50 --baseline --html mix.html
   fabric-mix run my-mix auto -n 16 -am r -as 25:75 -ro +file
   fabric-mix report data --html mix.html";
+
+const MODES: &str = "Modes:
+  l   linear: each application gets a block of nodes, in the file's order
+  i   interleaved: nodes are dealt to the applications in turn
+  r   random: the nodes are shuffled once, and then shared as for l
+  +r  random, and shuffled again before every run
+  c   columns: each application gets a column of the node file, whatever -n and the split are";
 
 /// Measure how applications that share a network disturb each other
 #[derive(Parser)]
@@ -35,7 +42,7 @@ pub enum Action {
     /// Do the same for each mix of a suite, in each allocation mode and split
     #[command(mut_arg("input", |arg| arg.value_name("SUITE").help("A file with a mix a line")))]
     Suite(Box<Measure>),
-    /// Summarise every case in a data folder
+    /// Summarise every case in a data folder, also those that Blink ran
     Report(Report),
     /// Run an example suite on this host, and leave its files and plots in ./mix-demo
     Demo {
@@ -60,6 +67,7 @@ pub struct Report {
 #[derive(Args)]
 #[command(
     args_override_self = true,
+    after_help = MODES,
     // The common flags count ranks and list hosts; here NODES and -n do both.
     mut_arg("ranks", |arg| arg.long("numnodes").help_heading(None)
         .help("How many nodes to share out [default: all]")),
@@ -72,7 +80,7 @@ pub struct Measure {
     /// A node file; `auto` for Slurm's allocation; or `local` for -n nodes on this host
     #[arg(index = 2)]
     pub nodes: PathBuf,
-    /// (-am) A list of l, i, r, +r and c [run: l; suite: l,r,i]
+    /// (-am) A list of ways to share the nodes out: see the modes below [run: l; suite: l,r,i]
     #[arg(
         long,
         alias = "allocation_modes",
@@ -81,13 +89,13 @@ pub struct Measure {
         value_delimiter = ','
     )]
     pub allocationmode: Option<Vec<AllocationMode>>,
-    /// (-as, -sp) A list such as 20:80,50:50; e is equal [run: e; suite: 20:80,50:50,80:20]
+    /// (-as, -sp) Each application's percentage of the nodes, or e for equal shares; a list such as 20:80,50:50 gives a case for each [run: e; suite: 20:80,50:50,80:20]
     #[arg(long, alias = "splits", value_name = "SPLITS", action = ArgAction::Set, value_delimiter = ',')]
     pub allocationsplit: Option<Vec<NodeSplit>>,
     /// Processes for each node
-    #[arg(short, long, default_value = "1", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    #[arg(short, long, default_value = "1", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_PPN as u64))]
     pub ppn: usize,
-    /// Seeds the modes r and +r
+    /// Seeds the shuffles of the modes r and +r
     #[arg(short, long, default_value = "1")]
     pub seed: u64,
     /// (-rm) Replace text in each line's args
@@ -126,7 +134,7 @@ pub struct Measure {
     /// (-of) The format of each case's samples
     #[arg(long, default_value = "csv", value_name = "csv", value_parser = parse_format, help_heading = "Results")]
     outformat: String,
-    /// (-ro) Where the log goes
+    /// (-ro) Where the log goes: file is each case's run_log, and +file is that and stdout
     #[arg(
         long,
         default_value = "stdout",

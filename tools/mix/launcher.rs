@@ -6,11 +6,12 @@ use std::{
     fs::File,
     io::Read,
     iter,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use rustix::fs::{Access, access};
 
 use crate::{
     app::Invocation,
@@ -33,6 +34,8 @@ pub struct Placement<'a> {
 
 pub struct CommandLine {
     pub words: Vec<String>,
+    /// How many of the words are the launcher's.
+    launcher_words: usize,
     env: BTreeMap<String, String>,
 }
 
@@ -41,11 +44,11 @@ impl CommandLine {
         let mut env = profile.env.clone();
         env.extend(invocation.env.clone());
         let program = &invocation.words[0];
-        let path = env.get("PATH").cloned().or_else(|| env::var("PATH").ok());
-        let find = |program: &str| find_program(program, path.as_deref().unwrap_or_default());
+        let find = |program: &str| find_program(program, &env);
         // Other hosts may have programs that this one lacks.
-        let is_missing = find(program).is_none() && profile.launcher == Launcher::Local;
-        ensure!(!is_missing, "there is no program {program}");
+        if let (Some(fault), Launcher::Local) = (fault_of(program, &env), profile.launcher) {
+            return Err(fault);
+        }
 
         // The program may follow another word, such as `numactl` or a script that picks a NIC.
         let mut files = invocation.words.iter().filter_map(|word| find(word));
@@ -55,13 +58,14 @@ impl CommandLine {
             Launcher::Slurm => srun(placement, invocation.is_builtin, site),
             Launcher::Mpirun => mpirun(profile, placement, &env, site),
             _ if is_mpi() => mpirun(profile, placement, &env, Vec::new()),
-            _ => fabric_run(profile, placement, &env, site)?,
+            _ => {
+                // Otherwise a `:` among the program's arguments could start another program.
+                let guard = invocation.words.iter().any(|word| word == ":");
+                let flags = site.into_iter().chain(guard.then(|| "--".into()));
+                fabric_run(profile, placement, &env, flags.collect())?
+            }
         };
-        let launcher = &words[0];
-        ensure!(
-            find(launcher).is_some(),
-            "{program} is started by {launcher}, which is not on PATH"
-        );
+        let launcher_words = words.len();
         words.extend_from_slice(&invocation.words);
         ensure!(
             words
@@ -69,7 +73,34 @@ impl CommandLine {
                 .all(|word| word.len() < MAX_WORD_BYTES && !word.contains('\0')),
             "a word of its command is over 128 KiB, or holds a NUL"
         );
-        Ok(Self { words, env })
+        Ok(Self {
+            words,
+            launcher_words,
+            env,
+        })
+    }
+
+    /// Why it cannot be started from this host, if so.
+    pub fn absent_launcher(&self) -> Option<Error> {
+        let (launcher, program) = (&self.words[0], &self.words[self.launcher_words]);
+        let is_absent = find_program(launcher, &self.env).is_none();
+        is_absent.then(|| anyhow!("{program} is started by {launcher}, which is not on PATH"))
+    }
+
+    /// What the ranks would lack if their hosts were like this one. The real program may follow a
+    /// word such as `numactl`. Further on, a path may be for output, and only needs its folder.
+    pub fn absent_files(&self) -> Vec<Error> {
+        let words = &self.words[self.launcher_words..];
+        let is_lost = |&(at, word): &(usize, &String)| {
+            let is_path = word.starts_with('/') || word.starts_with("./");
+            let plain = |letter: char| letter.is_alphanumeric() || "/._-+".contains(letter);
+            let needed = Path::new(word).ancestors().nth(usize::from(at > 1));
+            is_path && word.chars().all(plain) && needed.is_some_and(|path| !path.exists())
+        };
+        let lost = words.iter().enumerate().skip(1).filter(is_lost);
+        let lost = lost.map(|(_, word)| anyhow!("there is no file {word}"));
+        let faults = fault_of(&words[0], &self.env).into_iter().chain(lost);
+        faults.map(|it| anyhow!("{it} on this host")).collect()
     }
 
     pub fn command(&self) -> Result<Command> {
@@ -104,11 +135,22 @@ pub fn sibling(name: &str) -> Result<String> {
     path.context("Farside is installed at a path that is not UTF-8")
 }
 
-fn find_program(program: &str, path: &str) -> Option<PathBuf> {
+/// Why this host cannot run the program, if so.
+fn fault_of(program: &str, env: &BTreeMap<String, String>) -> Option<Error> {
+    let Some(file) = find_program(program, env) else {
+        return Some(anyhow!("there is no program {program}"));
+    };
+    // On PATH, a later file of that name may be the one that runs.
+    let is_barred = program.contains('/') && access(&file, Access::EXEC_OK).is_err();
+    is_barred.then(|| anyhow!("{program} is not executable"))
+}
+
+fn find_program(program: &str, env: &BTreeMap<String, String>) -> Option<PathBuf> {
     if program.contains('/') {
         return Some(PathBuf::from(program)).filter(|file| file.is_file());
     }
-    let mut files = env::split_paths(path).map(|directory| directory.join(program));
+    let path = env.get("PATH").cloned().or_else(|| env::var("PATH").ok())?;
+    let mut files = env::split_paths(&path).map(|directory| directory.join(program));
     files.find(|file| file.is_file())
 }
 

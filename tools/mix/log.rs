@@ -108,7 +108,8 @@ impl Log {
     }
 
     pub fn table(&self, rows: &[CaseRow]) {
-        let left = ["victim", "beside", "mode", "split"].map(|title| Column::left(title, 0));
+        let left =
+            ["victim", "beside", "mode", "split", "metric"].map(|title| Column::left(title, 0));
         let right = ["nodes", "runs", "mean", "±", "slowdown"].map(|title| Column::right(title, 0));
         let last = ["interval", "status"].map(|title| Column::left(title, 0));
         let table = Table::new(left.into_iter().chain(right).chain(last));
@@ -133,6 +134,7 @@ fn cells(row: &CaseRow) -> Vec<String> {
         row.aggressor.clone().unwrap_or("nothing".into()),
         row.allocation.clone(),
         row.split.clone(),
+        row.metric.clone(),
         row.nodes.to_string(),
         row.runs.to_string(),
         quantity(row.mean, &row.unit),
@@ -155,6 +157,7 @@ pub fn status_text(status: CaseStatus) -> &'static str {
         CaseStatus::Timeout => "out of time",
         CaseStatus::Interrupted => "interrupted",
         CaseStatus::Failed => "failed",
+        CaseStatus::Imported => "run by Blink",
     }
 }
 

@@ -27,7 +27,7 @@ use harness::status::{Status, complain, parse_flags};
 use crate::{
     flags::{Action, Flags, LogTo, Measure, Report},
     log::Log,
-    store::{CASE_FILE, Stored},
+    store::{CASE_FILE, Stored, blink},
     summary::CaseSummary,
     sweep::Sweep,
 };
@@ -75,7 +75,13 @@ fn measure(flags: &Measure, is_suite: bool) -> Result<(), Status> {
     })?;
     if flags.dry_run {
         let log = Log::new(LogTo::Stdout, false);
-        return sweep::dry_run(&plan, flags.baseline, &log).map_err(bad_input);
+        sweep::dry_run(&plan, flags.baseline, &log).map_err(bad_input)?;
+    }
+    for warning in &plan.warnings {
+        complain(NAME, format!("warning: {warning}"));
+    }
+    if flags.dry_run {
+        return Ok(());
     }
     let mut log = Log::new(flags.runtimeout, flags.outputs.take_stdout());
     interrupt::catch().map_err(failed)?;
@@ -125,12 +131,13 @@ fn summarise_folder(data: &Path, alpha: f64) -> Result<Vec<CaseSummary>> {
         .filter_map(|system| fs::read_dir(system.path()).ok());
     let folders = systems.flatten().flatten().map(|entry| entry.path());
     let cases = folders.filter(|folder| folder.join(CASE_FILE).is_file());
-    let cases =
-        cases.filter_map(|folder| Stored::load(&folder).map_err(|it| complain(NAME, it)).ok());
+    let cases = cases.map(|folder| Stored::load(&folder));
+    let cases = cases.chain(blink::cases(data));
+    let cases = cases.filter_map(|case| case.map_err(|it| complain(NAME, it)).ok());
     let mut summaries: Vec<_> = cases.map(|case| CaseSummary::of(&case, alpha)).collect();
     ensure!(
         !summaries.is_empty(),
-        "{} holds no case of {NAME}",
+        "{} holds no case of {NAME} or of Blink",
         data.display()
     );
     summaries.sort_by(|a, b| a.record.started.cmp(&b.record.started));

@@ -27,6 +27,8 @@ const MAX_PROBLEMS: usize = 20;
 pub struct Plan {
     pub profile: Profile,
     pub cases: Vec<Case>,
+    /// What may spoil the cases, but does not stop them.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -127,6 +129,7 @@ struct Planner<'a> {
     profile: Profile,
     /// Suites repeat the same few lines, and each check starts a process.
     checked: HashMap<(Source, String, bool, bool, usize), About>,
+    warnings: Vec<String>,
 }
 
 pub fn make(flags: &Measure, is_suite: bool) -> Result<Plan, Vec<Error>> {
@@ -150,9 +153,13 @@ pub fn make(flags: &Measure, is_suite: bool) -> Result<Plan, Vec<Error>> {
             break;
         }
     }
-    let profile = planner.profile;
+    let (profile, warnings) = (planner.profile, planner.warnings);
     if problems.is_empty() {
-        Ok(Plan { profile, cases })
+        Ok(Plan {
+            profile,
+            cases,
+            warnings,
+        })
     } else {
         Err(problems)
     }
@@ -174,11 +181,12 @@ impl<'a> Planner<'a> {
             flags,
             is_suite,
             limits: flags.limits(is_suite),
-            count: wanted.unwrap_or(nodes.columns[0].len()),
+            count: wanted.unwrap_or(nodes.default_count()),
             nodes,
             substitutions: flags.substitutions()?,
             profile,
             checked: HashMap::new(),
+            warnings: Vec::new(),
         })
     }
 
@@ -232,20 +240,24 @@ impl<'a> Planner<'a> {
         mode: AllocationMode,
         split: &NodeSplit,
     ) -> Result<Case> {
-        let (flags, count, listed) = (self.flags, self.count, self.nodes.columns[0].len());
-        let column = if self.nodes.columns.len() > 1 {
-            " in its first column"
-        } else {
-            ""
-        };
+        let (flags, count, listed) = (self.flags, self.count, self.nodes.slots());
         ensure!(
             mode == AllocationMode::Columns || count <= listed,
-            "-n is {count}, but {} has {listed} nodes{column}",
+            "-n is {count}, but {} has {listed} nodes",
             flags.nodes.display()
         );
         let allocator = Allocator::new(&self.nodes, count, lines.len(), mode, split, flags.seed);
         let allocator = allocator.with_context(|| mix.display().to_string())?;
         let allocation = Allocation::new(allocator.clone().allocate(), flags.ppn);
+        let used = allocation.hosts.concat();
+        if used.len() > 1 && used.iter().all(|host| *host == used[0]) && !self.nodes.are_one_host()
+        {
+            self.warn(format!(
+                "in mode {mode}, all {} nodes are the host {}, so no network is measured",
+                used.len(),
+                used[0]
+            ));
+        }
 
         let (mut apps, mut members) = (Vec::new(), Vec::new());
         for (id, (place, line)) in lines.iter().enumerate() {
@@ -310,10 +322,26 @@ impl<'a> Planner<'a> {
         let mut application = source.open(line, id, hosts, self.flags.ppn, &self.profile)?;
         if let Some(invocation) = application.prepare(hosts)? {
             let command = CommandLine::new(&self.profile, &invocation, &allocation.placement(id));
-            command.map_err(|cause| source.with_advice(cause))?;
+            let command = command.map_err(|cause| source.with_advice(cause))?;
+            if let Some(cause) = command.absent_launcher() {
+                // A plan may be tried on a laptop, for a cluster that has the launcher.
+                match self.flags.dry_run {
+                    true => self.warn(cause.to_string()),
+                    false => return Err(source.with_advice(cause)),
+                }
+            }
+            for cause in command.absent_files() {
+                self.warn(format!("{}: {:#}", line.wrapper, source.with_advice(cause)));
+            }
         }
         let about = application.about().clone();
         self.checked.insert(key, about.clone());
         Ok((source, about))
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_PROBLEMS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 }

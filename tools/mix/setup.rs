@@ -9,7 +9,7 @@ use crate::{
     input::mix::{End, Line},
 };
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Limits {
     pub min_runs: usize,
     pub max_runs: usize,

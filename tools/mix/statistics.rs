@@ -12,6 +12,8 @@ pub struct Estimate {
     /// `None` for a single value.
     standard_error: Option<f64>,
     count: usize,
+    /// The interval ends here: at 0 if no value is negative, as no time or rate is.
+    floor: f64,
 }
 
 impl Estimate {
@@ -24,6 +26,10 @@ impl Estimate {
             mean: first + offsets().mean(),
             standard_error: (count > 1).then(|| (offsets().variance() / count as f64).sqrt()),
             count,
+            floor: match values.iter().all(|&value| value >= 0.0) {
+                true => 0.0,
+                false => f64::NEG_INFINITY,
+            },
         })
     }
 
@@ -34,7 +40,7 @@ impl Estimate {
 
     pub fn interval(&self, alpha: f64) -> Option<[f64; 2]> {
         self.margin(alpha)
-            .map(|margin| [self.mean - margin, self.mean + margin])
+            .map(|margin| [(self.mean - margin).max(self.floor), self.mean + margin])
     }
 
     fn is_narrow(&self, alpha: f64, beta: f64) -> bool {
@@ -129,6 +135,15 @@ mod tests {
         // The full width is 39.26% of the mean.
         assert!(estimate.is_narrow(0.05, 0.393) && !estimate.is_narrow(0.05, 0.392));
         assert_eq!(Estimate::of(&[3.0]).unwrap().margin(0.05), None);
+    }
+
+    #[test]
+    fn an_interval_goes_below_zero_only_if_a_value_does() {
+        // The margin is t(0.975, 1) = 12.706.
+        let interval = |values: [f64; 2]| Estimate::of(&values).unwrap().interval(0.05).unwrap();
+        assert_eq!(interval([1.0, 3.0])[0], 0.0);
+        assert_near(interval([1.0, 3.0])[1], 14.706);
+        assert_near(interval([-1.0, 1.0])[0], -12.706);
     }
 
     #[test]

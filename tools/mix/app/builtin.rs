@@ -21,17 +21,9 @@ use crate::{
 };
 
 const TRAFFIC: &str = "fabric-traffic";
-/// Its flags that would contradict the allocation, or take the results elsewhere.
-const OWN_FLAGS: [&str; 8] = [
-    "-n",
-    "--ranks",
-    "--hosts",
-    "--hostfile",
-    "--launch-with",
-    "--json",
-    "--csv",
-    "--html",
-];
+/// Its flags that would contradict the allocation, or take the results elsewhere. So would
+/// `-H`, whose value may be in the same word.
+const OWN_FLAGS: &str = "n np ranks host hosts hostfile machinefile launch-with json csv html";
 
 /// Blink's name and unit for a metric, and its field in our rows. The first is the goal.
 type BlinkMetric = (&'static str, &'static str, &'static str);
@@ -113,7 +105,11 @@ impl Builtin {
     pub fn open(name: &str, line: &Line, ranks: usize) -> Result<Self> {
         let mut args = split_words(&line.args)?;
         let mut flags = args.iter().filter_map(|word| word.split('=').next());
-        if let Some(flag) = flags.find(|flag| OWN_FLAGS.contains(flag)) {
+        let is_own =
+            |name: &str| OWN_FLAGS.split(' ').any(|own| own == name) || name.starts_with('H');
+        if let Some(flag) =
+            flags.find(|it| it.starts_with('-') && is_own(it.trim_start_matches('-')))
+        {
             bail!("{flag} is not for a mix's line, since fabric-mix sets ranks and results");
         }
         let description = describe(name, &args, ranks)?;

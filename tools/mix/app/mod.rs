@@ -16,6 +16,7 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::{builtin::bytes_per_sample, program::size_after};
 use crate::{
     input::{candidates, file_stem, mix::Line, profile::Profile},
     process::{Output, StopSignal},

@@ -82,7 +82,7 @@ impl Program {
     }
 }
 
-fn size_after(flag: &str, args: &[String]) -> Option<u64> {
+pub fn size_after(flag: &str, args: &[String]) -> Option<u64> {
     let mut words = args.iter().flat_map(|word| word.split('='));
     words.find(|word| *word == flag)?;
     let bytes = harness::units::parse_size(words.next()?);

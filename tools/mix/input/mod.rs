@@ -52,7 +52,7 @@ fn unquoted(text: &str) -> Option<&str> {
 }
 
 /// How messages name a line.
-fn place(path: &Path, line: usize) -> String {
+pub fn place(path: &Path, line: usize) -> String {
     format!("{} line {line}", path.display())
 }
 

@@ -1,94 +1,110 @@
-//! Node files: a host a line, or a column of hosts for each application.
+//! Node files: host files whose columns may each hold an application's nodes.
 
-use std::{env, path::Path};
+use std::{env, iter, path::Path};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use farside::launch::Hosts;
-
-use super::{meaningful_lines, place, read_text};
+use farside_launch::{
+    hosts::{self, Entry},
+    text_file,
+};
 
 pub const MAX_NODES: usize = 1 << 20;
+pub const MAX_PPN: usize = 4096;
 
 /// The nodes to share out. A host that is listed twice is two nodes.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Nodes {
-    /// Never empty, though a column may be.
-    pub columns: Vec<Vec<String>>,
+    /// Column after column. Never empty.
+    entries: Vec<Entry>,
     pub from_slurm: bool,
 }
 
 impl Nodes {
     /// `source` is a file, `auto` for Slurm's allocation, or `local` for `count` nodes on this host.
     pub fn read(source: &Path, count: Option<usize>) -> Result<Self> {
-        let column = match source.to_str() {
+        let entry = |host: &str, slots| Entry {
+            host: host.into(),
+            slots,
+            column: 0,
+        };
+        let entries = match source.to_str() {
             Some("auto") => {
                 let list = env::var("SLURM_JOB_NODELIST")
                     .context("`auto` needs a Slurm allocation; run this under sbatch or salloc")?;
-                expand(&list).context("SLURM_JOB_NODELIST")?
+                let hosts = Hosts::parse(&list).context("SLURM_JOB_NODELIST")?;
+                hosts.names().map(|host| entry(host, 1)).collect()
             }
             Some("local") if !source.is_file() => {
                 let count = count.context("`local` needs -n, the number of nodes to imitate")?;
-                vec!["localhost".to_owned(); count]
+                vec![entry("localhost", count)]
             }
-            _ => return Self::parse(source, &read_text(source)?),
+            _ => return Ok(text_file::read(source, Self::parse)?),
         };
         Ok(Self {
-            columns: vec![column],
+            entries,
             from_slurm: source == Path::new("auto"),
         })
     }
 
-    fn parse(path: &Path, text: &str) -> Result<Self> {
-        let mut columns: Vec<Vec<String>> = Vec::new();
-        let mut total = 0;
-        for (number, line) in meaningful_lines(text) {
-            for (index, cell) in cells(line).enumerate().filter(|(_, cell)| !cell.is_empty()) {
-                let hosts = expand(cell).with_context(|| place(path, number))?;
-                total += hosts.len();
-                let fits = total <= MAX_NODES;
-                ensure!(
-                    fits,
-                    "{} is over the limit of {MAX_NODES} nodes",
-                    path.display()
-                );
-                columns.resize(columns.len().max(index + 1), Vec::new());
-                columns[index].extend(hosts);
-            }
-        }
-        ensure!(total > 0, "{} names no host", path.display());
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut entries = hosts::table(text)?;
+        entries.sort_by_key(|entry| entry.column);
         Ok(Self {
-            columns,
+            entries,
             from_slurm: false,
         })
+    }
+
+    /// Each host as often as it is listed. A lone host can only imitate nodes, one for each slot.
+    pub fn default_count(&self) -> usize {
+        match self.are_one_host() {
+            true => self.slots(),
+            false => self.entries.len(),
+        }
+    }
+
+    /// The most nodes that there are to share out.
+    pub fn slots(&self) -> usize {
+        self.entries.iter().map(|entry| entry.slots).sum()
+    }
+
+    /// Every listed host, and then further slots, a host at a time, until there are `count` nodes.
+    /// Filling one host first would keep the traffic off the network.
+    pub fn pool(&self, count: usize) -> Vec<String> {
+        let (mut pool, mut open) = (Vec::new(), Vec::from_iter(&self.entries));
+        for used in 1.. {
+            pool.extend(open.iter().map(|entry| entry.host.to_string()));
+            open.retain(|entry| entry.slots > used);
+            if pool.len() >= count || open.is_empty() {
+                break;
+            }
+        }
+        pool.truncate(count.max(self.entries.len()));
+        pool
+    }
+
+    /// Every slot of each column. A column may be empty.
+    pub fn columns(&self) -> Vec<Vec<String>> {
+        let mut columns = Vec::new();
+        for entry in &self.entries {
+            columns.resize(entry.column + 1, Vec::new());
+            columns[entry.column].extend(iter::repeat_n(entry.host.to_string(), entry.slots));
+        }
+        columns
+    }
+
+    pub fn are_one_host(&self) -> bool {
+        (self.entries.iter()).all(|entry| entry.host == self.entries[0].host)
     }
 
     pub fn are_all_this_host(&self) -> bool {
         let system = rustix::system::uname();
         let own = system.nodename().to_string_lossy();
         let own = ["localhost", "127.0.0.1", "::1", &own];
-        let mut hosts = self.columns.iter().flatten();
+        let mut hosts = self.entries.iter().map(|entry| &entry.host);
         hosts.all(|host| own.iter().any(|own| own.eq_ignore_ascii_case(host)))
     }
-}
-
-/// Splits at commas, semicolons or tabs, but not within `node[1,3]`.
-fn cells(line: &str) -> impl Iterator<Item = &str> {
-    let line = line.split('#').next().unwrap_or_default();
-    // Beside another separator, or before `slots=`, a tab is only padding.
-    let tabs_separate = !line.contains([',', ';', '=']);
-    let mut in_brackets = false;
-    let cells = line.split(move |letter| {
-        in_brackets = letter == '[' || (in_brackets && letter != ']');
-        !in_brackets && (matches!(letter, ',' | ';') || (letter == '\t' && tabs_separate))
-    });
-    cells.map(|cell| cell.trim().trim_matches('"').trim())
-}
-
-fn expand(cell: &str) -> Result<Vec<String>> {
-    if cell.contains(char::is_whitespace) && !cell.contains(['=', ':', '[']) {
-        bail!("{cell:?} is not one host; write a host a line, with commas between columns");
-    }
-    Ok(Hosts::parse(cell)?.names().map(str::to_owned).collect())
 }
 
 #[cfg(test)]
@@ -96,12 +112,8 @@ mod tests {
     use super::*;
 
     fn columns(text: &str) -> Result<Vec<String>, String> {
-        let nodes = Nodes::parse(Path::new("n"), text).map_err(|error| format!("{error:#}"))?;
-        Ok(nodes
-            .columns
-            .iter()
-            .map(|column| column.join(" "))
-            .collect())
+        let columns = Nodes::parse(text)?.columns();
+        Ok(columns.iter().map(|column| column.join(" ")).collect())
     }
 
     #[test]
@@ -117,13 +129,33 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_a_host_is_refused() {
-        for text in ["a\nRack one", "a\n-oOption", "a\nb[1-"] {
-            assert!(
-                columns(text).unwrap_err().starts_with("n line 2: "),
-                "{text:?}"
-            );
+    fn every_host_is_a_node_before_any_is_two() {
+        for (text, count, expected) in [
+            ("n[1-2],gpu[01-02]", None, "n1 n2 gpu01 gpu02"),
+            ("a,c\nb,d", Some(1), "a b c d"),
+            ("a slots=4\nb slots=4", None, "a b"),
+            ("a slots=4\nb:2\nc", Some(6), "a b c a b a"),
+            ("a:2\nb:2", Some(3), "a b a"),
+            ("a\na\nb", None, "a a b"),
+            ("a slots=3", None, "a a a"),
+        ] {
+            let nodes = Nodes::parse(text).unwrap();
+            let pool = nodes.pool(count.unwrap_or(nodes.default_count()));
+            assert_eq!(pool.join(" "), expected, "{text:?}");
         }
-        assert_eq!(columns("# none\n,\n"), Err("n names no host".into()));
+    }
+
+    #[test]
+    fn what_is_not_a_host_is_refused() {
+        for text in [
+            "a\nRack one",
+            "a\n-oOption",
+            "a\nb[1-",
+            "\nVictims\tOthers\na\tb",
+        ] {
+            let refusal = columns(text).unwrap_err();
+            assert!(refusal.starts_with("line 2: "), "{text:?}: {refusal}");
+        }
+        assert_eq!(columns("# none\n,\n"), Err("no host is named".into()));
     }
 }

@@ -52,9 +52,9 @@ impl Profile {
             Launcher::Ssh
         };
         let mut profile = match system {
-            None => Self::plain(fitting),
+            None => Self::plain(fitting)?,
             Some(path) => match Launcher::from_str(&path.to_string_lossy(), true) {
-                Ok(launcher) if !path.is_file() => Self::plain(launcher),
+                Ok(launcher) if !path.is_file() => Self::plain(launcher)?,
                 _ => Self::read(path)?,
             },
         };
@@ -70,12 +70,18 @@ impl Profile {
         Ok(profile)
     }
 
-    fn plain(launcher: Launcher) -> Self {
-        Self {
-            name: format!("{launcher:?}").to_lowercase(),
+    fn plain(launcher: Launcher) -> Result<Self> {
+        let given = env::var("BLINK_SYSTEM").unwrap_or_default();
+        let name = match given.trim() {
+            "" => format!("{launcher:?}").to_lowercase(),
+            name => name.to_owned(),
+        };
+        check_name(&name).context("BLINK_SYSTEM")?;
+        Ok(Self {
+            name,
             launcher,
             ..Self::default()
-        }
+        })
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -88,12 +94,7 @@ impl Profile {
         if profile.name.is_empty() {
             profile.name = file_stem(path);
         }
-        let name = &profile.name;
-        ensure!(
-            !name.starts_with('.') && !name.contains('/') && !name.contains(char::is_control),
-            "{}: the name {name:?} cannot name a folder",
-            path.display()
-        );
+        check_name(&profile.name).with_context(|| path.display().to_string())?;
         let has_program = profile
             .mpirun
             .as_ref()
@@ -101,6 +102,14 @@ impl Profile {
         ensure!(has_program, "{}: `mpirun` is empty", path.display());
         Ok(profile)
     }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    ensure!(
+        !name.starts_with('.') && !name.contains('/') && !name.contains(char::is_control),
+        "the name {name:?} cannot name a folder"
+    );
+    Ok(())
 }
 
 /// Reads an `[env]` table. `${NAME}` in a value is that variable of this process.

@@ -1,5 +1,6 @@
 //! The data folder: Blink's files, and our JSON beside them.
 
+pub mod blink;
 pub mod description;
 pub mod journal;
 mod samples;
@@ -25,6 +26,8 @@ use crate::{
 
 pub const CASE_FILE: &str = "case.json";
 const SAMPLES_FILE: &str = "data.csv";
+/// How a case's folder is named, in local time.
+const FOLDER_TIME: &str = "%Y-%m-%d_%H:%M:%S";
 /// What a baseline ran, as a mix of its own for `description.csv` to name.
 const BASELINE_MIX: &str = "mix";
 
@@ -37,6 +40,8 @@ pub enum CaseStatus {
     /// Also the status of a case under way, since that is what it is if we are killed.
     Interrupted,
     Failed,
+    /// Blink ran it, and did not record how it ended.
+    Imported,
 }
 
 /// All about a case but its samples.
@@ -138,7 +143,7 @@ impl Stored {
                     columns.len() == series.len(),
                     "{SAMPLES_FILE} has other columns"
                 );
-                for (index, (series, column)) in series.iter_mut().zip(&columns).enumerate() {
+                for (index, (series, (_, column))) in series.iter_mut().zip(&columns).enumerate() {
                     // Samples are written first, so there may be more than the record knows of.
                     let mut rest = &column[..];
                     for run in &record.runs {
@@ -219,7 +224,7 @@ impl Stored {
 /// Named for the local time, as in Blink, with a number added if that name is taken.
 fn new_folder(parent: &Path) -> io::Result<PathBuf> {
     fs::create_dir_all(parent)?;
-    let time = chrono::Local::now().format("%Y-%m-%d_%H:%M:%S").to_string();
+    let time = chrono::Local::now().format(FOLDER_TIME).to_string();
     let (mut folder, mut number) = (parent.join(&time), 1);
     loop {
         match fs::create_dir(&folder) {

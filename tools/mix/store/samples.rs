@@ -20,11 +20,15 @@ pub fn to_csv(names: impl Iterator<Item = String>, series: &[RunSamples]) -> Res
     Ok(writer.into_inner()?)
 }
 
-pub fn read(path: &Path) -> Result<Vec<Vec<f64>>> {
+/// Each column's title and samples.
+pub fn read(path: &Path) -> Result<Vec<(String, Vec<f64>)>> {
     let mut reader = csv::Reader::from_path(path)?;
-    let mut columns = vec![Vec::new(); reader.headers()?.len()];
+    let titles = reader.headers()?.iter();
+    let mut columns = Vec::from_iter(titles.map(|title| (title.to_owned(), Vec::new())));
     for row in reader.deserialize::<Vec<Option<f64>>>() {
-        (columns.iter_mut().zip(row?)).for_each(|(column, cell)| column.extend(cell));
+        for ((_, column), cell) in columns.iter_mut().zip(row?) {
+            column.extend(cell.filter(|sample| sample.is_finite()));
+        }
     }
     Ok(columns)
 }
