@@ -73,7 +73,10 @@ fn describe(arguments: Vec<OsString>) -> Result<String, Status> {
 
 impl Command for Flags {
     const NAME: &'static str = "fabric-traffic";
-    const OWNS_STDOUT: bool = true;
+
+    fn owns_stdout(&self) -> bool {
+        true
+    }
 
     fn common(&self) -> &CommonFlags {
         &self.common

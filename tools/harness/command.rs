@@ -28,8 +28,6 @@ use crate::{
 pub trait Command: clap::Parser {
     /// The name that messages and results carry.
     const NAME: &'static str;
-    /// Whether standard output has a format of the command's own, so the console keeps off it.
-    const OWNS_STDOUT: bool = false;
 
     /// The flags that all commands share.
     fn common(&self) -> &CommonFlags;
@@ -52,6 +50,11 @@ pub trait Command: clap::Parser {
     /// How many ranks to start when no flag says.
     fn default_ranks(&self) -> usize {
         2
+    }
+
+    /// Whether standard output has a format of the command's own, so the console keeps off it.
+    fn owns_stdout(&self) -> bool {
+        false
     }
 
     /// Whether to print nothing but errors.
@@ -87,7 +90,7 @@ pub trait Command: clap::Parser {
         is_enabled: impl Fn() -> bool + Send + Sync + 'static,
     ) -> ResultWriter {
         let outputs = self.common().outputs.clone();
-        let console = Console::new(Self::OWNS_STDOUT || outputs.take_stdout(), is_enabled);
+        let console = Console::new(self.owns_stdout() || outputs.take_stdout(), is_enabled);
         if self.is_quiet() {
             console.silence();
         }

@@ -30,7 +30,7 @@ pub struct Flags {
     /// The problem [default: a generated one]
     #[arg(short, long, value_name = "FILE")]
     pub input: Option<PathBuf>,
-    /// Where to write the answer; - is standard output
+    /// Where to write the answer; - is standard output, and the times then go to standard error
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Append each repeat's time to a file, in microseconds

@@ -43,12 +43,6 @@ fn main() -> ExitCode {
 }
 
 impl Flags {
-    fn answer_takes_stdout(&self) -> bool {
-        self.output
-            .as_deref()
-            .is_some_and(harness::output::is_stdout)
-    }
-
     /// In every other command `-n` counts ranks.
     fn note_on_repeats(&self, ranks: usize) -> Option<String> {
         let solves = self
@@ -75,7 +69,11 @@ impl Command for Flags {
     }
 
     fn is_quiet(&self) -> bool {
-        self.quiet || self.answer_takes_stdout()
+        self.quiet
+    }
+
+    fn owns_stdout(&self) -> bool {
+        (self.output.as_deref()).is_some_and(harness::output::is_stdout)
     }
 
     fn check(&self, _ranks: usize) -> Result<()> {

@@ -123,6 +123,14 @@ fn a_time_limit_leaves_a_partial_result() {
 }
 
 #[test]
+fn an_answer_on_standard_output_leaves_the_rest_to_standard_error() {
+    let (dir, flags) = (Workdir::new(), format!("{OTHELLO} -o -"));
+    assert_eq!(dir.stdout(&flags).lines().count(), 1);
+    assert!(dir.complaint(&flags, 0).contains("Execution times"));
+    assert_eq!(dir.complaint(&format!("{flags} -q"), 0), "");
+}
+
+#[test]
 fn it_says_that_n_counts_solves_unless_ranks_are_given_too() {
     let notes = |flags: &str| Workdir::new().complaint(&format!("{OTHELLO} {flags}"), 0);
     assert!(notes("-n 4").contains("4 timed solves, on 1 rank; --ranks 4"));
