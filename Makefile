@@ -21,7 +21,7 @@ PREFIX := $(or $(CARGO_INSTALL_ROOT),$(CARGO_HOME),$(HOME)/.cargo)
 DATADIR ?= $(or $(XDG_DATA_HOME),$(HOME)/.local/share)
 endif
 
-.PHONY: run build install bench lint test test-aarch64 test-adapters test-cluster test-install test-rdma soak
+.PHONY: run build install bench lint test test-aarch64 test-adapters test-cluster test-diagnosis test-install test-rdma soak
 .PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages rdma-packages venv libfabric2
 # The tests start several ranks each, so running the steps side by side only slows them.
 .NOTPARALLEL:
@@ -59,6 +59,11 @@ test: test-packages test-workspace test-loom test-valgrind test-browser
 # Needs root: it makes network namespaces, and starts Slurm and sshd inside them.
 test-cluster: build-packages
 	tests/cluster/run $(PARTS)
+
+# fabric-bw on 1,000 simulated clusters, which only an optimised build is quick enough for.
+test-diagnosis: build-packages
+	cargo test --locked --workspace --bin fabric-bw --config profile.dev.package.farside-tools.opt-level=2 \
+		--config profile.dev.package.farside-tools.debug-assertions=false -- --ignored --nocapture simulation::
 
 # Needs root, and Debian on x86-64. Runs verbs between two emulated machines, and psm3.
 test-rdma: build-packages rdma-packages $(GUEST) $(PSM3)

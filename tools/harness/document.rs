@@ -181,6 +181,13 @@ impl Meta {
     }
 }
 
+/// Whether two runs are to be matched by host name: it takes two hosts in common to share a pair,
+/// unless a run has only one. Each name comes once or more, in lower case.
+pub(crate) fn share_hosts<'a>(runs: [impl Iterator<Item = &'a String>; 2]) -> bool {
+    let [one, other] = runs.map(HashSet::<&String>::from_iter);
+    one.intersection(&other).count() >= one.len().min(other.len()).clamp(1, 2)
+}
+
 /// Words in lines that fit a terminal of 80 columns behind `# `.
 fn fill_lines(words: impl Iterator<Item = String>) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();

@@ -11,18 +11,21 @@ mod observe;
 mod tests;
 mod trial;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+};
 
 use harness::metric::Metric;
 
-use self::blame::{End, Site};
+use self::blame::{Direction, End, Site};
 pub use self::{
     finding::Diagnosis,
     norm::Norm,
     trial::{Trial, Verdicts},
 };
 use crate::{
-    row::{CpuWait, Layout, Pair, Rows},
+    row::{CpuWait, Layout, Pair, Row, Rows},
     survey::Surveys,
 };
 
@@ -89,6 +92,27 @@ struct Case {
     pairs: Vec<Pair>,
     /// For slowness.
     norm: Option<Norm>,
+}
+
+impl Case {
+    /// The hosts that do badly with most others, if that is its explanation.
+    fn whole_hosts(&self) -> Option<(&[usize], Direction)> {
+        match &self.site {
+            Site::Node {
+                owner: End::Host(host),
+                direction,
+                partners,
+                of,
+            } if 2 * partners > *of => Some((std::slice::from_ref(host), *direction)),
+            Site::Group {
+                hosts,
+                direction,
+                toward: None,
+                ..
+            } => Some((hosts, *direction)),
+            _ => None,
+        }
+    }
 }
 
 /// Everything that a run has learned.
@@ -224,49 +248,56 @@ impl Evidence {
         if confirmed.count() < SAMPLES && !open.is_empty() {
             return Some((open, false));
         }
-        let inner = self.inner_pairs(case, all);
-        (!inner.is_empty() && inner.iter().all(|it| retest(it).is_none())).then_some((inner, true))
+        let is_open =
+            |pairs: &Vec<Pair>| !pairs.is_empty() && pairs.iter().all(|it| retest(it).is_none());
+        self.inner_pairs(case, all)
+            .find(is_open)
+            .map(|it| (it, true))
     }
 
-    /// Hosts that are each slow and a group behind one slow uplink differ only in the pairs among them.
-    /// Where the loss is small beside the noise, those must be measured again too.
-    fn inner_pairs(&self, case: &Case, all: &[Case]) -> Vec<Pair> {
-        let Some(norm) = case.norm.filter(|it| it.metric == Metric::Bandwidth) else {
-            return Vec::new();
-        };
-        if self.excess(case.pairs[case.pairs.len() / 2], &norm) > 6.0 * norm.spread {
-            return Vec::new();
+    /// Hosts that are each slow and a group behind one slow uplink differ only in the pairs among them,
+    /// so those are measured again too: within a group whose loss is small beside the noise, and between
+    /// this case's hosts and those of a few like it.
+    fn inner_pairs(&self, case: &Case, all: &[Case]) -> impl Iterator<Item = Vec<Pair>> {
+        let mut sets = Vec::new();
+        if let (Some(norm), Some((hosts, direction))) = (case.norm, case.whole_hosts()) {
+            let level = |case: &Case| self.excess(case.pairs[case.pairs.len() / 2], &norm);
+            let is_like = |it: &&Case| {
+                it.norm == case.norm
+                    && it.site != case.site
+                    && (level(it) - level(case)).abs() < norm.margin.max(level(case) / 4.0)
+                    && self.has_confirmed_pair(it)
+            };
+            let others = all.iter().filter(is_like).filter_map(Case::whole_hosts);
+            let mut others = Vec::from_iter(others.filter(|it| it.1 == direction).map(|it| it.0));
+            others.sort_by_key(|hosts| Reverse(hosts.len()));
+            others.truncate(SAMPLES);
+            others.extend((level(case) < 6.0 * norm.spread).then_some(hosts));
+            let ranks = |hosts: &[usize]| {
+                Vec::from_iter(hosts.iter().flat_map(|&it| self.layout.ranks_on(it)))
+            };
+            let between = |others: &[usize]| {
+                let (mut from, mut to) = (ranks(hosts), ranks(others));
+                if direction == Direction::Receive {
+                    std::mem::swap(&mut from, &mut to);
+                }
+                let pairs = from
+                    .iter()
+                    .flat_map(|&src| to.iter().map(move |&dst| Pair::new(src, dst)));
+                let has_figure =
+                    |row: &Row| row.fault.is_none() && row.figure(norm.metric).is_some();
+                let is_measured = |it: &Pair| {
+                    self.layout.crosses_hosts(*it) && self.rows.get(it).is_some_and(has_figure)
+                };
+                Vec::from_iter(pairs.filter(is_measured))
+            };
+            sets.extend(others.into_iter().map(between));
         }
-        let whole_host = |case: &Case| match case.site {
-            Site::Node {
-                owner: End::Host(host),
-                direction,
-                ..
-            } => Some((host, direction)),
-            _ => None,
-        };
-        let like = all
-            .iter()
-            .filter(|it| it.symptom == case.symptom)
-            .filter_map(whole_host);
-        let own = whole_host(case);
-        let hosts = match (&case.site, own) {
-            (Site::Group { hosts, .. }, _) => HashSet::from_iter(hosts.iter().copied()),
-            (_, Some((_, way))) => {
-                HashSet::<usize>::from_iter(like.filter(|it| it.1 == way).map(|it| it.0))
-            }
-            _ => return Vec::new(),
-        };
-        if hosts.len() < 2 {
-            return Vec::new();
-        }
-        let is_inner = |pair: &Pair| {
-            let ends = pair.ranks().map(|rank| self.layout.host(rank));
-            own.is_none_or(|(host, direction)| direction.holds(host, ends))
-                && ends.iter().all(|host| hosts.contains(host))
-        };
-        let pairs = self.figures(Metric::Bandwidth, true).map(|(pair, _)| pair);
-        pairs.filter(is_inner).collect()
+        sets.into_iter()
+    }
+
+    fn has_confirmed_pair(&self, case: &Case) -> bool {
+        (case.pairs.iter()).any(|&pair| self.retest(pair, case.symptom) == Some(Retest::Confirmed))
     }
 
     fn busy(&self, case: &Case) -> Option<CpuWait> {
@@ -283,10 +314,8 @@ impl Evidence {
     }
 
     fn is_confirmed(&self, case: &Case, all: &[Case]) -> bool {
-        let is_confirmed =
-            |&pair: &Pair| self.retest(pair, case.symptom) == Some(Retest::Confirmed);
         !case.symptom.needs_retest()
-            || case.pairs.iter().any(is_confirmed) && self.untried(case, all).is_none()
+            || self.has_confirmed_pair(case) && self.untried(case, all).is_none()
     }
 }
 
@@ -303,20 +332,12 @@ impl<'a> Explained<'a> {
         let (mut hosts, mut groups, mut pairs) =
             (vec![false; layout.hosts()], Vec::new(), HashSet::new());
         for case in cases {
-            match &case.site {
-                Site::Node {
-                    owner: End::Host(host),
-                    partners,
-                    of,
-                    ..
-                } if 2 * partners > *of && layout.crosses_hosts(case.pairs[0]) => {
-                    hosts[*host] = true
-                }
-                Site::Group {
-                    hosts,
-                    toward: None,
-                    ..
-                } => groups.push(&hosts[..]),
+            match case
+                .whole_hosts()
+                .filter(|_| layout.crosses_hosts(case.pairs[0]))
+            {
+                Some((&[host], _)) => hosts[host] = true,
+                Some((hosts, _)) => groups.push(hosts),
                 _ => pairs.extend(case.pairs.iter().flat_map(|&pair| [pair, pair.reversed()])),
             }
         }

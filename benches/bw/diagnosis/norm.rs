@@ -12,6 +12,8 @@ use crate::row::{Layout, Pair};
 pub(super) const MAD_TO_SIGMA: f64 = 1.4826;
 /// A suspect costs only a measurement, so this is few.
 const SIGMAS: f64 = 3.0;
+/// The share of runs in which disturbances alone may confirm a suspect.
+const FALSE_ALARMS: f64 = 1e-6;
 /// In ranking hosts, no pair counts as worse than this, or one dead-slow link would decide.
 const WORST_COUNTED: f64 = 0.5;
 
@@ -25,6 +27,8 @@ pub struct Norm {
     pub(super) least: f64,
     /// The excess from which one figure makes a pair a suspect.
     pub(super) margin: f64,
+    /// How often a suspect must be slow again, for disturbances not to confirm any of so many pairs.
+    pub(super) fewest_turns: usize,
 }
 
 impl Norm {
@@ -53,8 +57,9 @@ impl Norm {
             Metric::Latency => (LN_2, LN_2, 2.0 * LN_2),
         };
         // A split in two spoils more pairs than a median bears, even among those hosts.
-        let limit = best_quartile(&mut healthy)? + near;
+        let (limit, among_better) = (best_quartile(&mut healthy)? + near, healthy.len());
         healthy.retain(|&cost| cost <= limit);
+        let disturbed = (1.0 - healthy.len() as f64 / among_better as f64).clamp(0.01, 0.2);
         let centre = middle(&mut healthy)?;
         healthy
             .iter_mut()
@@ -65,6 +70,7 @@ impl Norm {
             typical: metric.cost(centre.exp()),
             spread,
             least,
+            fewest_turns: (FALSE_ALARMS / figures.len() as f64).log(disturbed).ceil() as usize,
             margin: (SIGMAS * spread).min(most).max(least),
         })
     }

@@ -1,6 +1,6 @@
 //! Which pairs have a symptom, which do not, and which say nothing about it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use harness::{metric::Metric, schema::bw::Fault};
 
@@ -14,10 +14,25 @@ use crate::row::{Pair, Row};
 /// A direction this many times slower than its opposite also delays the opposite's acknowledgements.
 const STARVES_ACKNOWLEDGEMENTS: f64 = 8.0;
 
+/// The median of fewer pairs than this is itself noisy.
+const SHORT_LINE: usize = 8;
+
 impl Evidence {
     /// Of the pairs between hosts, or of those within one.
     pub fn norm(&self, metric: Metric, across_hosts: bool) -> Option<Norm> {
         let figures = Vec::from_iter(self.figures(metric, across_hosts));
+        self.norm_of(metric, figures)
+    }
+
+    /// A few figures that were cut short and beat all the others may come from a link's burst.
+    fn norm_of(&self, metric: Metric, mut figures: Vec<(Pair, f64)>) -> Option<Norm> {
+        let reduced = self.rows.iter().filter(|(_, row)| row.is_cut_short(metric));
+        let reduced = HashSet::<Pair>::from_iter(reduced.map(|(&pair, _)| pair));
+        if !reduced.is_empty() && 2 * reduced.len() <= figures.len() {
+            let whole = figures.iter().filter(|it| !reduced.contains(&it.0));
+            let best = whole.map(|it| it.1).fold(0.0, f64::max);
+            figures.retain(|&(_, figure)| figure <= best);
+        }
         Norm::of(metric, &figures, &self.layout, self.sensitivity)
     }
 
@@ -69,7 +84,7 @@ impl Evidence {
         if let Symptom::Slow(metric) = symptom {
             let mut figures = Vec::from_iter(self.figures(metric, across_hosts));
             figures.retain(|&(pair, _)| !is_explained(pair));
-            let norm = Norm::of(metric, &figures, &self.layout, self.sensitivity);
+            let norm = self.norm_of(metric, figures.clone());
             return (
                 norm.map_or(Vec::new(), |it| self.observe_slowness(&figures, &it)),
                 norm,
@@ -140,7 +155,7 @@ impl Evidence {
             let level = levels[from][0]
                 .into_iter()
                 .chain(levels[to][1])
-                .reduce(f64::min);
+                .reduce(f64::max);
             let state = match (self.retest(pair, Symptom::Slow(norm.metric)), level) {
                 (Some(Retest::Cleared), _) => State::Good,
                 (Some(Retest::Confirmed), _) => State::Bad,
@@ -163,10 +178,11 @@ impl Evidence {
             lines[self.layout.host(pair.dst)][1].push(excess);
         }
         let levels = |lines: [Vec<f64>; 2]| {
+            let is_short = lines[0].len() < SHORT_LINE;
             let levels = lines.map(|mut line| middle(&mut line).filter(|_| line.len() > 1));
             let is_slow = |level: f64| level > 0.6 * norm.least;
-            // Half of that is enough beside a slow opposite direction.
-            let is_either = levels.into_iter().flatten().any(is_slow);
+            // In a short line, half of that is enough beside a slow opposite direction.
+            let is_either = is_short && levels.into_iter().flatten().any(is_slow);
             levels.map(|level| level.filter(|&it| is_slow(it) || is_either && is_slow(2.0 * it)))
         };
         lines.into_iter().map(levels).collect()

@@ -19,14 +19,15 @@ use crate::row::{CpuWait, Pair, QUIET_CPU, Row};
 const LINE_SIGMAS: f64 = 4.0;
 const PAIR_SIGMAS: f64 = 5.0;
 /// They are cleared once they are this many short of the least loss that counts.
-const CLEARING_SIGMAS: f64 = 1.8;
+const CLEARING_SIGMAS: f64 = 2.2;
 /// Noise is never taken to be outside these bounds.
 const SPREADS: (f64, f64) = (0.02, 0.3);
-const FEWEST_TURNS: usize = 4;
-const MOST_TURNS: usize = 24;
+const MOST_TURNS: usize = 32;
 /// A slowdown that no disturbance makes, for which two turns do.
 const GROSS: f64 = 8.0;
-/// In a case of so many pairs, those that are measured again stand for the rest.
+/// About the most that a passing disturbance slows a pair.
+const DISTURBANCE: f64 = 3.0;
+/// In a host's or group's case of so many pairs, those that are measured again stand for the rest.
 const MANY_PAIRS: usize = 12;
 /// After so many turns that a busy processor explains, it is given up.
 const BUSY_TURNS: usize = 3;
@@ -51,6 +52,8 @@ pub struct Trial {
     controls: Vec<Pair>,
     /// Whether the first figures are far enough out for one good figure to refute one of them.
     is_distinct: bool,
+    /// Whether clearing the samples clears all pairs like them.
+    stands_for_rest: bool,
 }
 
 impl Trial {
@@ -60,17 +63,22 @@ impl Trial {
         (pairs, is_inner): (Vec<Pair>, bool),
         controls: &[Pair],
     ) -> Self {
-        let wanted = SAMPLES.min(pairs.len());
-        let sample = |index: usize| pairs[index * (pairs.len() - 1) / (wanted - 1).max(1)];
-        let samples = Vec::from_iter((0..wanted).map(sample));
         let excess = |pair| case.norm.map_or(0.0, |norm| evidence.excess(pair, &norm));
         let level = excess(pairs[pairs.len() / 2]);
+        // A pair that is far worse than the rest may have a fault of its own.
+        let margin = case.norm.map_or(0.0, |norm| norm.margin);
+        let alike = &pairs[pairs.partition_point(|&it| !is_inner && excess(it) > level + margin)..];
+        let wanted = SAMPLES.min(alike.len());
+        let sample = |index: usize| alike[index * (alike.len() - 1) / (wanted - 1).max(1)];
+        let samples = Vec::from_iter((0..wanted).map(sample));
+        let is_whole = is_inner || case.whole_hosts().is_some();
         let is_far_out = |norm: Norm| level > norm.least / 2.0 + 2.5 * norm.spread.max(0.1);
         Self {
             symptom: case.symptom,
             norm: case.norm,
             is_distinct: !is_inner && (case.pairs.len() == 1 || case.norm.is_some_and(is_far_out)),
             pairs: pairs.iter().map(|&pair| (pair, excess(pair))).collect(),
+            stands_for_rest: is_whole && pairs.len() >= MANY_PAIRS,
             controls: controls.to_vec(),
             samples,
         }
@@ -129,7 +137,8 @@ impl Trial {
         let (mut suspects, mut controls, mut busy_turns) = (Vec::new(), Vec::new(), 0);
         let mut refuted = Vec::new();
         let all = |pairs: &[Pair], retest| Vec::from_iter(pairs.iter().map(|&pair| (pair, retest)));
-        for &pair in self.samples.iter().cycle() {
+        loop {
+            let pair = self.samples[(suspects.len() + refuted.len()) % self.samples.len()];
             let row = measure(pair)?;
             let Some(figure) = row.figure(norm.metric) else {
                 return Ok(vec![(pair, Retest::Unknown)]);
@@ -139,7 +148,7 @@ impl Trial {
             let is_good = excess < norm.least / 2.0;
             refuted.extend((self.is_distinct && is_good).then_some(pair));
             if !refuted.is_empty() {
-                if refuted.len() == self.samples.len() && self.pairs.len() >= MANY_PAIRS {
+                if refuted.len() == self.samples.len() && self.stands_for_rest {
                     return Ok(self.clear_up_to(self.pairs[self.pairs.len() / 2].1 + norm.margin));
                 }
                 if !is_good || !suspects.is_empty() || refuted.len() == self.samples.len() {
@@ -174,8 +183,8 @@ impl Trial {
         // One pair that is far out may be a link's fault, and gets a trial of its own.
         let mildest = self.pairs.iter().map(|it| it.1).fold(f64::MAX, f64::min);
         let median = self.pairs[self.pairs.len() / 2].1;
-        Ok(self.clear_up_to(match self.pairs.len() >= MANY_PAIRS {
-            true => median + norm.margin,
+        Ok(self.clear_up_to(match self.stands_for_rest {
+            true => median + DISTURBANCE.ln(),
             false => mildest.max(norm.margin),
         }))
     }
@@ -189,6 +198,13 @@ impl Trial {
     fn judge(&self, norm: &Norm, suspects: &[f64], controls: &[f64]) -> Option<bool> {
         let turns = suspects.len();
         let loss = undisturbed(suspects)? - undisturbed(controls)?;
+        let of_sample = |index: usize| {
+            let own = suspects.iter().skip(index).step_by(self.samples.len());
+            undisturbed(&Vec::from_iter(own.copied()))
+        };
+        let slow = (0..self.samples.len()).filter_map(of_sample);
+        let do_most_agree =
+            2 * slow.filter(|&it| it > norm.least / 2.0).count() > self.samples.len();
         let deviations = [suspects, controls].into_iter().flat_map(|values| {
             let centre = median(values).unwrap_or_default();
             values.iter().map(move |value| (value - centre).abs())
@@ -203,21 +219,27 @@ impl Trial {
         };
         // Few turns also know little about their spread.
         let needed = norm.least.max(sigmas * error * (1.0 + 2.0 / turns as f64));
-        let is_gross = loss > GROSS.ln() && turns >= self.samples.len().max(2);
-        if is_gross || turns >= FEWEST_TURNS && loss > needed {
+        let mut beside = suspects.iter().zip(controls);
+        let is_gross = beside.all(|(suspect, control)| suspect - control > GROSS.ln())
+            && turns >= self.samples.len().max(2);
+        if is_gross || turns >= norm.fewest_turns && do_most_agree && loss > needed {
             return Some(true);
+        }
+        if turns >= MOST_TURNS {
+            return Some(do_most_agree && loss > (sigmas * error).max(norm.least - error));
         }
         let is_refuted =
             turns > self.samples.len().min(2) && loss + CLEARING_SIGMAS * error < norm.least;
-        (is_refuted || turns >= MOST_TURNS).then_some(false)
+        is_refuted.then_some(false)
     }
 }
 
-/// The mean without the slowest third, since a disturbance only ever slows a pair.
+/// The mean without the slowest third or more, since a disturbance only ever slows a pair, and one of
+/// three samples may have a fault of its own.
 fn undisturbed(excesses: &[f64]) -> Option<f64> {
     let mut sorted = excesses.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
-    mean(&sorted[..(2 * sorted.len()).div_ceil(3)])
+    mean(sorted.get(..(2 * sorted.len() / 3).max(1))?)
 }
 
 /// Whether a pair may be this slow only for having waited for a processor.

@@ -2,6 +2,7 @@
 
 use std::{fs, time::Duration};
 
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 /// How long the calling thread has been ready to run without a processor.
@@ -9,6 +10,11 @@ pub fn run_delay() -> Duration {
     let text = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
     let nanoseconds = text.split(' ').nth(1).and_then(|it| it.parse().ok());
     Duration::from_nanos(nanoseconds.unwrap_or(0))
+}
+
+/// The processor time of the calling thread, or of the whole process.
+pub fn cpu_time(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
 }
 
 /// The segments that all of a host's TCP connections have sent.
@@ -46,6 +52,20 @@ impl Segments {
 pub fn mtu(interface: &str) -> Option<u32> {
     let text = fs::read_to_string(format!("/sys/class/net/{interface}/mtu")).ok()?;
     text.trim().parse().ok()
+}
+
+/// The interfaces that are switched on, but whose link is down. libfabric does not list those.
+pub fn without_carrier() -> Vec<String> {
+    let devices = fs::read_dir("/sys/class/net")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let is_down =
+        |it: &fs::DirEntry| fs::read(it.path().join("carrier")).is_ok_and(|it| it == b"0\n");
+    let names = devices
+        .filter(is_down)
+        .map(|it| it.file_name().display().to_string());
+    names.collect()
 }
 
 #[cfg(test)]

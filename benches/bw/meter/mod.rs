@@ -9,6 +9,7 @@ mod window;
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,6 +19,7 @@ use harness::{
     schema::bw::{Fault, SizeFigure},
     thread_pool::ThreadPool,
 };
+use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -124,6 +126,7 @@ impl Meter {
         let transfers = Arc::new(Transfers::new(&self.job, &self.flags, part.partner));
         let has_trips = matches!(part.tasks[..], [Task::Latency(_)]);
         let segments = has_trips.then(Segments::now);
+        let runtime_before = self.runtime_cpu_time();
         let barrier = self.arrive(part.partner)?;
         self.serve(part.partner, barrier, false)?;
         let (began, delay) = (Instant::now(), kernel::run_delay());
@@ -153,12 +156,22 @@ impl Meter {
             self.serve(part.partner, barrier, moves_data && !part.drives)?;
         }
         reading.took = began.elapsed();
-        reading.cpu_wait = kernel::run_delay().saturating_sub(delay);
+        // Waiting for the runtime's own threads is part of what is measured.
+        let waited = kernel::run_delay().saturating_sub(delay);
+        reading.cpu_wait =
+            waited.saturating_sub(self.runtime_cpu_time().saturating_sub(runtime_before));
         reading.cpu = rustix::thread::sched_getcpu();
         reading.segments = segments
             .map(|it| Segments::now().since(it))
             .unwrap_or_default();
         Ok(())
+    }
+
+    /// Of all threads that do not measure.
+    fn runtime_cpu_time(&self) -> Duration {
+        let of_thread = |_| Ok::<_, Infallible>(kernel::cpu_time(ClockId::ThreadCPUTime));
+        let Ok(measuring) = self.pool.run_with_caller(of_thread);
+        kernel::cpu_time(ClockId::ProcessCPUTime).saturating_sub(measuring.into_iter().sum())
     }
 
     fn move_to(&self, cores: Vec<usize>) {

@@ -34,7 +34,12 @@ pub fn survey(job: &Job, peers: &BTreeSet<usize>) -> Result<Survey> {
     survey.machine = job.place(job.rank())?.machine_id;
     survey.cores = launch::cores();
     survey.mtu = info.interface.as_deref().and_then(kernel::mtu);
-    (survey.interface, survey.offline) = (info.interface.clone(), info.offline.clone());
+    survey.interface.clone_from(&info.interface);
+    survey.offline =
+        (info.offline.clone()).map(|cause| match kernel::without_carrier().join(", ") {
+            none if none.is_empty() => cause,
+            names => format!("no carrier on {names}; {cause}"),
+        });
     survey.set_failures(failures);
     Ok(survey)
 }

@@ -22,11 +22,11 @@ const TRIPS: usize = 1000;
 /// Spreads are standard deviations of a figure's logarithm.
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
-    /// Between one measurement of a pair and the next.
-    pub spread: f64,
+    /// Between one measurement of a pair and the next, in latency and in bandwidth.
+    pub spreads: [f64; 2],
     /// Between healthy hosts.
     pub host_spread: f64,
-    /// The share of measurements that something passing makes 1.5 to 4 times slower.
+    /// The share of measurements that something passing makes 1.5 to 2.5 times slower.
     pub disturbed: f64,
     /// The share of runs of round trips in which a packet is lost for no lasting reason.
     pub stray_loss: f64,
@@ -34,21 +34,23 @@ pub struct Noise {
 
 impl Noise {
     pub const NONE: Self = Self {
-        spread: 0.0,
+        spreads: [0.0; 2],
         host_spread: 0.0,
         disturbed: 0.0,
         stray_loss: 0.0,
     };
-    /// As on namespace hosts whose links are held to a rate, like those of a real network.
+    /// As measured on namespace hosts whose links are held to a rate, like those of a real network.
+    /// Those showed no disturbance, no stray loss and no difference between hosts, which are added.
     pub const SHAPED: Self = Self {
-        spread: 0.02,
+        spreads: [0.22, 0.01],
         host_spread: 0.02,
-        disturbed: 0.02,
+        disturbed: 0.01,
         stray_loss: 0.001,
     };
-    /// As on namespace hosts that are limited only by two shared cores.
+    /// As measured on namespace hosts that only two shared cores limit.
     pub const UNSHAPED: Self = Self {
-        spread: 0.12,
+        spreads: [0.17, 0.13],
+        disturbed: 0.08,
         ..Self::SHAPED
     };
 }
@@ -177,9 +179,10 @@ impl Cluster {
         let [from, to] = pair
             .ranks()
             .map(|rank| self.host_factors[self.layout.host(rank)]);
-        let mut slowdown = from.max(to) * lognormal(&mut self.random, self.noise.spread);
+        let mut slowdown =
+            from.max(to) * lognormal(&mut self.random, self.noise.spreads[metric as usize]);
         if self.random.f64() < self.noise.disturbed {
-            slowdown *= 1.5 + 2.5 * self.random.f64();
+            slowdown *= 1.5 + self.random.f64();
         }
         if !self.layout.crosses_hosts(pair) {
             slowdown /= 5.0;

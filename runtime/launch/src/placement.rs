@@ -190,7 +190,7 @@ fn refuse_in_allocation(launch: &Launch, size: usize) -> Result<()> {
         )))
     };
     let [part] = &launch.parts[..] else {
-        return refuse("-host in the appfile".into());
+        return refuse("-host for each program".into());
     };
     let tasks = match size > nodes {
         true => format!("--ntasks={size}"),

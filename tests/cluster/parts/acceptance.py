@@ -129,7 +129,7 @@ def check_host_without_carrier() -> None:
             time.sleep(1.1)  # The kernel reports a change of carrier once a second.
             for words in launchers(site, BRIEF):
                 result = result_of(words, expect=3)
-                assert_only_absent(result, site, [site.hosts[bad]], "has no usable network")
+                assert_only_absent(result, site, [site.hosts[bad]], "no carrier on eth0")
 
 
 def limit_ports(site: Cluster, rate: str) -> None:
@@ -195,13 +195,26 @@ def check_bisection() -> None:
         assert abs(way["alone_mb_per_s"] / (3 * 12.5) - 1) < 0.15, way
 
 
+@contextmanager
+def lossy_port(bad: int) -> Iterator[Cluster]:
+    """Its port drops 1% each way. The sender's own filter would tell it, so the bridge does that."""
+    drop = "priority 0; numgen random mod 100 < 1 drop;"
+    inside = f"table inet loss {{\nchain in {{ type filter hook input {drop} }}\n}}\n"
+    with cluster() as site:
+        send_real_frames(site)
+        hook = f'type filter hook ingress device "{site.hosts[bad].port}"'
+        site.hosts[bad].run("nft", "-f", "-", stdin=inside)
+        run("nft", "-f", "-", stdin=f"table netdev loss {{\nchain out {{ {hook} {drop} }}\n}}\n")
+        try:
+            yield site
+        finally:
+            run("nft", "delete", "table", "netdev", "loss")
+
+
 def check_lossy_port() -> None:
     for (bad,) in draws("loss", 4):
-        with cluster() as site:
-            send_real_frames(site)
+        with lossy_port(bad) as site:
             host = site.hosts[bad]
-            rule = "type filter hook input priority 0; numgen random mod 100 < 1 drop;"
-            host.run("nft", "-f", "-", stdin=f"table inet loss {{\nchain in {{ {rule} }}\n}}\n")
             result = measure(site, ["--quick", "--window=4", "--pair-time=2s"])
             assert_findings(result, f"node {host.name} both loss")
             assert result["bad_hosts"] == [host.name]

@@ -19,7 +19,7 @@ pub(super) fn verdict<T: Body>(result: &Shown<'_, T>) -> Block {
     let mut statements = Vec::from_iter(list(Statement::new(Tone::Alarm, lead, ""), missed));
     statements.extend(T::conclusion(result));
     if result.meta.partial {
-        let rest = "The run ended before it had measured everything.";
+        let rest = "Not everything was measured.";
         statements.push(Statement::new(Tone::Warning, "Partial result.", rest));
     }
     if result.body.is_empty() {

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{CheckedCommand, End, Figure, Judgement, Quantity, Subject};
 use crate::{
+    document::share_hosts,
     document::{RawRow, distinct, some_of},
     identify::identify,
     metric::Metric,
@@ -91,8 +92,8 @@ impl Comparable {
 
     /// Holds this run to `baseline`.
     pub fn compare(&self, baseline: &Self, tolerance: f64, judgement: &mut Judgement) {
-        let hosts: HashSet<_> = self.places.values().map(|(host, _)| host).collect();
-        let matching = if (baseline.places.values()).any(|(host, _)| hosts.contains(host)) {
+        let hosts = [self, baseline].map(|it| it.places.values().map(|(host, _)| host));
+        let matching = if share_hosts(hosts) {
             Matching::ByHost
         } else {
             Matching::ByRank
@@ -113,7 +114,7 @@ impl Comparable {
             judgement.missed.push(nothing.to_owned());
         } else if matching == Matching::ByRank && now.noun() == "pair" {
             let by_rank =
-                "--baseline: it has none of these hosts, so its pairs are matched by rank";
+                "--baseline: it has no pair of these hosts, so its pairs are matched by rank";
             judgement.not_compared.push(by_rank.to_owned());
         }
         judgement.not_compared.extend(then.gaps(&now));

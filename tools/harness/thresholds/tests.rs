@@ -148,10 +148,16 @@ fn other_hosts_altogether_are_matched_by_rank() {
     assert_gaps(
         &judgement,
         &[
-            "--baseline: it has none of these hosts, so its pairs are matched by rank",
+            "--baseline: it has no pair of these hosts, so its pairs are matched by rank",
             "4 of this run's 6 pairs: the baseline has no figure for rank 2 (z)",
         ],
     );
+}
+
+#[test]
+fn a_reference_host_with_a_new_partner_is_matched_by_rank() {
+    let judgement = compare(&cluster("a b", ""), &cluster("a c", "c"));
+    assert!(judgement.missed()[0].contains("(c to a)"));
 }
 
 #[test]

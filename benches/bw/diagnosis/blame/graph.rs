@@ -1,6 +1,6 @@
 //! Observations as a directed graph of hosts or of ranks, from which explanations take their edges.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use super::{Direction, End, Observation, Site, State};
 use crate::row::Pair;
@@ -52,6 +52,7 @@ pub struct Graph {
     /// By end, indices into `edges`.
     incident: Vec<Vec<usize>>,
     end: fn(usize) -> End,
+    blamed: BTreeSet<usize>,
     cases: Vec<(Site, Vec<Pair>)>,
 }
 
@@ -91,6 +92,7 @@ impl Graph {
             edges,
             incident,
             end,
+            blamed: BTreeSet::new(),
             cases,
         }
     }
@@ -130,6 +132,7 @@ impl Graph {
     /// Puts the edges at `ends` that `holds` picks down to a site.
     pub fn blame(&mut self, site: Site, ends: &[usize], holds: impl Fn([usize; 2]) -> bool) {
         let mut pairs = Vec::new();
+        self.blamed.extend(ends);
         for &index in ends
             .iter()
             .filter_map(|&end| self.incident.get(end))
@@ -147,6 +150,10 @@ impl Graph {
         }
         self.cases
             .extend((!pairs.is_empty()).then_some((site, pairs)));
+    }
+
+    pub fn is_blamed(&self, end: usize) -> bool {
+        self.blamed.contains(&end)
     }
 
     /// With no good edge to compare with, no host is worse than another.

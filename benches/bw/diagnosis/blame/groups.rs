@@ -104,8 +104,20 @@ pub fn blame_clusters(graph: &mut Graph, directions: &[Direction]) {
             clusters.push(grow(graph, pivot, &mut is_taken));
         }
     }
-    clusters.retain(|hosts| hosts.len() > 1);
-    clusters.sort_by_key(|hosts| (Reverse(hosts.len()), hosts[0]));
+    let (mut clusters, singles): (Vec<_>, Vec<_>) =
+        clusters.into_iter().partition(|it| it.len() > 1);
+    // A bad link may have kept a healthy host out of a small cluster.
+    let weight = |hosts: &[usize]| {
+        let inside = membership(graph, hosts);
+        let tallies = singles
+            .iter()
+            .map(|it| graph.tally(it[0], Direction::Both, |host| inside[host]));
+        (
+            hosts.len(),
+            tallies.filter(|it| 2 * it.bad <= it.all).count(),
+        )
+    };
+    clusters.sort_by_cached_key(|hosts| (Reverse(weight(hosts)), hosts[0]));
     let Some((largest, others)) = clusters.split_first() else {
         return;
     };
@@ -176,8 +188,11 @@ pub fn blame_blocks(graph: &mut Graph, directions: &[Direction]) {
         near.sort_unstable();
         near.dedup();
         if near.len() > 1 && near.len() * far.len() > MANY_PARTNERS {
-            let is_tie = near.len() == far.len();
-            match (near.len(), near[0]) < (far.len(), far[0]) {
+            // The side that has other trouble too, or else the smaller.
+            let doubt =
+                |hosts: &[usize]| (!hosts.iter().all(|&it| graph.is_blamed(it)), hosts.len());
+            let is_tie = doubt(&near) == doubt(&far);
+            match (doubt(&near), near[0]) < (doubt(&far), far[0]) {
                 true => blame_group(graph, &near, directions[0], Some(far), is_tie),
                 false => blame_group(graph, &far, back, Some(near), is_tie),
             }

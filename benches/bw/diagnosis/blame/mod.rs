@@ -136,8 +136,11 @@ fn blame_lines(graph: &mut Graph, directions: &[Direction], is_enough: fn(usize,
     let count = |graph: &Graph, (end, direction): (usize, Direction)| {
         let (mut bad, mut all) = (BTreeSet::new(), BTreeSet::new());
         for (partner, state) in graph.line(end, direction) {
-            all.insert(partner);
-            bad.extend((state != State::Good).then_some(partner));
+            // What is wrong with a partner in one direction may be so in the other too.
+            if state == State::Good || !graph.is_blamed(partner) || graph.is_blamed(end) {
+                all.insert(partner);
+                bad.extend((state != State::Good).then_some(partner));
+            }
         }
         (bad.len(), all.len())
     };

@@ -42,7 +42,7 @@ impl Diagnosis {
         for (causes, what, check) in [
             (
                 &evidence.unlaunched,
-                "did not start",
+                "is missing from the run",
                 "Check that it is up, that the launch command reaches it, and that it has this program and the working directory at the same paths.",
             ),
             (

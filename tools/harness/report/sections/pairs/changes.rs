@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     document::Meta,
+    document::share_hosts,
     report::{
         comparison::{Comparison, Extent, LEAST_CHANGE, Measure},
         text::counted,
@@ -94,7 +95,7 @@ fn matches<'a>(results: Results<'a>, comparison: &mut Comparison) -> Vec<Match<'
     let [before, after] = results;
     let seats = results.map(|result| seats(result.meta));
     let ranks = (seats.each_ref()).map(|seats| HashMap::<_, u32>::from_iter(seats.iter().zip(0..)));
-    let by_name = seats[1].iter().any(|seat| ranks[0].contains_key(seat));
+    let by_name = share_hosts(seats.each_ref().map(|it| it.iter().map(|(host, _)| host)));
     let earlier = Vec::from_iter(seats[1].iter().map(|seat| ranks[0].get(seat).copied()));
     let earlier = |rank: u32| match by_name {
         true => *earlier.get(rank as usize)?,
@@ -127,7 +128,7 @@ fn matches<'a>(results: Results<'a>, comparison: &mut Comparison) -> Vec<Match<'
         }));
     } else {
         comparison.note(format!(
-            "The results have no host name in common, so hosts are matched by rank, \
+            "The results have no pair of hosts in common, so hosts are matched by rank, \
              and named as in {}.",
             after.label
         ));
