@@ -10,7 +10,7 @@
 //! ```
 
 pub use farside_launch::{
-    Bind, Event, Failure, Hosts, Launch, Outcome, PipedJob, cores, machine_cores, pin_thread,
+    Bind, Failure, Hosts, Launch, Outcome, PipeEvent, PipedJob, cores, machine_cores, pin_thread,
     serve_if_agent,
 };
 

@@ -168,6 +168,10 @@ fn health_checks_exit_3_and_name_the_pair() {
     let host = rows(&result)[0]["src_host"].as_str().unwrap();
     let named = format!("rank 0 to rank 1 ({host} to {host}): bandwidth");
     assert!(missed.stderr.contains(&named), "{missed:?}");
+    let verdict = missed.stderr.split("\n\n").nth(1).unwrap();
+    assert!(
+        verdict.starts_with("Missed 2 health checks") && !missed.stderr.contains("No findings")
+    );
 
     for (mb_per_s, code) in [(1e-6, 0), (1e9, 3)] {
         result["rows"] =
@@ -189,7 +193,7 @@ fn disturb(flags: &str, victim: impl Fn(&Running) -> Pid, how: Signal) -> Ended 
 }
 
 #[test]
-fn the_run_goes_on_without_a_dead_rank_even_the_coordinator() {
+fn the_run_goes_on_without_a_dead_rank() {
     for (dead, living) in [(0, [1, 2, 3]), (2, [0, 1, 3])] {
         let result = disturb("", |run| run.rank(dead), Signal::KILL)
             .with_code(3)
@@ -231,6 +235,86 @@ fn a_run_that_is_stopped_writes_once_and_blames_no_rank() {
 }
 
 #[test]
+fn hosts_that_cannot_be_launched_on_are_findings_and_the_others_are_measured() {
+    let dir = tempfile::tempdir().unwrap();
+    let drain = dir.path().join("drain");
+    let launch = |hosts: &str| {
+        let template = r#"sh -c 'case $0 in bad*) exit 255;; odd*) export FARSIDE_CREDITS=x;; esac; exec "$@"' {host}"#;
+        let flags = format!("{BRIEF} --shm --json - --hosts {hosts} --launch-with");
+        let ended = run(
+            BW,
+            &flags,
+            &[template, "--bad-hosts", drain.to_str().unwrap()],
+        );
+        (ended, fs::read_to_string(&drain).unwrap())
+    };
+    let (ended, drained) = launch("bad2,good:2,bad1");
+    let result = ended.with_code(3).json();
+    assert_eq!(
+        (&result["bad_hosts"], &*drained),
+        (&json!(["bad2", "bad1"]), "bad2,bad1\n")
+    );
+    assert_eq!(
+        (measured(&result), rows(&result).len()),
+        (all_pairs(&[0, 1]), 12)
+    );
+
+    let (ended, drained) = launch("odd1,good:2,odd2");
+    let result = ended.with_code(3).json();
+    assert_eq!((measured(&result).len(), &*drained), (2, "odd1,odd2\n"));
+    assert!(
+        result["findings"][1]["text"]
+            .to_string()
+            .contains("FARSIDE_CREDITS")
+    );
+
+    let (ended, drained) = launch("good,bad");
+    assert_eq!(
+        (measured(&ended.with_code(3).json()).len(), &*drained),
+        (0, "bad\n")
+    );
+    let (ended, drained) = launch("bad1,bad2");
+    assert_eq!(ended.with_code(1).json()["findings"][1]["confirmed"], false);
+    assert_eq!(drained, "");
+}
+
+#[test]
+fn a_bisection_gives_each_directions_sum() {
+    let result = measure(
+        BW,
+        &format!("--pairs bisection {BRIEF} --shm --pair-time 200ms"),
+    );
+    assert_eq!(measured(&result), [(0, 2), (1, 3), (2, 0), (3, 1)]);
+    let alone: f64 = rows(&result)[..2]
+        .iter()
+        .map(|row| number(&row["mb_per_s"]))
+        .sum();
+    let [there, back] = &result["bisection"].as_array().unwrap()[..] else {
+        panic!("{result}");
+    };
+    assert_close(number(&there["alone_mb_per_s"]), alone);
+    assert!(number(&there["mb_per_s"]) > 0.0 && number(&back["mb_per_s"]) > 0.0);
+}
+
+#[test]
+fn under_another_launcher_a_rank_takes_over_from_a_dead_coordinator() {
+    let flags = "--provider tcp --pair-time 400ms --peer-timeout 5s --json -";
+    let mut running = start(
+        FABRIC_RUN,
+        "--keep-going -n 4",
+        &[&[BW][..], &Vec::from_iter(flags.split(' '))].concat(),
+    );
+    running.await_stderr("4 ranks on");
+    let victim = running.rank(0);
+    thread::sleep(Duration::from_millis(500));
+    assert!(signal(victim, Signal::KILL));
+    let result = running.end().with_code(3).json();
+    assert_eq!(result["findings"][0]["ranks"], json!([0]));
+    let measured = measured(&result);
+    assert!(all_pairs(&[1, 2, 3]).iter().all(|it| measured.contains(it)));
+}
+
+#[test]
 fn bad_flags_are_refused() {
     for (flags, cause) in [
         ("-n 1", "needs 2 ranks"),
@@ -238,6 +322,10 @@ fn bad_flags_are_refused() {
         ("--pairs all", "possible values"),
         ("--threads 257", "1..=256"),
         ("--window 0", "--window"),
+        ("--sensitivity 0%", "--sensitivity"),
+        ("--groups /dev/null/racks", "--groups"),
+        ("--bad-hosts /dev/null/drain", "--bad-hosts: cannot write"),
+        ("--pairs bisection --bidir", "one way at a time"),
         ("--sizes 0..8", "0 bytes"),
         ("--sizes 1G --verify", "25 GiB, over the limit of 2 GiB"),
         ("--pair-time 0s", "above zero"),

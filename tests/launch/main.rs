@@ -4,6 +4,7 @@ mod appfile;
 mod endings;
 mod limits;
 mod mpirun;
+mod piped;
 mod ranks;
 mod reports;
 mod streams;

@@ -105,7 +105,7 @@ fn run(network: &mut Network, after: usize, strike: impl FnOnce(&mut Network)) -
 
 fn random_network(seed: u64) -> (Network, Vec<usize>, Rng) {
     let mut random = Rng::with_seed(seed);
-    let ranks = random.usize(2..=if seed % 50 == 0 { 48 } else { 12 });
+    let ranks = random.usize(2..=if seed.is_multiple_of(50) { 48 } else { 12 });
     let mut is_cut = vec![vec![false; ranks]; ranks];
     cut_more(&mut is_cut, &mut random);
     let start = largest_part(&is_cut, &Vec::from_iter(0..ranks));

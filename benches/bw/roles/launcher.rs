@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use farside::launch::{Event, Hosts, Launch, PipedJob};
+use farside::launch::{Hosts, Launch, PipeEvent, PipedJob};
 use harness::{
     Command,
     document::Meta,
@@ -53,7 +53,7 @@ impl Attempt {
             } else {
                 LAST_WAIT
             }) {
-                Some(Event::Done) => break,
+                Some(PipeEvent::Done) => break,
                 None if unsettled == 0 => break,
                 event => event.and_then(|event| attempt.take(event)),
             };
@@ -68,13 +68,13 @@ impl Attempt {
     }
 
     /// Gives the rank whose outcome the event settles.
-    fn take(&mut self, event: Event) -> Option<usize> {
+    fn take(&mut self, event: PipeEvent) -> Option<usize> {
         match event {
-            Event::Ended(rank, how) => {
+            PipeEvent::Ended(rank, how) => {
                 self.endings.insert(rank, format!("it {how}"));
                 return Some(rank);
             }
-            Event::Line(rank, text) => match parse_or_pass_on(&text)? {
+            PipeEvent::Line(rank, text) => match parse_or_pass_on(&text)? {
                 Line::Started(meta, layout) => self.started = Some((*meta, layout)),
                 Line::Surveyed(survey) => {
                     self.surveys.insert(rank, survey);
@@ -86,17 +86,35 @@ impl Attempt {
                 Line::Interrupted => self.halt = Some(Halt::Interrupted),
                 Line::Packet(_) => {}
             },
-            Event::Interrupted => self.halt = Some(Halt::Interrupted),
+            PipeEvent::Interrupted => self.halt = Some(Halt::Interrupted),
             _ => {}
         }
         None
     }
 
-    /// The ranks that ended without a word. The others only say that those have.
-    fn culprits(&self) -> impl Iterator<Item = (usize, &String)> {
-        let blames = self.halt != Some(Halt::Interrupted);
-        let endings = self.endings.iter().map(|(&rank, how)| (rank, how));
-        endings.filter(move |(rank, _)| blames && !self.failures.contains_key(rank))
+    /// The ranks that ended without a word, as the others only say that those have; or else the one
+    /// whose error they all give.
+    fn culprits(&self, hosts: &[String]) -> Vec<(usize, String)> {
+        if self.halt == Some(Halt::Interrupted) {
+            return Vec::new();
+        }
+        let silent = self
+            .endings
+            .iter()
+            .filter(|(rank, _)| !self.failures.contains_key(rank));
+        let mut culprits = Vec::from_iter(silent.map(|(&rank, how)| (rank, how.clone())));
+        if let (Some((why, _)), []) = (self.failures.values().next(), &culprits[..]) {
+            let cause = |(rank, host): (usize, &String)| {
+                let (before, after) = why.split_once(&format!("rank {rank} on {host}"))?;
+                let alone = after.strip_prefix(" cannot start: ");
+                let first = after
+                    .strip_prefix(": ")
+                    .filter(|_| before.ends_with("the first being "));
+                Some((rank, alone.or(first)?.to_owned()))
+            };
+            culprits.extend(hosts.iter().enumerate().find_map(cause));
+        }
+        culprits
     }
 }
 
@@ -125,7 +143,9 @@ impl PipedLink<'_> {
         self.leader.dismiss();
         self.send();
         let deadline = Instant::now() + LAST_WAIT;
-        while Instant::now() < deadline && self.job.next_event(LOOK_PERIOD) != Some(Event::Done) {}
+        while Instant::now() < deadline && self.job.next_event(LOOK_PERIOD) != Some(PipeEvent::Done)
+        {
+        }
     }
 }
 
@@ -146,15 +166,15 @@ impl Link for PipedLink<'_> {
         }
         self.send();
         match self.job.next_event(LOOK_PERIOD) {
-            Some(Event::Line(_, text)) => match parse_or_pass_on(&text) {
+            Some(PipeEvent::Line(_, text)) => match parse_or_pass_on(&text) {
                 Some(Line::Packet(packet)) => self.leader.receive(packet),
                 Some(Line::Interrupted) => return Err(Halt::Interrupted),
                 _ => {}
             },
-            Some(Event::Ended(rank, how)) => self
+            Some(PipeEvent::Ended(rank, how)) => self
                 .leader
                 .give_up(rank, Absence::Dead(format!("it {how}"))),
-            Some(Event::Interrupted | Event::Done) => return Err(Halt::Interrupted),
+            Some(PipeEvent::Interrupted | PipeEvent::Done) => return Err(Halt::Interrupted),
             _ => {}
         }
         Ok(())
@@ -180,10 +200,8 @@ pub fn coordinate_from_launcher(flags: &Flags, mut launch: Launch) -> Result<Sta
     let mut unlaunched = BTreeMap::<String, String>::new();
     let (attempt, hosts) = loop {
         let (attempt, known) = (Attempt::make(&job, limit), unlaunched.len());
-        for (rank, how) in attempt.culprits() {
-            unlaunched
-                .entry(job.hosts()[rank].clone())
-                .or_insert_with(|| how.clone());
+        for (rank, how) in attempt.culprits(job.hosts()) {
+            unlaunched.entry(job.hosts()[rank].clone()).or_insert(how);
         }
         let hosts = Vec::from_iter(
             listed

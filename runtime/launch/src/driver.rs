@@ -11,7 +11,7 @@ use humantime::format_duration;
 use super::connection::{HostConnection, Received};
 use super::console::{self, Printer};
 use super::outcome::{Ending, Outcome};
-use super::piped::Event;
+use super::piped::PipeEvent;
 use super::placement::Placement;
 use super::protocol::{HostOrder, HostReport, InputMode, OutputStream, RankSpec};
 use super::stall_report::StallReport;
@@ -57,13 +57,15 @@ struct Driver<'a> {
     printer: Sender<(usize, OutputStream, Vec<u8>)>,
     unprinted: usize,
     input_taken: Option<Sender<()>>,
+    /// For ranks that have not started yet.
+    early_input: Vec<(usize, Vec<u8>)>,
     stall_report: Option<StallReport>,
     reports_asked: u64,
     /// The job ends as soon as the stall report is complete.
     has_timed_out: bool,
     error: Option<Error>,
     /// The owner of a piped job.
-    listener: Option<Sender<Event>>,
+    listener: Option<Sender<PipeEvent>>,
     has_told_of_interrupt: bool,
 }
 
@@ -71,7 +73,7 @@ pub(super) fn run(
     launch: &Launch,
     placement: &Placement,
     (events, inbox): (Sender<DriverEvent>, Receiver<DriverEvent>),
-    listener: Option<Sender<Event>>,
+    listener: Option<Sender<PipeEvent>>,
 ) -> Result<Outcome> {
     process::raise_descriptor_limit();
     let interrupts = launch.transcript.is_none().then(Interrupts::catch);
@@ -93,6 +95,7 @@ pub(super) fn run(
         events,
         unprinted: 0,
         input_taken: None,
+        early_input: Vec::new(),
         stall_report: None,
         reports_asked: 0,
         has_timed_out: false,
@@ -181,10 +184,10 @@ impl Driver<'_> {
         };
         if self.supervisor.is_interrupted() && !self.has_told_of_interrupt {
             self.has_told_of_interrupt = true;
-            let _ = listener.send(Event::Interrupted);
+            let _ = listener.send(PipeEvent::Interrupted);
         }
         for (rank, ending) in endings {
-            let _ = listener.send(Event::Ended(rank, ending.to_string()));
+            let _ = listener.send(PipeEvent::Ended(rank, ending.to_string()));
         }
     }
 
@@ -202,6 +205,9 @@ impl Driver<'_> {
             DriverEvent::Host(host, _) if self.hosts[host].is_closed => {}
             DriverEvent::Host(host, Ok(report)) => self.on_report(host, report),
             DriverEvent::Host(host, Err(why)) => self.lose(host, why),
+            DriverEvent::Input(rank, bytes) if !self.has_started() => {
+                self.early_input.push((rank, bytes))
+            }
             DriverEvent::Input(rank, bytes) => {
                 self.connection_of(rank).send(HostOrder::Input(rank, bytes))
             }
@@ -256,7 +262,8 @@ impl Driver<'_> {
             HostReport::Output(rank, OutputStream::Out, bytes) if self.listener.is_some() => {
                 for line in String::from_utf8_lossy(&bytes).lines() {
                     drop(
-                        (self.listener.as_ref()).map(|it| it.send(Event::Line(rank, line.into()))),
+                        (self.listener.as_ref())
+                            .map(|it| it.send(PipeEvent::Line(rank, line.into()))),
                     );
                 }
                 self.hosts[host]
@@ -310,6 +317,9 @@ impl Driver<'_> {
                 (self.launch.bind != Bind::None).then(|| on_machine[&host.machine_id]);
             plan.host_name = place.is_listed.then(|| place.name.clone());
             host.connection.send(HostOrder::Start(Box::new(plan)));
+        }
+        for (rank, bytes) in std::mem::take(&mut self.early_input) {
+            self.connection_of(rank).send(HostOrder::Input(rank, bytes));
         }
         if self.placement.plan.input == InputMode::Forwarded {
             let (input_taken, taken) = mpsc::channel();

@@ -52,8 +52,8 @@ impl Hosts {
         entries_of_file(text, Spaces::PrecedeOptions).map(Self::of)
     }
 
-    fn of(entries: Vec<Entry>) -> Self {
-        let slots = |entry: Entry| std::iter::repeat_n(entry.host, entry.slots);
+    fn of(entries: Vec<ListEntry>) -> Self {
+        let slots = |entry: ListEntry| std::iter::repeat_n(entry.host, entry.slots);
         Self {
             slots: entries.into_iter().flat_map(slots).collect(),
         }
@@ -77,7 +77,7 @@ impl Hosts {
 
 /// One mention of a host in a list.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct ListEntry {
     /// Spelt as it first was.
     pub host: Arc<str>,
     /// At least 1.
@@ -87,7 +87,7 @@ pub struct Entry {
 }
 
 /// Reads the text of a host file whose columns matter. Tabs separate them too.
-pub fn table(text: &str) -> Result<Vec<Entry>, String> {
+pub fn table(text: &str) -> Result<Vec<ListEntry>, String> {
     entries_of_file(text, Spaces::PrecedeOptionsOrColumns)
 }
 
@@ -108,7 +108,7 @@ pub fn title_in(line: &str) -> Option<&str> {
         .find(is_title)
 }
 
-fn entries_of_file(text: &str, spaces: Spaces) -> Result<Vec<Entry>, String> {
+fn entries_of_file(text: &str, spaces: Spaces) -> Result<Vec<ListEntry>, String> {
     let mut reader = HostListParser::default();
     let mut first_line = None;
     for (number, line) in text_file::numbered_lines(text) {
@@ -138,7 +138,7 @@ enum Spaces {
 #[derive(Default)]
 struct HostListParser {
     by_lowercase_name: HashMap<String, Arc<str>>,
-    entries: Vec<Entry>,
+    entries: Vec<ListEntry>,
     slots: usize,
 }
 
@@ -179,7 +179,7 @@ impl HostListParser {
             check_name(&name)?;
             let known = self.by_lowercase_name.entry(name.to_lowercase());
             let host = known.or_insert_with(|| name.into()).clone();
-            self.entries.push(Entry {
+            self.entries.push(ListEntry {
                 host,
                 slots,
                 column,
@@ -189,7 +189,7 @@ impl HostListParser {
         Ok(())
     }
 
-    fn finish(self) -> Result<Vec<Entry>, String> {
+    fn finish(self) -> Result<Vec<ListEntry>, String> {
         if self.entries.is_empty() {
             return Err("no host is named".into());
         }

@@ -41,7 +41,7 @@ pub use bind::{Bind, cores, machine_cores, pin_thread};
 use console::Transcript;
 pub use hosts::Hosts;
 pub use outcome::{Ending, Failure, Outcome};
-pub use piped::{Event, PipedJob};
+pub use piped::{PipeEvent, PipedJob};
 pub use pmi_server::PmiServer;
 
 const MAX_RANKS: usize = 1 << 20;

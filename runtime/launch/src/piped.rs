@@ -13,7 +13,7 @@ use super::{Launch, Outcome};
 /// What [`PipedJob::next_event`] gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Event {
+pub enum PipeEvent {
     /// A line of this rank's standard output, without its newline. One above 1 MiB comes in pieces.
     Line(usize, String),
     /// This rank has ended or never started, and how, as in "exited with status 1". Its last lines may
@@ -30,7 +30,7 @@ pub enum Event {
 pub struct PipedJob {
     hosts: Vec<String>,
     orders: Sender<DriverEvent>,
-    events: Receiver<Event>,
+    events: Receiver<PipeEvent>,
     driver: Option<JoinHandle<Result<Outcome>>>,
 }
 
@@ -56,7 +56,7 @@ impl PipedJob {
         &self.hosts
     }
 
-    /// Queues a line for a rank's standard input. It is dropped if the rank is not running.
+    /// Queues a line for a rank's standard input. It is dropped if the rank has ended.
     pub fn write_line(&self, rank: usize, line: &str) {
         if rank < self.hosts.len() {
             let input = DriverEvent::Input(rank, format!("{line}\n").into_bytes());
@@ -65,9 +65,9 @@ impl PipedJob {
     }
 
     /// The next event, or `None` if there is none in time.
-    pub fn next_event(&self, timeout: Duration) -> Option<Event> {
+    pub fn next_event(&self, timeout: Duration) -> Option<PipeEvent> {
         match self.events.recv_timeout(timeout) {
-            Err(mpsc::RecvTimeoutError::Disconnected) => Some(Event::Done),
+            Err(mpsc::RecvTimeoutError::Disconnected) => Some(PipeEvent::Done),
             event => event.ok(),
         }
     }

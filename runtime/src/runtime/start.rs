@@ -243,6 +243,38 @@ mod tests {
     }
 
     #[test]
+    fn a_rank_without_a_network_is_unreachable_from_the_start_and_still_heard_through_the_launcher()
+    {
+        const PING: Rpc<(), ()> = Rpc::new("ping");
+        Ranks::new(3).run(|| {
+            let is_offline = std::env::var("PMI_RANK").unwrap() == "0";
+            let builder = Job::builder()
+                .shm(false)
+                .allow_offline(true)
+                .on(PING, |_, ()| {});
+            let job = builder
+                .iface(if is_offline { "absent0" } else { "lo" })
+                .start()
+                .unwrap();
+            assert_eq!(job.info().offline.is_some(), is_offline);
+            for peer in (0..3).filter(|&peer| peer != job.rank()) {
+                let error = job.call(peer, PING, &()).wait().err();
+                let names_cause = error.map(|it| it.to_string().contains("no interface absent0"));
+                assert_eq!(names_cause, (is_offline || peer == 0).then_some(true));
+            }
+            for round in 0..2 {
+                let all = job
+                    .launcher_all_gather(&vec![round; 700 * job.rank()])
+                    .unwrap();
+                assert_eq!(all, [0, 700, 1400].map(|len| vec![round; len]));
+            }
+            assert!(job.world().barrier().wait().is_err());
+            assert!(job.finish().wait().is_err());
+            assert_eq!(job.launcher_all_gather(&[]), Err(crate::Error::Finished));
+        });
+    }
+
+    #[test]
     fn the_programs_threads_get_a_lane_each_whatever_the_runtimes_threads_do() {
         const PING: Rpc<(), ()> = Rpc::new("ping");
         Ranks::new(2).run(|| {

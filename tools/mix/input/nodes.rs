@@ -5,7 +5,7 @@ use std::{env, iter, path::Path};
 use anyhow::{Context, Result};
 use farside::launch::Hosts;
 use farside_launch::{
-    hosts::{self, Entry},
+    hosts::{self, ListEntry},
     text_file,
 };
 
@@ -16,14 +16,14 @@ pub const MAX_PPN: usize = 4096;
 #[derive(Debug)]
 pub struct Nodes {
     /// Column after column. Never empty.
-    entries: Vec<Entry>,
+    entries: Vec<ListEntry>,
     pub from_slurm: bool,
 }
 
 impl Nodes {
     /// `source` is a file, `auto` for Slurm's allocation, or `local` for `count` nodes on this host.
     pub fn read(source: &Path, count: Option<usize>) -> Result<Self> {
-        let entry = |host: &str, slots| Entry {
+        let entry = |host: &str, slots| ListEntry {
             host: host.into(),
             slots,
             column: 0,
