@@ -197,7 +197,7 @@ def check_bisection() -> None:
 
 @contextmanager
 def lossy_port(bad: int) -> Iterator[Cluster]:
-    """Its port drops 1% each way. The sender's own filter would tell it, so the bridge does that."""
+    """It drops 1% each way: outgoing packets on the bridge, so that the sender is not told."""
     drop = "priority 0; numgen random mod 100 < 1 drop;"
     inside = f"table inet loss {{\nchain in {{ type filter hook input {drop} }}\n}}\n"
     with cluster() as site:
