@@ -121,7 +121,7 @@ pub struct Flags {
     /// Write the hosts to drain, as a list for scontrol; empty if there are none
     #[arg(long, value_name = "FILE")]
     pub bad_hosts: Option<PathBuf>,
-    /// Exit 3 on any confirmed finding
+    /// Exit 3 on any confirmed finding, or if no pair was measured
     #[arg(long)]
     pub fail_on_findings: bool,
 

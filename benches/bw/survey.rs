@@ -77,6 +77,10 @@ impl Surveys {
         }
     }
 
+    pub fn has_failure(&self) -> bool {
+        self.0.iter().any(|survey| !survey.failures.is_empty())
+    }
+
     pub fn fault(&self, pair: Pair) -> Option<Fault> {
         Some(match self.failure(pair)? {
             Failure::Unreachable(cause) => Fault::Unreachable(cause),

@@ -279,6 +279,11 @@ fn hosts_that_cannot_be_launched_on_are_findings_and_the_others_are_measured() {
 }
 
 #[test]
+fn a_run_that_measures_nothing_accepts_nothing() {
+    run(BW, "--shm --time-limit 1ms --fail-on-findings", &[]).with_code(3);
+}
+
+#[test]
 fn a_bisection_gives_each_directions_sum() {
     let result = measure(
         BW,

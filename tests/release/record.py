@@ -11,8 +11,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import sandbox
+from findings import throttle_host, throttle_link
 from hosts import Cluster, cluster
-from parts.bandwidth import spoil_data, throttle_host, throttle_link
+from parts.bandwidth import spoil_data
 from sandbox import run
 
 

@@ -126,6 +126,8 @@ pub struct Evidence {
     pub sensitivity: f64,
     /// A row for each scheduled pair, measured or not.
     pub rows: Rows,
+    /// Pairs without a row that passed the survey, if any other failed it.
+    pub sound_links: Vec<Pair>,
     /// The ranks that dropped out, and why.
     pub gone: BTreeMap<usize, String>,
     /// The ranks that never started, and why.

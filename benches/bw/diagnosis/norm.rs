@@ -75,6 +75,15 @@ impl Norm {
         })
     }
 
+    /// Where figures scatter, so do healthy connections, and steadily. Repeating one does not average
+    /// that out, so it needs up to twice the loss.
+    pub(super) fn for_one_link(mut self) -> Self {
+        if self.metric == Metric::Bandwidth {
+            self.least += (SIGMAS * self.spread).min(self.least);
+        }
+        self
+    }
+
     pub fn slowdown(&self, value: f64) -> f64 {
         self.metric.cost(value) / self.metric.cost(self.typical)
     }

@@ -120,12 +120,16 @@ impl Evidence {
             let state = if is_bad { State::Bad } else { State::Good };
             Some(Observation { pair, state })
         };
-        (
-            self.rows_of_kind(across_hosts)
-                .filter_map(observe)
-                .collect(),
-            None,
-        )
+        let mut observations = Vec::from_iter(self.rows_of_kind(across_hosts).filter_map(observe));
+        if let Symptom::Reach | Symptom::Mtu = symptom {
+            let counts = |pair: &&Pair| {
+                self.layout.crosses_hosts(**pair) == across_hosts
+                    && !pair.ranks().iter().any(|&rank| self.is_out(rank))
+            };
+            let (sound, state) = (self.sound_links.iter().filter(counts), State::Good);
+            observations.extend(sound.map(|&pair| Observation { pair, state }));
+        }
+        (observations, None)
     }
 
     fn observe_slowness(&self, figures: &[(Pair, f64)], norm: &Norm) -> Vec<Observation> {

@@ -46,6 +46,23 @@ fn a_suspect_is_unconfirmed_until_it_is_slower_than_a_typical_pair_beside_it() {
 }
 
 #[test]
+fn one_link_needs_a_greater_loss_where_healthy_ones_differ() {
+    for (scatter, findings) in [(0.0, 1), (0.04, 0)] {
+        let mut evidence = evidence(8, 1, |_| false);
+        for (pair, row) in &mut evidence.rows {
+            let step = ((3 * pair.src + pair.dst) % 5) as f64 - 2.0;
+            let share = if pair.ranks() == [1, 2] {
+                0.72
+            } else {
+                1.0 + scatter * step
+            };
+            row.mb_per_s = Some(2000.0 * share);
+        }
+        assert_eq!(texts(evidence).len(), findings);
+    }
+}
+
+#[test]
 fn congestion_that_is_gone_alone_is_cleared_by_a_few_pairs() {
     let mut evidence = evidence(30, 1, |pair| (pair.src < 10) != (pair.dst < 10));
     retest(&mut evidence, |evidence, _| {

@@ -10,6 +10,7 @@ use harness::{
 
 use super::{
     Case, Evidence, Retest, SAMPLES, Symptom,
+    blame::Site,
     norm::{MAD_TO_SIGMA, Norm},
 };
 use crate::row::{CpuWait, Pair, QUIET_CPU, Row};
@@ -75,7 +76,10 @@ impl Trial {
         let is_far_out = |norm: Norm| level > norm.least / 2.0 + 2.5 * norm.spread.max(0.1);
         Self {
             symptom: case.symptom,
-            norm: case.norm,
+            norm: match case.site {
+                Site::Link(..) => case.norm.map(Norm::for_one_link),
+                _ => case.norm,
+            },
             is_distinct: !is_inner && (case.pairs.len() == 1 || case.norm.is_some_and(is_far_out)),
             pairs: pairs.iter().map(|&pair| (pair, excess(pair))).collect(),
             stands_for_rest: is_whole && pairs.len() >= MANY_PAIRS,

@@ -70,8 +70,30 @@ impl Measurements {
                 ..Evidence::default()
             },
         };
+        measurements.add_surveyed_links();
         measurements.match_groups();
         measurements
+    }
+
+    /// A schedule of few pairs may leave a dead host out, or give it one partner to share the blame with.
+    fn add_surveyed_links(&mut self) {
+        let (evidence, schedule) = (&mut self.evidence, &self.schedule);
+        if schedule.has_all_pairs() || !evidence.surveys.has_failure() {
+            return;
+        }
+        let links = |src| {
+            schedule
+                .neighbours(src)
+                .into_iter()
+                .map(move |dst| Pair::new(src, dst))
+        };
+        for pair in (0..schedule.ranks).flat_map(links) {
+            match evidence.surveys.fault(pair) {
+                None if evidence.rows.contains_key(&pair) => {}
+                None => evidence.sound_links.push(pair),
+                fault => evidence.rows.entry(pair).or_default().fault = fault,
+            }
+        }
     }
 
     /// Adds the slots of `listed` that are on hosts which did not start, as ranks after the job's.
@@ -226,7 +248,7 @@ impl Measurements {
             .collect()
     }
 
-    fn status(&self, has_confirmed_finding: bool) -> Status {
+    fn status(&self, is_unaccepted: bool) -> Status {
         let Evidence {
             rows,
             gone,
@@ -237,7 +259,7 @@ impl Measurements {
         let is_broken = faults().next().is_some() || !gone.is_empty() || !unlaunched.is_empty();
         if faults().any(|fault| matches!(fault, Fault::Corrupt(_))) {
             Status::Failed
-        } else if is_broken || self.flags.fail_on_findings && has_confirmed_finding {
+        } else if is_broken || self.flags.fail_on_findings && is_unaccepted {
             Status::Missed
         } else {
             Status::Done
@@ -270,7 +292,8 @@ impl Results for Measurements {
         let listed = (flags.bad_hosts.as_ref()).map(|path| write_atomically(path, list.as_bytes()));
         let matrices = (flags.out.as_ref()).map(|dir| files::write(dir, evidence, flags.metrics()));
         listed.into_iter().chain(matrices).collect::<Result<()>>()?;
-        Ok(self.status(diagnosis.findings.iter().any(|it| it.confirmed)))
+        let is_unaccepted = summary.pairs == 0 || diagnosis.findings.iter().any(|it| it.confirmed);
+        Ok(self.status(is_unaccepted))
     }
 
     fn present(&self, document: &Document, console: &Console) -> Result<()> {

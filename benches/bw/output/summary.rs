@@ -78,9 +78,16 @@ impl Summary {
             counted(self.scheduled_pairs, "pair"),
             counted(self.hosts, "host"),
         );
+        let begun = rows
+            .values()
+            .filter(|row| row.latency_us.or(row.mb_per_s).is_some());
+        let in_part = match begun.count() - self.pairs {
+            0 => String::new(),
+            more => format!(", and {} more in part", count(more as u64)),
+        };
+        let pairs = count(self.pairs as u64);
         let mut lines = vec![format!(
-            "Measured {} of {scheduled}, on {hosts}.",
-            count(self.pairs as u64)
+            "Measured {pairs} of {scheduled}, on {hosts}{in_part}."
         )];
         for (metric, overall) in Metric::ALL
             .into_iter()

@@ -27,12 +27,13 @@ use super::{
 use crate::{
     control::{Coordinator, Halt},
     flags::Flags,
+    meter::survey,
     order::Answer,
     output::Measurements,
     protocol::{Leader, Member, Packet, Role, Ticket},
     row::Layout,
     schedule::Schedule,
-    survey::Surveys,
+    survey::{Survey, Surveys},
 };
 
 const PACKET: Rpc<Packet, ()> = Rpc::new("bw.packet");
@@ -185,6 +186,13 @@ impl Office {
     }
 }
 
+fn gather_surveys(job: &Job, schedule: &Schedule) -> Result<Surveys> {
+    let own = survey(job, &schedule.surveyed_by(job.rank()))?;
+    let all = job.launcher_all_gather(&serde_json::to_vec(&own)?)?;
+    let all = all.iter().map(|bytes| serde_json::from_slice(bytes));
+    Ok(Surveys(all.collect::<Result<_, _>>()?))
+}
+
 pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
     let limit = (flags.common.time_limit).and_then(|it| Instant::now().checked_add(it));
     let (builder, worker) = Worker::listen(start.builder(), flags);
@@ -198,10 +206,10 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
     let (schedule, groups) = (flags.schedule(pairs, &layout), flags.read_groups()?);
     let meta = flags.common.describe(&job, flags.settings_for(pairs))?;
 
-    let (meter, survey) = worker.survey(&job, flags, &schedule)?;
-    let all = job.launcher_all_gather(&serde_json::to_vec(&survey)?)?;
-    let all = all.iter().map(|bytes| serde_json::from_slice(bytes));
-    let surveys = Surveys(all.collect::<Result<_, _>>()?);
+    let meter = worker.prepare(&job, flags)?;
+    // A death ends the launcher's gathers. Cut links then show as their pairs are measured.
+    let surveys = gather_surveys(&job, &schedule)
+        .unwrap_or_else(|_| Surveys(vec![Survey::default(); job.size()]));
     let (electorate, first_leader) = surveys.electorate(&schedule);
     let peer_timeout = job.info().peer_timeout;
 

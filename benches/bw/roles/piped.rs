@@ -20,7 +20,7 @@ use super::{
     line::Line,
     worker::{Work, Worker},
 };
-use crate::{flags::Flags, protocol::Follower, row::Layout, schedule::Pairs};
+use crate::{flags::Flags, meter::survey, protocol::Follower, row::Layout, schedule::Pairs};
 
 /// If a scheduler signals every process, the launcher must see its own signal before a rank's end.
 const SIGNAL_LAG: Duration = Duration::from_millis(300);
@@ -51,7 +51,8 @@ fn try_serve(flags: &Flags, pairs: Pairs, builder: Builder) -> Result<()> {
         let meta = flags.common.describe(&job, flags.settings_for(pairs))?;
         say(&Line::Started(Box::new(meta), layout));
     }
-    let (meter, survey) = worker.survey(&job, flags, &schedule)?;
+    let meter = worker.prepare(&job, flags)?;
+    let survey = survey(&job, &schedule.surveyed_by(job.rank()))?;
     exit_on_signals(job.rank())?;
 
     let follower = Arc::new(Mutex::new(Follower::default()));

@@ -15,12 +15,10 @@ use harness::schema::bw::Fault;
 
 use crate::{
     flags::Flags,
-    meter::{self, Buffers, HandlerCounts, Meter, Part, Reading},
+    meter::{Buffers, HandlerCounts, Meter, Part, Reading},
     order::{Answer, Order},
     protocol::Ticket,
     row::{Pair, Row},
-    schedule::Schedule,
-    survey::Survey,
 };
 
 /// From a partner: do this part. `None` from a rank that has left the run.
@@ -76,12 +74,11 @@ impl Worker {
         self.sender.clone()
     }
 
-    /// Every rank calls it, on the thread that will [`serve`](Self::serve).
-    pub fn survey(&self, job: &Job, flags: &Flags, schedule: &Schedule) -> Result<(Meter, Survey)> {
+    /// Every rank calls it before its survey, on the thread that will [`serve`](Self::serve).
+    pub fn prepare(&self, job: &Job, flags: &Flags) -> Result<Meter> {
         let meter = Meter::new(job, flags, Arc::clone(&self.counts))?;
         Buffers::install(job, flags)?;
-        let survey = meter::survey(job, &schedule.surveyed_by(job.rank()))?;
-        Ok((meter, survey))
+        Ok(meter)
     }
 
     /// Until [`Work::Stop`]. Between requests it sleeps.

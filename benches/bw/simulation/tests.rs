@@ -378,6 +378,26 @@ fn a_named_group_is_found_from_few_pairs() {
 }
 
 #[test]
+fn a_dead_host_is_named_although_few_pairs_or_none_have_it() {
+    for flags in [
+        "--pairs bisection",
+        "--pairs random --pairings 1",
+        "--pairs one",
+    ] {
+        for (hosts, dead) in [(5, 0), (5, 4), (6, 1), (33, 32)] {
+            let fault = Planted::new(Place::Host(dead), Symptom::Reach, 1.0);
+            let found = expect(
+                (hosts, 1),
+                &[fault],
+                (flags, Noise::NONE),
+                &[&format!("Host({dead}) both reach")],
+            );
+            assert_eq!(found[0].alternative, None);
+        }
+    }
+}
+
+#[test]
 fn links_with_a_common_cause_make_one_finding() {
     let cut = |a, b| Planted::new(Place::Link(a, b), Symptom::Reach, 1.0);
     let found = expect(

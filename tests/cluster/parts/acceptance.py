@@ -275,6 +275,18 @@ def check_baseline_after_a_host_is_drained() -> None:
             assert site.names[drained] in " ".join(json.loads(done.stdout)["not_compared"])
 
 
+def check_death_during_the_survey() -> None:
+    with cluster() as site, site.hosts[1].cut_off():
+        # The cut keeps the survey going for a peer timeout, within which a3's rank is killed.
+        dying = '[ "$PMI_RANK" = 2 ] && exec timeout -s KILL 5 "$@"; exec "$@"'
+        launch = ["fabric-run", "--keep-going", *site.flags(), "sh", "-c", dying, "sh"]
+        result = result_of(
+            [*launch, "fabric-bw", "--json=-", *BRIEF, "--peer-timeout=8s"], expect=3
+        )
+    assert result["bad_hosts"] == ["a2", "a3"], result["findings"]
+    assert_rest_measured(result, site, site.hosts[1:3])
+
+
 def check_time_limit() -> None:
     with narrow_port(1) as site, site.hosts[2].cut_off():
         for words in launchers(site, ["--time-limit=15s"]):

@@ -85,7 +85,7 @@ def check_differences_are_shown() -> None:
 
 
 def check_two_ranks_that_cannot_connect_are_named() -> None:
-    with cluster(3) as site, site.hosts[1].cut_off(peer=site.hosts[2]):
+    with cluster(3) as site, site.hosts[1].cut_off(site.hosts[2]):
         for provider in ("tcp", "tcp;ofi_rxm"):
             flags = [*site.flags(), "--peer-timeout=2s", "--provider", provider]
             said = run("fabric-run", *flags, "cycle", "--all", expect=1, timeout=30).stderr

@@ -226,6 +226,9 @@ fn detail(evidence: &Evidence, case: &Case) -> String {
             metric.show(norm.typical)
         );
     }
+    if case.symptom == Symptom::Reach {
+        return reach_detail(evidence, case);
+    }
     if case.symptom == Symptom::Loss {
         let tail = rows().filter_map(|row| row.p99_us).fold(0.0, f64::max);
         let tail = format!(
@@ -261,10 +264,6 @@ fn detail(evidence: &Evidence, case: &Case) -> String {
 }
 
 fn mtu_detail(evidence: &Evidence, case: &Case, rungs: usize) -> String {
-    let mut text = ladder_cause(rungs);
-    if let Some(last) = rungs.checked_sub(1) {
-        text += &format!(", as with an MTU of {} on the way", LADDER[last].1);
-    }
     let rank = match case.site {
         Site::Node {
             owner: End::Host(host),
@@ -272,13 +271,42 @@ fn mtu_detail(evidence: &Evidence, case: &Case, rungs: usize) -> String {
         } => evidence.layout.ranks_on(host)[0],
         _ => case.pairs[0].src,
     };
-    if let Some(survey) = evidence.surveys.0.get(rank)
-        && let (Some(interface), Some(mtu)) = (&survey.interface, survey.mtu)
-    {
+    let survey = &evidence.surveys.0[rank];
+    // The first rung only tells tiny MTUs apart.
+    let common = LADDER[1..].get(rungs.wrapping_sub(2)).map(|rung| rung.1);
+    let mut text = ladder_cause(rungs);
+    text += &match common.filter(|&common| survey.mtu.is_none_or(|own| common < own)) {
+        Some(common) => format!(", as with an MTU of {common} on the way"),
+        None => ", as with too small an MTU on the way".into(),
+    };
+    if let (Some(interface), Some(mtu)) = (&survey.interface, survey.mtu) {
         let (interface, host) = (printable(interface), printable(evidence.layout.name(rank)));
         text += &format!("; {interface} on {host} has {mtu}");
     }
     text
+}
+
+/// The end that gave up first knows what it tried. The other has only been told.
+fn reach_detail(evidence: &Evidence, case: &Case) -> String {
+    let causes = case
+        .pairs
+        .iter()
+        .filter_map(|pair| match &evidence.rows[pair].fault {
+            Some(Fault::Unreachable(cause)) => Some(cause),
+            _ => None,
+        });
+    let cause = causes.min_by_key(|cause| cause.contains("has given rank"));
+    let was_sound = evidence.surveys.0.iter().any(|it| it.interface.is_some())
+        && case
+            .pairs
+            .iter()
+            .all(|&pair| evidence.surveys.failure(pair).is_none());
+    let since = if was_sound {
+        ". It worked at the start, so it has failed since, or fails under load as with too small an MTU"
+    } else {
+        ""
+    };
+    printable(cause.map_or("", String::as_str)) + since
 }
 
 /// An end that works with no other host may be the fault itself.
