@@ -137,7 +137,8 @@ def check_killed_rank_under_slurm() -> None:
 def check_coordinator_cut_off_under_slurm() -> None:
     with cluster() as site, slurm(site):
         process = start([*SRUN, "--nodes=4", "fabric-bw", "--json", "-"])
-        with site.hosts[0].cut_off():
+        # srun itself would wait for a host that it cannot reach.
+        with site.hosts[0].cut_off(*site.hosts[1:]):
             result = end(process)
     assert_findings(result, "node a1 both reach")
     assert measured(result) >= set(permutations([1, 2, 3], 2))
