@@ -173,7 +173,8 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
         )
     }
 
-    fn record(&mut self, rows: Vec<(Pair, Row)>) {
+    /// An unfinished row gets the fault of an absent rank.
+    fn record(&mut self, rows: impl IntoIterator<Item = (Pair, Row)>) {
         for (pair, mut row) in rows {
             if row.fault.is_none() && !row.has(self.flags.metrics()) {
                 row.fault = self.absence(pair);
@@ -246,12 +247,7 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
             }
             self.absent.insert(rank, cause);
         }
-        let mut rows = std::mem::take(&mut self.evidence.rows);
-        for (&pair, row) in &mut rows {
-            if row.fault.is_none() && !row.has(self.flags.metrics()) {
-                row.fault = self.absence(pair);
-            }
-        }
-        self.evidence.rows = rows;
+        let rows = std::mem::take(&mut self.evidence.rows);
+        self.record(rows);
     }
 }

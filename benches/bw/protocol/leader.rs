@@ -219,7 +219,7 @@ impl Leader {
     }
 
     /// Starts a term that is later than any that the voters know.
-    pub(super) fn take_office(&mut self) {
+    pub(super) fn begin_term(&mut self) {
         (self.term.round, self.idle) = (self.latest_round + 1, Request::Ping);
         self.call_roll();
     }

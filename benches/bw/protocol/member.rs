@@ -65,10 +65,10 @@ impl Member {
         self.role
     }
 
-    /// While it is in office.
+    /// While it is the elected leader.
     pub fn leader(&mut self) -> Option<&mut Leader> {
-        let is_in_office = matches!(self.role, Role::Leader | Role::Committing | Role::Reporter);
-        self.leader.as_mut().filter(|_| is_in_office)
+        let is_elected = matches!(self.role, Role::Leader | Role::Committing | Role::Reporter);
+        self.leader.as_mut().filter(|_| is_elected)
     }
 
     /// Asks the ranks for the right to write the report.
@@ -183,7 +183,7 @@ impl Member {
             _ if self.follower.may_leave() => self.step_down(Role::Dismissed),
             Role::Candidate(_) if self.follower.silence() == 0 => self.step_down(Role::Follower),
             Role::Candidate(_) if self.is_quorum(leader.answered()) => {
-                self.leader.iter_mut().for_each(Leader::take_office);
+                self.leader.iter_mut().for_each(Leader::begin_term);
                 self.role = Role::Leader;
             }
             Role::Candidate(_) => {}

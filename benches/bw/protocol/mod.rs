@@ -23,7 +23,7 @@ use crate::order::{Answer, Order};
 
 pub const TICKS_PER_TIMEOUT: u32 = 10;
 
-/// A leader's period of office. A later one supersedes it.
+/// The period of one leader. A later one supersedes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Term {
     round: u64,

@@ -117,7 +117,7 @@ impl Link for NetworkLink {
 }
 
 /// What a rank needs in order to coordinate, if its turn comes.
-struct Office {
+struct Standby {
     flags: Flags,
     schedule: Schedule,
     writer: ResultWriter,
@@ -125,7 +125,7 @@ struct Office {
     begin: Box<dyn Fn() -> Measurements + Send>,
 }
 
-impl Office {
+impl Standby {
     /// Follows or leads until the run is over for this rank.
     fn run(&self, link: &mut NetworkLink) -> Status {
         let mut measurements = None;
@@ -224,7 +224,7 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
             writer.console().say(begin().opening());
         }
         let (flags, begin) = (flags.clone(), Box::new(begin));
-        let office = Office {
+        let standby = Standby {
             flags,
             schedule,
             writer,
@@ -244,7 +244,7 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
         }
         let control = thread::Builder::new().name("control".into());
         control.spawn(move || {
-            let run = std::panic::AssertUnwindSafe(|| office.run(&mut link));
+            let run = std::panic::AssertUnwindSafe(|| standby.run(&mut link));
             let status = std::panic::catch_unwind(run).unwrap_or(Status::Failed);
             let _ = link.work.send(Work::Stop);
             // The measuring thread may be waiting for a rank that is gone.
