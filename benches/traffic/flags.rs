@@ -142,27 +142,13 @@ pub struct Flags {
     pub common: CommonFlags,
 }
 
-/// Gives Blink's flags their second dash. A program that is named after a pattern runs that one.
-pub fn respell(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let mut arguments: Vec<_> = arguments.into_iter().map(with_two_dashes).collect();
+/// A program that is named after a pattern runs that one.
+pub fn with_own_pattern(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let own_name = (arguments.first().map(Path::new)).and_then(|path| path.file_name()?.to_str());
     if let Some(Ok(pattern)) = own_name.map(Pattern::named) {
         arguments.insert(1, pattern.name.into());
     }
     arguments
-}
-
-fn with_two_dashes(argument: OsString) -> OsString {
-    // `-n4` and `-xNAME` are short flags with their values.
-    let is_long = |name: &&str| {
-        let word = name.split('=').next().unwrap_or_default();
-        word.len() > 1 && !word.starts_with('x') && word.bytes().all(|b| b.is_ascii_lowercase())
-    };
-    let name = argument.to_str().and_then(|text| text.strip_prefix('-'));
-    match name.filter(is_long) {
-        Some(name) => format!("--{name}").into(),
-        None => argument,
-    }
 }
 
 fn parse_sizes(text: &str) -> Result<Sizes, String> {

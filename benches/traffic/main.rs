@@ -42,7 +42,7 @@ use crate::{
 
 fn main() -> ExitCode {
     launch::serve_if_agent();
-    let arguments = flags::respell(env::args_os());
+    let arguments = flags::with_own_pattern(env::args_os().collect());
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let answer = if has("--list") {
         // It needs no pattern, but any other flag must be sound.
