@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
@@ -129,6 +129,9 @@ pub struct Flags {
     pub common: CommonFlags,
     #[command(flatten)]
     pub thresholds: Thresholds,
+    /// Kept because a pipe such as `<(scontrol show topology)` reads only once.
+    #[arg(skip)]
+    parsed_groups: OnceLock<Groups>,
 }
 
 impl Flags {
@@ -153,9 +156,13 @@ impl Flags {
         (timeout < DEFAULT_TIMEOUT).then_some(timeout)
     }
 
-    pub fn read_groups(&self) -> Result<Groups> {
+    pub fn groups(&self) -> Result<&Groups> {
+        if let Some(groups) = self.parsed_groups.get() {
+            return Ok(groups);
+        }
         let groups = self.groups.as_deref().map(Groups::read).transpose();
-        Ok(groups.context("--groups")?.unwrap_or_default())
+        let groups = groups.context("--groups")?.unwrap_or_default();
+        Ok(self.parsed_groups.get_or_init(|| groups))
     }
 
     /// For the result's `meta`.

@@ -70,7 +70,7 @@ impl Command for Flags {
     }
 
     fn check_outputs(&self) -> Result<()> {
-        self.read_groups()?;
+        self.groups()?;
         let own = Vec::from_iter(self.bad_hosts.as_deref().map(|it| ("--bad-hosts", it)));
         self.common
             .outputs

@@ -320,6 +320,17 @@ fn under_another_launcher_a_rank_takes_over_from_a_dead_coordinator() {
 }
 
 #[test]
+fn groups_and_hosts_may_come_through_pipes() {
+    let script =
+        format!(r#""$0" {BRIEF} --hostfile <(echo localhost:2) --groups <(echo rack: "$1")"#);
+    for (member, is_unmatched) in [("localhost", false), ("localhost2", true)] {
+        let ended = run("bash", "-c", &[&script, BW, member]).with_code(0);
+        let warns = ended.stdout.contains("--groups names none of these hosts");
+        assert_eq!(warns, is_unmatched, "{ended:?}");
+    }
+}
+
+#[test]
 fn bad_flags_are_refused() {
     for (flags, cause) in [
         ("-n 1", "needs 2 ranks"),

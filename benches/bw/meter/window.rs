@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    iter,
     ops::Range,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Instant,
@@ -161,6 +162,13 @@ impl Pipeline {
             }
             self.pending.push_back(start(index * self.step));
         }
-        self.pending.into_iter().try_for_each(Op::wait)
+        iter::from_fn(|| self.pending.pop_front()).try_for_each(Op::wait)
+    }
+}
+
+impl Drop for Pipeline {
+    /// The first error speaks for the operations behind it.
+    fn drop(&mut self) {
+        self.pending.drain(..).for_each(Op::cancel);
     }
 }

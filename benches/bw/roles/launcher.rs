@@ -1,22 +1,18 @@
-//! The launcher as coordinator: it starts the job on the hosts that allow it, and writes the report.
+//! The launcher as coordinator: it gives the ranks their orders, and writes the report.
 
 use std::{
-    collections::BTreeMap,
     env,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use farside::launch::{Hosts, Launch, PipeEvent, PipedJob};
-use harness::{
-    Command,
-    document::Meta,
-    status::{Status, complain},
-};
+use farside::launch::{Launch, PipeEvent, PipedJob};
+use harness::{Command, document::Meta, status::Status};
 
 use super::{
-    line::{Line, PAIRS_VARIABLE},
+    line::{LAST_WAIT, Line, PAIRS_VARIABLE},
     link::{Clock, LOOK_PERIOD, Link},
+    relaunch::{Launched, Ready},
 };
 use crate::{
     control::{Coordinator, Halt},
@@ -24,107 +20,12 @@ use crate::{
     output::Measurements,
     protocol::{Absence, Leader},
     row::Layout,
-    survey::{Survey, Surveys},
+    schedule::Pairs,
 };
 
 const START_TIMEOUT: &str = "FARSIDE_START_TIMEOUT";
 /// As the launcher's own for a host: a login's channel is slower than the network.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(4);
-/// For the ranks to exit by themselves, and for lines that follow a rank's end.
-const LAST_WAIT: Duration = Duration::from_millis(500);
-
-/// One launch, up to where every rank takes orders or has ended.
-#[derive(Default)]
-struct Attempt {
-    started: Option<(Meta, Layout)>,
-    surveys: BTreeMap<usize, Survey>,
-    failures: BTreeMap<usize, (String, bool)>,
-    endings: BTreeMap<usize, String>,
-    halt: Option<Halt>,
-}
-
-impl Attempt {
-    fn make(job: &PipedJob, limit: Option<Instant>) -> Self {
-        let (mut attempt, ranks) = (Self::default(), job.hosts().len());
-        let (mut is_settled, mut unsettled) = (vec![false; ranks], ranks);
-        while attempt.halt.is_none() && (unsettled > 0 || !attempt.endings.is_empty()) {
-            let rank = match job.next_event(if unsettled > 0 {
-                LOOK_PERIOD
-            } else {
-                LAST_WAIT
-            }) {
-                Some(PipeEvent::Done) => break,
-                None if unsettled == 0 => break,
-                event => event.and_then(|event| attempt.take(event)),
-            };
-            if rank.is_some_and(|rank| !std::mem::replace(&mut is_settled[rank], true)) {
-                unsettled -= 1;
-            }
-            if limit.is_some_and(|limit| Instant::now() >= limit) {
-                attempt.halt.get_or_insert(Halt::TimeLimit);
-            }
-        }
-        attempt
-    }
-
-    /// Gives the rank whose outcome the event settles.
-    fn take(&mut self, event: PipeEvent) -> Option<usize> {
-        match event {
-            PipeEvent::Ended(rank, how) => {
-                self.endings.insert(rank, format!("it {how}"));
-                return Some(rank);
-            }
-            PipeEvent::Line(rank, text) => match parse_or_pass_on(&text)? {
-                Line::Started(meta, layout) => self.started = Some((*meta, layout)),
-                Line::Surveyed(survey) => {
-                    self.surveys.insert(rank, survey);
-                    return Some(rank);
-                }
-                Line::Failed(why, is_setting) => {
-                    drop(self.failures.insert(rank, (why, is_setting)))
-                }
-                Line::Interrupted => self.halt = Some(Halt::Interrupted),
-                Line::Packet(_) => {}
-            },
-            PipeEvent::Interrupted => self.halt = Some(Halt::Interrupted),
-            _ => {}
-        }
-        None
-    }
-
-    /// The ranks that ended without a word, as the others only say that those have; or else the one
-    /// whose error they all give.
-    fn culprits(&self, hosts: &[String]) -> Vec<(usize, String)> {
-        if self.halt == Some(Halt::Interrupted) {
-            return Vec::new();
-        }
-        let silent = self
-            .endings
-            .iter()
-            .filter(|(rank, _)| !self.failures.contains_key(rank));
-        let mut culprits = Vec::from_iter(silent.map(|(&rank, how)| (rank, how.clone())));
-        if let (Some((why, _)), []) = (self.failures.values().next(), &culprits[..]) {
-            let cause = |(rank, host): (usize, &String)| {
-                let (before, after) = why.split_once(&format!("rank {rank} on {host}"))?;
-                let alone = after.strip_prefix(" cannot start: ");
-                let first = after
-                    .strip_prefix(": ")
-                    .filter(|_| before.ends_with("the first being "));
-                Some((rank, alone.or(first)?.to_owned()))
-            };
-            culprits.extend(hosts.iter().enumerate().find_map(cause));
-        }
-        culprits
-    }
-}
-
-fn parse_or_pass_on(text: &str) -> Option<Line> {
-    let line = Line::parse(text);
-    if line.is_none() {
-        complain(Flags::NAME, text);
-    }
-    line
-}
 
 struct PipedLink<'a> {
     job: &'a PipedJob,
@@ -166,7 +67,7 @@ impl Link for PipedLink<'_> {
         }
         self.send();
         match self.job.next_event(LOOK_PERIOD) {
-            Some(PipeEvent::Line(_, text)) => match parse_or_pass_on(&text) {
+            Some(PipeEvent::Line(_, text)) => match Line::parse_or_print(&text) {
                 Some(Line::Packet(packet)) => self.leader.receive(packet),
                 Some(Line::Interrupted) => return Err(Halt::Interrupted),
                 _ => {}
@@ -181,92 +82,52 @@ impl Link for PipedLink<'_> {
     }
 }
 
-pub fn coordinate_from_launcher(flags: &Flags, mut launch: Launch) -> Result<Status> {
+/// Makes the ranks take orders from here, and outlive each other.
+fn prepare(flags: &Flags, pairs: Pairs, launch: Launch) -> Result<Launch> {
+    let launch = (launch.keep_going(true)).env(PAIRS_VARIABLE, serde_json::to_string(&pairs)?);
+    let shortened = (flags.shortened_timeout()).filter(|_| env::var_os(START_TIMEOUT).is_none());
+    Ok(match shortened {
+        Some(timeout) => launch.env(START_TIMEOUT, format!("{}s", 2 * timeout.as_secs())),
+        None => launch,
+    })
+}
+
+/// What rank 0 would have told of a job that never got so far.
+fn describe_unstarted(flags: &Flags, pairs: Pairs, hosts: &[String]) -> (Meta, Layout) {
+    let (mut meta, mut layout) = (Meta::new(hosts.to_vec()), Layout::default());
+    meta.settings = (flags.settings_for(pairs).as_object().cloned()).unwrap_or_default();
+    hosts.iter().for_each(|host| layout.push(host));
+    (meta, layout)
+}
+
+fn peer_timeout(meta: &Meta) -> Duration {
+    let seconds = (meta.settings.get("peer_timeout_s")).and_then(|it| it.as_f64());
+    Duration::from_secs_f64(seconds.unwrap_or(0.0)).max(LEAST_TIMEOUT)
+}
+
+pub fn coordinate_from_launcher(flags: &Flags, launch: Launch) -> Result<Status> {
     let limit = (flags.common.time_limit).and_then(|it| Instant::now().checked_add(it));
     let ranks = flags.common.launch.ranks(flags.default_ranks())?;
-    let (pairs, groups) = (flags.pairs(ranks), flags.read_groups()?);
-    launch = launch
-        .keep_going(true)
-        .env(PAIRS_VARIABLE, serde_json::to_string(&pairs)?);
-    if let Some(timeout) = flags
-        .shortened_timeout()
-        .filter(|_| env::var_os(START_TIMEOUT).is_none())
-    {
-        launch = launch.env(START_TIMEOUT, format!("{}s", 2 * timeout.as_secs()));
-    }
-    let mut job = launch.spawn_piped()?;
-    let listed = job.hosts().to_vec();
-    // By host, why it is left out.
-    let mut unlaunched = BTreeMap::<String, String>::new();
-    let (attempt, hosts) = loop {
-        let (attempt, known) = (Attempt::make(&job, limit), unlaunched.len());
-        for (rank, how) in attempt.culprits(job.hosts()) {
-            unlaunched.entry(job.hosts()[rank].clone()).or_insert(how);
-        }
-        let hosts = Vec::from_iter(
-            listed
-                .iter()
-                .filter(|it| !unlaunched.contains_key(*it))
-                .cloned(),
-        );
-        if unlaunched.len() == known {
-            break (attempt, hosts);
-        }
-        if hosts.len() < 2 || attempt.halt.is_some() {
-            let halt = attempt.halt;
-            break (
-                Attempt {
-                    halt,
-                    ..Attempt::default()
-                },
-                hosts,
-            );
-        }
-        drop(job.end()?);
-        let rest = launch.clone().hosts(Hosts::parse(&hosts.join(","))?);
-        job = rest.ranks(hosts.len()).spawn_piped()?;
+    let pairs = flags.pairs(ranks);
+    let launched = Launched::around_bad_hosts(&prepare(flags, pairs, launch)?, limit)?;
+    let Ready {
+        job,
+        hosts,
+        started,
+        surveys,
+        halt,
+    } = match launched {
+        Launched::Ready(ready) => *ready,
+        Launched::Refused(status) => return Ok(status),
     };
-    if let Some((why, is_setting)) = attempt
-        .failures
-        .values()
-        .next()
-        .filter(|_| attempt.halt.is_none())
-    {
-        complain(Flags::NAME, why);
-        drop(job.end()?);
-        return Ok(if *is_setting {
-            Status::BadInput
-        } else {
-            Status::Failed
-        });
-    }
-    let is_ready = attempt.surveys.len() == job.hosts().len() && attempt.started.is_some();
-    if !is_ready && attempt.halt.is_none() && unlaunched.is_empty() {
-        drop(job.end()?);
-        anyhow::bail!("the ranks ended before the run began");
-    }
 
-    let (meta, layout) = attempt.started.unwrap_or_else(|| {
-        let (mut meta, mut layout) = (Meta::new(hosts.clone()), Layout::default());
-        meta.settings = flags
-            .settings_for(pairs)
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
-        hosts.iter().for_each(|host| layout.push(host));
-        (meta, layout)
-    });
-    let schedule = flags.schedule(pairs, &layout);
-    let surveys = Surveys(Vec::from_iter(
-        attempt.surveys.into_values().filter(|_| is_ready),
-    ));
-    let timeout = meta
-        .settings
-        .get("peer_timeout_s")
-        .and_then(|it| it.as_f64());
-    let timeout = Duration::from_secs_f64(timeout.unwrap_or(0.0)).max(LEAST_TIMEOUT);
-    let mut measurements = Measurements::new(flags, meta, (&schedule, layout, surveys), &groups);
-    measurements.add_unlaunched(&listed, &unlaunched);
+    let usable = hosts.usable();
+    let (meta, layout) = started.unwrap_or_else(|| describe_unstarted(flags, pairs, &usable));
+    let (schedule, timeout) = (flags.schedule(pairs, &layout), peer_timeout(&meta));
+    let can_measure = halt.is_none() && surveys.is_some();
+    let known = (&schedule, layout, surveys.unwrap_or_default());
+    let mut measurements = Measurements::new(flags, meta, known, flags.groups()?);
+    measurements.add_unlaunched(hosts.listed(), hosts.unlaunched());
 
     let writer = flags.writer(ranks, || true);
     writer.console().say(measurements.opening());
@@ -275,17 +136,19 @@ pub fn coordinate_from_launcher(flags: &Flags, mut launch: Launch) -> Result<Sta
         leader: Leader::of_launcher(&Vec::from_iter(0..job.hosts().len())),
         clock: Clock::new(timeout, limit),
     };
-    let halt = attempt.halt.or_else(|| {
-        let (evidence, console) = (&mut measurements.evidence, writer.console());
-        let coordinator = Coordinator::new((flags, &schedule), evidence, &mut link, console);
-        is_ready.then(|| coordinator.coordinate().err())?
-    });
+    let halt = match can_measure {
+        true => {
+            let (evidence, console) = (&mut measurements.evidence, writer.console());
+            let coordinator = Coordinator::new((flags, &schedule), evidence, &mut link, console);
+            coordinator.coordinate().err()
+        }
+        false => halt,
+    };
     let status = measurements.write(&writer, halt);
     link.dismiss();
     drop(job.end()?);
-    Ok(if hosts.is_empty() {
-        Status::Failed
-    } else {
-        status
+    Ok(match usable.is_empty() {
+        true => Status::Failed,
+        false => status,
     })
 }

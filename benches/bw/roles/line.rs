@@ -1,12 +1,16 @@
 //! The lines between `fabric-bw` and the ranks that it starts.
 
-use harness::document::Meta;
+use std::time::Duration;
+
+use harness::{Command, document::Meta, status::complain};
 use serde::{Deserialize, Serialize};
 
-use crate::{protocol::Packet, row::Layout, survey::Survey};
+use crate::{flags::Flags, protocol::Packet, row::Layout, survey::Survey};
 
 /// Set for those ranks, to the pairs that are measured.
 pub const PAIRS_VARIABLE: &str = "FABRIC_BW_PAIRS";
+/// For the ranks to exit by themselves, and for lines that follow a rank's end.
+pub const LAST_WAIT: Duration = Duration::from_millis(500);
 /// Tells these lines from what a library prints.
 const PREFIX: &str = "fabric-bw:";
 
@@ -33,5 +37,14 @@ impl Line {
 
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text.split_once(PREFIX)?.1).ok()
+    }
+
+    /// What is no such line is the user's to read.
+    pub fn parse_or_print(text: &str) -> Option<Self> {
+        let line = Self::parse(text);
+        if line.is_none() {
+            complain(Flags::NAME, text);
+        }
+        line
     }
 }

@@ -8,6 +8,7 @@ mod line;
 mod link;
 mod networked;
 mod piped;
+mod relaunch;
 mod worker;
 
 use std::env;

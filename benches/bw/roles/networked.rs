@@ -2,6 +2,7 @@
 //! network holds together; its ranks then elect a coordinator, and take orders over the network.
 
 use std::{
+    collections::VecDeque,
     process,
     sync::{
         Arc,
@@ -13,7 +14,7 @@ use std::{
 };
 
 use anyhow::Result;
-use farside::{Error, Job, Rpc};
+use farside::{Error, Job, Op, Rpc};
 use harness::{
     Command, ResultWriter, Start,
     status::{Status, cause, complain},
@@ -48,6 +49,9 @@ enum Input {
 struct NetworkLink {
     job: Job,
     member: Member,
+    /// Held and then cancelled, so that no error is printed: the protocol makes up for what is lost.
+    sent: VecDeque<(Instant, Op<()>)>,
+    peer_timeout: Duration,
     inputs: Receiver<Input>,
     work: Sender<Work>,
     clock: Clock,
@@ -57,9 +61,12 @@ struct NetworkLink {
 
 impl NetworkLink {
     fn send(&mut self) {
+        let now = Instant::now();
+        let expired = self.sent.partition_point(|(expiry, _)| *expiry < now);
+        self.sent.drain(..expired).for_each(|(_, op)| op.cancel());
         for packet in self.member.take_packets() {
-            // The protocol makes up for what is lost.
-            drop(self.job.send(packet.next_hop(), PACKET, &packet));
+            let op = self.job.send(packet.next_hop(), PACKET, &packet);
+            self.sent.push_back((now + self.peer_timeout, op));
         }
         self.job.flush();
         for (ticket, order) in self.member.take_orders() {
@@ -203,7 +210,7 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
     });
     let job = start.join_without_writer(builder)?;
     let (layout, pairs) = (Layout::of(&job)?, flags.pairs(job.size()));
-    let (schedule, groups) = (flags.schedule(pairs, &layout), flags.read_groups()?);
+    let (schedule, groups) = (flags.schedule(pairs, &layout), flags.groups()?.clone());
     let meta = flags.common.describe(&job, flags.settings_for(pairs))?;
 
     let meter = worker.prepare(&job, flags)?;
@@ -233,6 +240,8 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
         let mut link = NetworkLink {
             job: job.clone(),
             member: Member::new(job.rank(), &electorate, first_leader),
+            sent: VecDeque::new(),
+            peer_timeout,
             inputs,
             work: worker.queue(),
             clock: Clock::new(peer_timeout, limit),

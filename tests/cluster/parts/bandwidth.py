@@ -100,6 +100,7 @@ def start(launch: Sequence[str]) -> subprocess.Popen[bytes]:
 
 def end(process: subprocess.Popen[bytes], expect: int = 3) -> Result:
     assert process.wait(60) == expect, Path("table").read_text()
+    assert "no handle reports" not in Path("table").read_text(), Path("table").read_text()
     result: Result = json.loads(Path("result.json").read_text())
     return result
 
