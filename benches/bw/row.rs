@@ -48,6 +48,8 @@ pub struct Row {
     pub retransmitted: Option<f64>,
     /// Whether round trips stalled as they do when packets are lost.
     pub is_lossy: bool,
+    /// The most by which a step outlasted its allowance, in seconds.
+    pub overrun_s: f32,
     /// While latency was measured, and bandwidth.
     pub cpu_waits: [CpuWait; 2],
     /// Set once every size has had its turn, so that it never stands for the small ones alone.

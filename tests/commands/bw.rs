@@ -331,6 +331,31 @@ fn groups_and_hosts_may_come_through_pipes() {
 }
 
 #[test]
+fn every_result_that_could_not_be_written_is_named() {
+    let ended = run(BW, BRIEF, &["--json=/dev/full", "--csv=/dev/full"]).with_code(1);
+    assert_eq!(
+        ended.stderr.matches("cannot write /dev/full").count(),
+        2,
+        "{ended:?}"
+    );
+
+    let dir = tempfile::tempdir().unwrap();
+    let [json, drain] = ["json", "drain"].map(|name| format!("{}/{name}", dir.path().display()));
+    let mut running = start(
+        BW,
+        "-n 3 --pair-time 500ms --json",
+        &[&json, "--csv", "-", "--bad-hosts", &drain],
+    );
+    running.await_stderr("3 ranks on");
+    dir.close().unwrap();
+    let ended = running.end().with_code(1);
+    assert!(
+        ended.stderr.contains(&json) && ended.stderr.contains(&drain),
+        "{ended:?}"
+    );
+}
+
+#[test]
 fn bad_flags_are_refused() {
     for (flags, cause) in [
         ("-n 1", "needs 2 ranks"),

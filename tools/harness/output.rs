@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::NamedTempFile;
 
 pub use crate::spreadsheet::spreadsheet_text;
@@ -88,13 +88,22 @@ impl Outputs {
 
     /// Writes every requested form, even if an earlier one fails.
     pub fn write(&self, document: &Document) -> Result<()> {
-        let mut outcome = Ok(());
-        for (_, path, render) in self.requested() {
-            let written = render(document).and_then(|bytes| write_atomically(path, &bytes));
-            outcome = outcome.and(written);
-        }
-        outcome
+        all_of(
+            self.requested()
+                .map(|(_, path, render)| write_atomically(path, &render(document)?)),
+        )
     }
+
+    /// Where the requested forms go.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.requested().map(|(_, path, _)| path)
+    }
+}
+
+/// Runs through all the writes, and names every one that failed: its file may hold an older result.
+pub fn all_of(writes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let errors = writes.into_iter().filter_map(Result::err);
+    (errors.reduce(|first, next| anyhow!("{first:#}; {next:#}"))).map_or(Ok(()), Err)
 }
 
 fn json(document: &Document) -> Result<Vec<u8>> {

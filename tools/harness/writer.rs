@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{
     console::Console,
     document::{Document, Meta},
-    output::Outputs,
+    output::{Outputs, all_of},
     status::{Status, complain},
     thresholds::{CheckedCommand, LimitCheck, Thresholds},
 };
@@ -74,8 +74,10 @@ impl ResultWriter {
             let notice = "# partial result: not everything was measured";
             self.console.say(notice);
         }
-        self.outputs.write(&document)?;
-        match presented.and(summarised)? {
+        let mut status = Status::Done;
+        let summarised = summarised.map(|it| status = it);
+        all_of([self.outputs.write(&document), summarised, presented])?;
+        match status {
             Status::Done => checked,
             other => Ok(other),
         }

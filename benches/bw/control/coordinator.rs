@@ -12,10 +12,12 @@ use super::{
 use crate::{
     diagnosis::Evidence,
     flags::Flags,
+    meter::Reading,
     order::{Answer, Order},
     protocol::Absence,
     row::{Pair, Row},
     schedule::{Pairs, Schedule},
+    survey::{Survey, Surveys},
 };
 
 const SILENT: &str = "it stopped answering";
@@ -29,6 +31,8 @@ pub struct Coordinator<'a, R> {
     oversubscription: Oversubscription,
     /// The ranks that take no more orders, and why.
     absent: BTreeMap<usize, String>,
+    /// The pairs that have failed since the last survey.
+    newly_cut: Vec<Pair>,
 }
 
 impl<'a, R: Ranks> Coordinator<'a, R> {
@@ -48,6 +52,7 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
             ranks,
             console,
             absent: BTreeMap::new(),
+            newly_cut: Vec::new(),
         }
     }
 
@@ -72,28 +77,58 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
             let pairs = round.len();
             round.retain(|&pair| self.is_open(pair));
             self.console.advance((pairs - round.len()) as u64);
-            for batch in self.oversubscription.batches(&round, self.flags.threads) {
+            for mut batch in self.oversubscription.batches(&round, self.flags.threads) {
                 let pairs = batch.len();
-                let steps = steps(self.flags, self.flags.metrics(), pairs == 1);
+                batch.retain(|binding| self.is_open(binding.pair));
+                let steps = steps(self.flags, self.flags.metrics(), batch.len() == 1);
                 let (rows, outcome) = self.measure(batch, &steps);
                 self.record(rows.clone());
                 outcome?;
                 self.keep(rows)?;
+                self.survey_if_cut()?;
                 self.console.advance(pairs as u64);
             }
         }
         self.console.end_progress();
         self.retest()?;
         // Only this tells a link that failed at the very end from a rank that did.
-        self.ranks.call_roll()?;
-        self.note_absences();
-        Ok(())
+        self.call_roll()
     }
 
     /// Whether a pair has yet to be measured, by this coordinator or an earlier one.
     fn is_open(&self, pair: Pair) -> bool {
         let row = &self.evidence.rows[&pair];
         row.fault.is_none() && !row.has(self.flags.metrics())
+    }
+
+    /// Once a link has failed, that others worked earlier says nothing. Trying all of them at once also
+    /// costs one peer timeout, where each would cost one in its turn.
+    fn survey_if_cut(&mut self) -> Result<(), Halt> {
+        let cut = std::mem::take(&mut self.newly_cut);
+        if cut.is_empty() {
+            return Ok(());
+        }
+        self.call_roll()?;
+        if cut.iter().all(|&pair| self.absence(pair).is_some()) {
+            return Ok(());
+        }
+        let orders = (0..self.schedule.ranks).map(|rank| (rank, Order::Survey));
+        let survey = |answer| match answer {
+            Some(Answer::Survey(survey)) => survey,
+            _ => Survey::default(),
+        };
+        let answers = self.ask(orders.collect(), Duration::ZERO)?;
+        let surveys = Surveys(answers.into_iter().map(survey).collect());
+        let is_present = |rank| !self.absent.contains_key(&rank);
+        self.evidence
+            .add_survey(self.schedule, &surveys, is_present);
+        Ok(())
+    }
+
+    fn call_roll(&mut self) -> Result<(), Halt> {
+        self.ranks.call_roll()?;
+        self.note_absences();
+        Ok(())
     }
 
     /// Collects the rows of earlier coordinators. A rank answers once it has done their last orders.
@@ -137,6 +172,7 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
                 .into_iter()
                 .filter_map(|(pair, row)| Some((pair, row.mb_per_s?)));
             self.evidence.together.extend(rates);
+            self.survey_if_cut()?;
         }
         Ok(())
     }
@@ -162,6 +198,7 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
             let answers = self.ask(orders.collect(), self.flags.pair_time)?;
             for (pair_run, answer) in active.into_iter().zip(answers) {
                 if let Some(Answer::Readings(readings)) = answer {
+                    self.note_link_trouble(pair_run.pair(), &readings);
                     pair_run.absorb(step, readings);
                 }
             }
@@ -171,6 +208,17 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
             pair_runs.into_iter().flat_map(|it| it.rows).collect(),
             outcome,
         )
+    }
+
+    fn note_link_trouble(&mut self, pair: Pair, readings: &[Reading]) {
+        for (rank, reading) in pair.ranks().into_iter().zip(readings) {
+            if reading.link_drops > 0 {
+                self.evidence.link_drops.insert(rank, reading.link_drops);
+            }
+            if let Some(Fault::Unreachable(_)) = reading.fault {
+                self.newly_cut.push(pair);
+            }
+        }
     }
 
     /// An unfinished row gets the fault of an absent rank.
@@ -195,6 +243,7 @@ impl<'a, R: Ranks> Coordinator<'a, R> {
                 let metric = trial.metric();
                 let verdicts = trial.run(|pair| self.measure_alone(pair, metric))?;
                 self.evidence.accept(verdicts);
+                self.survey_if_cut()?;
                 self.console.advance(1);
             }
             self.console.end_progress();

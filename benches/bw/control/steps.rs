@@ -177,6 +177,7 @@ impl<'a> PairRun<'a> {
             };
             for (pair, row) in &mut self.rows {
                 row.cpu_waits[metric as usize] = cpu_wait;
+                row.overrun_s = row.overrun_s.max(reading.overrun.as_secs_f32());
                 if *pair == direction {
                     add_trips(row, &reading, resent);
                     add(row, step, &reading);

@@ -26,6 +26,7 @@ pub use self::{
 };
 use crate::{
     row::{CpuWait, Layout, Pair, Row, Rows},
+    schedule::Schedule,
     survey::Surveys,
 };
 
@@ -40,16 +41,19 @@ pub enum Symptom {
     Data,
     Loss,
     Slow(Metric),
+    /// A step took seconds longer than it was given, as when a link comes and goes.
+    Stall,
 }
 
 impl Symptom {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Reach,
         Self::Mtu,
         Self::Data,
         Self::Loss,
         Self::Slow(Metric::Bandwidth),
         Self::Slow(Metric::Latency),
+        Self::Stall,
     ];
 
     /// A finding's `metric`.
@@ -58,7 +62,7 @@ impl Symptom {
             Self::Reach => "reach",
             Self::Mtu => "mtu",
             Self::Data => "data",
-            Self::Loss => "loss",
+            Self::Loss | Self::Stall => "loss",
             Self::Slow(metric) => metric.name(),
         }
     }
@@ -132,12 +136,51 @@ pub struct Evidence {
     pub gone: BTreeMap<usize, String>,
     /// The ranks that never started, and why.
     pub unlaunched: BTreeMap<usize, String>,
+    /// How often each of these ranks' interfaces has lost its carrier since the start.
+    pub link_drops: BTreeMap<usize, u32>,
+    /// The coordinator has lost touch with most ranks.
+    pub is_cut_off: bool,
     pub retests: HashMap<(Pair, Symptom), Retest>,
     /// Each pair's MB/s in a bisection.
     pub together: BTreeMap<Pair, f64>,
 }
 
 impl Evidence {
+    /// Gives each pair of `present` ranks the fault that the surveys found, unless it has one. A
+    /// schedule of few pairs may leave a dead host out, or give it one partner to share the blame with,
+    /// so the other surveyed links count too.
+    pub fn add_survey(
+        &mut self,
+        schedule: &Schedule,
+        surveys: &Surveys,
+        present: impl Fn(usize) -> bool,
+    ) {
+        if !surveys.has_failure() {
+            return;
+        }
+        let fault = |pair: Pair| {
+            surveys
+                .fault(pair)
+                .filter(|_| pair.ranks().into_iter().all(&present))
+        };
+        for (&pair, row) in &mut self.rows {
+            row.fault = row.fault.take().or_else(|| fault(pair));
+        }
+        if schedule.has_all_pairs() {
+            return;
+        }
+        self.sound_links.clear();
+        let links =
+            |src| (schedule.neighbours(src).into_iter()).map(move |dst| Pair::new(src, dst));
+        for pair in (0..schedule.ranks).flat_map(links) {
+            match fault(pair) {
+                _ if self.rows.contains_key(&pair) => {}
+                None => self.sound_links.push(pair),
+                fault => self.rows.entry(pair).or_default().fault = fault,
+            }
+        }
+    }
+
     /// What to measure again next. The verdicts may change what is suspected.
     pub fn trials(&self) -> Vec<Trial> {
         let cases = self.cases();
@@ -316,8 +359,14 @@ impl Evidence {
     }
 
     fn is_confirmed(&self, case: &Case, all: &[Case]) -> bool {
-        !case.symptom.needs_retest()
-            || self.has_confirmed_pair(case) && self.untried(case, all).is_none()
+        match case.symptom {
+            // Measuring again would neither confirm nor clear what comes and goes.
+            Symptom::Stall => false,
+            symptom if symptom.needs_retest() => {
+                self.has_confirmed_pair(case) && self.untried(case, all).is_none()
+            }
+            _ => true,
+        }
     }
 }
 

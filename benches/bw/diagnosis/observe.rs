@@ -17,6 +17,9 @@ const STARVES_ACKNOWLEDGEMENTS: f64 = 8.0;
 /// The median of fewer pairs than this is itself noisy.
 const SHORT_LINE: usize = 8;
 
+/// Well above a few of TCP's retransmission timeouts, and a virtual machine's pauses.
+const LEAST_STALL_S: f32 = 2.0;
+
 impl Evidence {
     /// Of the pairs between hosts, or of those within one.
     pub fn norm(&self, metric: Metric, across_hosts: bool) -> Option<Norm> {
@@ -45,6 +48,21 @@ impl Evidence {
                 .0
                 .get(rank)
                 .is_some_and(|it| it.offline.is_some())
+    }
+
+    fn has_link_drop(&self, pair: Pair) -> bool {
+        (pair.ranks().iter()).any(|rank| self.link_drops.contains_key(rank))
+    }
+
+    /// Whether every link of this host's that was tried is down.
+    pub(super) fn is_isolated(&self, host: usize) -> bool {
+        let is_own = |pair: Pair| {
+            self.layout.crosses_hosts(pair)
+                && pair.ranks().iter().any(|&it| self.layout.host(it) == host)
+        };
+        let mut rows = self.rows.iter().filter(|(pair, _)| is_own(**pair));
+        rows.all(|(_, row)| matches!(row.fault, Some(Fault::Unreachable(_))))
+            && !self.sound_links.iter().any(|&pair| is_own(pair))
     }
 
     fn rows_of_kind(&self, across_hosts: bool) -> impl Iterator<Item = (Pair, &Row)> {
@@ -97,6 +115,9 @@ impl Evidence {
             (Symptom::Reach, _) => Some(false),
             (_, Some(_)) => None,
             (Symptom::Loss, None) => row.latency_us.map(|_| row.is_lossy),
+            (Symptom::Stall, None) => {
+                (row.latency_us.or(row.mb_per_s)).map(|_| row.overrun_s > LEAST_STALL_S)
+            }
             (_, None) => Some(false),
         };
         if !self
@@ -107,7 +128,11 @@ impl Evidence {
         }
         let observe = |(pair, row): (Pair, &Row)| {
             let is_bad = match symptom {
-                Symptom::Loss if is_explained(pair) => return None,
+                Symptom::Loss | Symptom::Stall if is_explained(pair) => return None,
+                Symptom::Stall if !across_hosts || self.has_link_drop(pair) => return None,
+                Symptom::Stall => {
+                    has(row)? || self.rows.get(&pair.reversed()).and_then(has) == Some(true)
+                }
                 Symptom::Loss => {
                     let both = [pair, pair.reversed()];
                     (has(row)? || self.rows.get(&both[1]).is_some_and(|it| it.is_lossy))

@@ -133,3 +133,35 @@ fn a_dead_rank_is_one_finding_and_a_cut_link_one_for_each_direction() {
         })
     );
 }
+
+#[test]
+fn trouble_that_most_hosts_share_drains_none() {
+    let drained = |change: &dyn Fn(&mut Evidence)| {
+        let mut evidence = evidence(5, 1, |_| false);
+        change(&mut evidence);
+        let diagnosis = evidence.diagnose();
+        (diagnosis.findings.len(), diagnosis.bad_hosts.len())
+    };
+    for (hosts, expected) in [(2, 2), (3, 0)] {
+        let gone = |it: &mut Evidence| {
+            it.gone
+                .extend((0..hosts).map(|rank| (rank, "silent".into())))
+        };
+        assert_eq!(drained(&gone), (hosts, expected));
+        let flapped = |it: &mut Evidence| it.link_drops.extend((0..hosts).map(|rank| (rank, 1)));
+        assert_eq!(drained(&flapped), (hosts, expected));
+        let cut_off = |it: &mut Evidence| (gone(it), it.is_cut_off = true).0;
+        assert_eq!(drained(&cut_off), (hosts, 0));
+    }
+}
+
+#[test]
+fn one_slow_sender_is_not_taken_for_a_group_of_its_receivers() {
+    let mut evidence = evidence(5, 1, |pair| pair.src == 1);
+    evidence.rows.retain(|pair, _| {
+        matches!((5 + pair.dst - pair.src) % 5, 1 | 2)
+            && pair.ranks() != [0, 2]
+            && pair.ranks() != [4, 1]
+    });
+    assert_eq!(texts(evidence), ["Host h1 (rank 1) sends slowly"]);
+}

@@ -49,9 +49,34 @@ impl Segments {
     }
 }
 
-pub fn mtu(interface: &str) -> Option<u32> {
-    let text = fs::read_to_string(format!("/sys/class/net/{interface}/mtu")).ok()?;
+fn attribute(interface: &str, name: &str) -> Option<u32> {
+    let text = fs::read_to_string(format!("/sys/class/net/{interface}/{name}")).ok()?;
     text.trim().parse().ok()
+}
+
+pub fn mtu(interface: &str) -> Option<u32> {
+    attribute(interface, "mtu")
+}
+
+/// Counts how often an interface loses its carrier.
+pub struct CarrierWatch {
+    interface: String,
+    drops_before: u32,
+}
+
+impl CarrierWatch {
+    const COUNT: &str = "carrier_down_count";
+
+    pub fn begin(interface: &str) -> Option<Self> {
+        Some(Self {
+            drops_before: attribute(interface, Self::COUNT)?,
+            interface: interface.to_owned(),
+        })
+    }
+
+    pub fn drops(&self) -> u32 {
+        attribute(&self.interface, Self::COUNT).map_or(0, |it| it.saturating_sub(self.drops_before))
+    }
 }
 
 /// The interfaces that are switched on, but whose link is down. libfabric does not list those.

@@ -22,16 +22,17 @@ use harness::{
 use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    kernel::Segments,
-    surveyor::survey,
-    target::{Buffers, HandlerCounts},
-    trips::Trips,
-};
 use self::{
+    kernel::CarrierWatch,
     pacing::{Deliveries, Timings, Window},
     target::MARK,
     window::Transfers,
+};
+pub use self::{
+    kernel::Segments,
+    surveyor::{survey, survey_again},
+    target::{Buffers, HandlerCounts},
+    trips::Trips,
 };
 use crate::flags::Flags;
 
@@ -70,6 +71,10 @@ pub struct Reading {
     /// How much of that time it waited for a processor, and on which it ended.
     pub cpu_wait: Duration,
     pub cpu: usize,
+    /// By how much the whole part outlasted its allowance, apart from that wait.
+    pub overrun: Duration,
+    /// How often the rank's interface has lost its carrier since the start.
+    pub link_drops: u32,
     pub fault: Option<Fault>,
 }
 
@@ -79,6 +84,7 @@ pub struct Meter {
     counts: Arc<HandlerCounts>,
     pool: ThreadPool,
     pins_threads: bool,
+    carrier: Option<CarrierWatch>,
     /// How many two-rank barriers this rank has entered with each partner.
     barriers: HashMap<usize, u64>,
     /// What the last warm-up found to fit.
@@ -105,6 +111,11 @@ impl Meter {
             counts,
             pool,
             pins_threads: own_cores.iter().all(|&cores| cores == 1),
+            carrier: job
+                .info()
+                .interface
+                .as_deref()
+                .and_then(CarrierWatch::begin),
             barriers: HashMap::new(),
             shape: Window { bytes: 1, count: 1 },
             is_cut_short: false,
@@ -113,10 +124,13 @@ impl Meter {
 
     /// The partner must be given the same tasks.
     pub fn perform(&mut self, part: &Part) -> Reading {
-        let mut reading = Reading::default();
+        let (mut reading, began) = (Reading::default(), Instant::now());
         if let Err(error) = self.perform_into(part, &mut reading) {
             reading.fault = Some(error.into());
         }
+        reading.overrun =
+            (began.elapsed()).saturating_sub(part.allowance.saturating_add(reading.cpu_wait));
+        reading.link_drops = self.carrier.as_ref().map_or(0, CarrierWatch::drops);
         reading
     }
 

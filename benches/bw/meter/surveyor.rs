@@ -14,16 +14,24 @@ use crate::survey::{Failure, LADDER, Survey};
 
 const POLL_PERIOD: Duration = Duration::from_millis(1);
 
+fn unreachable(job: &Job, peers: &BTreeSet<usize>) -> BTreeMap<usize, Failure> {
+    let call = |&peer: &usize| (peer, job.call(peer, RUNG, &Vec::new()));
+    let failure =
+        |(peer, op): (usize, Op<()>)| Some((peer, Failure::Unreachable(cause(op.wait().err()?))));
+    let sent = Vec::from_iter(peers.iter().map(call));
+    sent.into_iter().filter_map(failure).collect()
+}
+
+/// Which links are down by now.
+pub fn survey_again(job: &Job, peers: &BTreeSet<usize>) -> Survey {
+    let mut survey = Survey::default();
+    survey.set_failures(unreachable(job, peers));
+    survey
+}
+
 /// Every rank calls it. It needs the launcher, and not the network, to end.
 pub fn survey(job: &Job, peers: &BTreeSet<usize>) -> Result<Survey> {
-    let sent = Vec::from_iter(
-        peers
-            .iter()
-            .map(|&peer| (peer, job.call(peer, RUNG, &Vec::new()))),
-    );
-    let unreachable =
-        |(peer, op): (usize, Op<()>)| Some((peer, Failure::Unreachable(cause(op.wait().err()?))));
-    let mut failures = BTreeMap::from_iter(sent.into_iter().filter_map(unreachable));
+    let mut failures = unreachable(job, peers);
     // A large message that is lost holds up all behind it, so none leaves until the small ones are in.
     job.launcher_all_gather(&[])?;
     let reached = peers.iter().filter(|peer| !failures.contains_key(peer));

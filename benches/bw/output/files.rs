@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use harness::{
     metric::Metric,
-    output::{prepare_dir, spreadsheet_text, write_atomically},
+    output::{all_of, prepare_dir, spreadsheet_text, write_atomically},
     table::printable,
 };
 
@@ -19,7 +19,7 @@ pub fn write(dir: &Path, evidence: &Evidence, metrics: &[Metric]) -> Result<()> 
         let name = format!("result.{}.{}", metric.name(), evidence.layout.ranks());
         write_atomically(&dir.join(name), text(evidence, metric).as_bytes())
     };
-    metrics.iter().map(write).fold(Ok(()), Result::and)
+    all_of(metrics.iter().map(write))
 }
 
 fn text(Evidence { layout, rows, .. }: &Evidence, metric: Metric) -> String {

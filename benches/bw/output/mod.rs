@@ -3,6 +3,7 @@
 mod files;
 mod matrix;
 mod summary;
+mod versions;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,7 +14,7 @@ use harness::{
     document::{Document, Meta},
     groups::Groups,
     metric::Metric,
-    output::write_atomically,
+    output::{all_of, write_atomically},
     report::verdict_text,
     schema::bw::{Bisection, Cleared, Fault, PairRow},
     stats::mean,
@@ -21,6 +22,7 @@ use harness::{
 };
 
 use self::summary::Summary;
+pub use self::versions::FileVersions;
 use crate::{
     control::Halt,
     diagnosis::Evidence,
@@ -52,10 +54,6 @@ impl Measurements {
         for (interface, survey) in meta.interfaces.iter_mut().zip(&surveys.0) {
             interface.clone_from(&survey.interface);
         }
-        let row = |pair| Row {
-            fault: surveys.fault(pair),
-            ..Row::default()
-        };
         let mut measurements = Self {
             flags: flags.clone(),
             schedule: schedule.clone(),
@@ -63,37 +61,21 @@ impl Measurements {
             groups: groups.clone(),
             listed: Vec::new(),
             evidence: Evidence {
-                rows: schedule.all_directions().map(|it| (it, row(it))).collect(),
+                rows: schedule
+                    .all_directions()
+                    .map(|it| (it, Row::default()))
+                    .collect(),
                 sensitivity: flags.sensitivity,
                 layout,
-                surveys,
                 ..Evidence::default()
             },
         };
-        measurements.add_surveyed_links();
+        measurements
+            .evidence
+            .add_survey(schedule, &surveys, |_| true);
+        measurements.evidence.surveys = surveys;
         measurements.match_groups();
         measurements
-    }
-
-    /// A schedule of few pairs may leave a dead host out, or give it one partner to share the blame with.
-    fn add_surveyed_links(&mut self) {
-        let (evidence, schedule) = (&mut self.evidence, &self.schedule);
-        if schedule.has_all_pairs() || !evidence.surveys.has_failure() {
-            return;
-        }
-        let links = |src| {
-            schedule
-                .neighbours(src)
-                .into_iter()
-                .map(move |dst| Pair::new(src, dst))
-        };
-        for pair in (0..schedule.ranks).flat_map(links) {
-            match evidence.surveys.fault(pair) {
-                None if evidence.rows.contains_key(&pair) => {}
-                None => evidence.sound_links.push(pair),
-                fault => evidence.rows.entry(pair).or_default().fault = fault,
-            }
-        }
     }
 
     /// Adds the slots of `listed` that are on hosts which did not start, as ranks after the job's.
@@ -156,6 +138,7 @@ impl Measurements {
             let why = "a measurement does not end although its ranks answer, so the run stops here";
             complain(Flags::NAME, why);
         }
+        self.evidence.is_cut_off = halt == Some(Halt::Deposed);
         let mut meta = self.meta.clone();
         meta.partial = halt.is_some();
         let status = writer.write(meta, self);
@@ -291,7 +274,7 @@ impl Results for Measurements {
         let list = bad_hosts.join(",") + if bad_hosts.is_empty() { "" } else { "\n" };
         let listed = (flags.bad_hosts.as_ref()).map(|path| write_atomically(path, list.as_bytes()));
         let matrices = (flags.out.as_ref()).map(|dir| files::write(dir, evidence, flags.metrics()));
-        listed.into_iter().chain(matrices).collect::<Result<()>>()?;
+        all_of(listed.into_iter().chain(matrices))?;
         let is_unaccepted = summary.pairs == 0 || diagnosis.findings.iter().any(|it| it.confirmed);
         Ok(self.status(is_unaccepted))
     }

@@ -78,14 +78,16 @@ impl Summary {
             counted(self.scheduled_pairs, "pair"),
             counted(self.hosts, "host"),
         );
-        let begun = rows
-            .values()
-            .filter(|row| row.latency_us.or(row.mb_per_s).is_some());
-        let in_part = match begun.count() - self.pairs {
-            0 => String::new(),
-            more => format!(", and {} more in part", count(more as u64)),
+        // Counted as in the verdict.
+        let measured = || {
+            (rows.values())
+                .filter(|row| row.fault.is_none() && row.latency_us.or(row.mb_per_s).is_some())
         };
-        let pairs = count(self.pairs as u64);
+        let in_part = match measured().filter(|row| !row.has(flags.metrics())).count() {
+            0 => String::new(),
+            some => format!(", {} of them in part", count(some as u64)),
+        };
+        let pairs = count(measured().count() as u64);
         let mut lines = vec![format!(
             "Measured {pairs} of {scheduled}, on {hosts}{in_part}."
         )];

@@ -2,7 +2,7 @@
 //! network holds together; its ranks then elect a coordinator, and take orders over the network.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     process,
     sync::{
         Arc,
@@ -30,7 +30,7 @@ use crate::{
     flags::Flags,
     meter::survey,
     order::Answer,
-    output::Measurements,
+    output::{FileVersions, Measurements},
     protocol::{Leader, Member, Packet, Role, Ticket},
     row::Layout,
     schedule::Schedule,
@@ -128,6 +128,7 @@ struct Standby {
     flags: Flags,
     schedule: Schedule,
     writer: ResultWriter,
+    files_at_start: FileVersions,
     /// Most ranks never coordinate, so the rows are laid out only when one does.
     begin: Box<dyn Fn() -> Measurements + Send>,
 }
@@ -176,8 +177,9 @@ impl Standby {
         Some(status)
     }
 
-    /// If other ranks have a quorum they report, and their files replace these. A status other than 0
-    /// would make `mpirun` end them, so only a rank that has coordinated has one.
+    /// If other ranks have a quorum they report, and their files stand, whether written before these or
+    /// after. A status other than 0 would make `mpirun` end them, so only a rank that has coordinated
+    /// has one.
     fn give_up(&self, job: &Job, measurements: Option<Measurements>) -> Status {
         let Some(mut measurements) = measurements else {
             return Status::Done;
@@ -185,7 +187,8 @@ impl Standby {
         let this = measurements.evidence.layout.describe(job.rank());
         let why = "has lost touch with most other ranks, and stops coordinating";
         complain(Flags::NAME, format!("{this} {why}"));
-        if !self.flags.common.outputs.take_stdout() {
+        let is_reported = FileVersions::now(&self.flags) != self.files_at_start;
+        if !is_reported && !self.flags.common.outputs.take_stdout() {
             let silent = self.flags.writer(job.size(), || false);
             measurements.write(&silent, Some(Halt::Deposed));
         }
@@ -193,8 +196,8 @@ impl Standby {
     }
 }
 
-fn gather_surveys(job: &Job, schedule: &Schedule) -> Result<Surveys> {
-    let own = survey(job, &schedule.surveyed_by(job.rank()))?;
+fn gather_surveys(job: &Job, peers: &BTreeSet<usize>) -> Result<Surveys> {
+    let own = survey(job, peers)?;
     let all = job.launcher_all_gather(&serde_json::to_vec(&own)?)?;
     let all = all.iter().map(|bytes| serde_json::from_slice(bytes));
     Ok(Surveys(all.collect::<Result<_, _>>()?))
@@ -214,8 +217,9 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
     let meta = flags.common.describe(&job, flags.settings_for(pairs))?;
 
     let meter = worker.prepare(&job, flags)?;
+    let peers = schedule.surveyed_by(job.rank());
     // A death ends the launcher's gathers. Cut links then show as their pairs are measured.
-    let surveys = gather_surveys(&job, &schedule)
+    let surveys = gather_surveys(&job, &peers)
         .unwrap_or_else(|_| Surveys(vec![Survey::default(); job.size()]));
     let (electorate, first_leader) = surveys.electorate(&schedule);
     let peer_timeout = job.info().peer_timeout;
@@ -232,6 +236,7 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
         }
         let (flags, begin) = (flags.clone(), Box::new(begin));
         let standby = Standby {
+            files_at_start: FileVersions::now(&flags),
             flags,
             schedule,
             writer,
@@ -260,7 +265,7 @@ pub fn take_part(flags: &Flags, start: &mut Start) -> Result<()> {
             leave(&link.job);
             process::exit(status as i32)
         })?;
-        worker.serve(&job, meter, |ticket, answer| {
+        worker.serve(&job, meter, &peers, |ticket, answer| {
             drop(sender.send(Input::Done(ticket, answer)))
         });
         loop {

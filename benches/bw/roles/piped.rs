@@ -52,7 +52,8 @@ fn try_serve(flags: &Flags, pairs: Pairs, builder: Builder) -> Result<()> {
         say(&Line::Started(Box::new(meta), layout));
     }
     let meter = worker.prepare(&job, flags)?;
-    let survey = survey(&job, &schedule.surveyed_by(job.rank()))?;
+    let peers = schedule.surveyed_by(job.rank());
+    let survey = survey(&job, &peers)?;
     exit_on_signals(job.rank())?;
 
     let follower = Arc::new(Mutex::new(Follower::default()));
@@ -78,7 +79,7 @@ fn try_serve(flags: &Flags, pairs: Pairs, builder: Builder) -> Result<()> {
             exit(Status::Done);
         })?;
     say(&Line::Surveyed(survey));
-    worker.serve(&job, meter, |ticket, answer| {
+    worker.serve(&job, meter, &peers, |ticket, answer| {
         let follower = &mut *lock(&follower);
         follower.complete(ticket, answer);
         send(follower);

@@ -1,6 +1,7 @@
 //! Carries out a rank's orders, and its partners' requests, on the measuring thread.
 
 use std::{
+    collections::BTreeSet,
     env,
     sync::{
         Arc,
@@ -15,7 +16,7 @@ use harness::schema::bw::Fault;
 
 use crate::{
     flags::Flags,
-    meter::{Buffers, HandlerCounts, Meter, Part, Reading},
+    meter::{Buffers, HandlerCounts, Meter, Part, Reading, survey_again},
     order::{Answer, Order},
     protocol::Ticket,
     row::{Pair, Row},
@@ -81,20 +82,35 @@ impl Worker {
         Ok(meter)
     }
 
-    /// Until [`Work::Stop`]. Between requests it sleeps.
-    pub fn serve(mut self, job: &Job, mut meter: Meter, done: impl Fn(Ticket, Answer)) {
+    /// Until [`Work::Stop`]. Between requests it sleeps. `peers` are those that it has surveyed.
+    pub fn serve(
+        mut self,
+        job: &Job,
+        mut meter: Meter,
+        peers: &BTreeSet<usize>,
+        done: impl Fn(Ticket, Answer),
+    ) {
         loop {
             match self.queue.recv().unwrap_or(Work::Stop) {
-                Work::Order(ticket, order) => done(ticket, self.carry_out(job, &mut meter, order)),
+                Work::Order(ticket, order) => {
+                    done(ticket, self.carry_out(job, &mut meter, peers, order))
+                }
                 Work::Join(part, done) => drop(done.send(meter.perform(&part))),
                 Work::Stop => return,
             }
         }
     }
 
-    fn carry_out(&mut self, job: &Job, meter: &mut Meter, order: Order) -> Answer {
+    fn carry_out(
+        &mut self,
+        job: &Job,
+        meter: &mut Meter,
+        peers: &BTreeSet<usize>,
+        order: Order,
+    ) -> Answer {
         match order {
             Order::Measure(parts) => Answer::Readings(lead(job, meter, parts)),
+            Order::Survey => Answer::Survey(survey_again(job, peers)),
             Order::Keep(rows) => {
                 self.kept.extend(rows);
                 Answer::Done

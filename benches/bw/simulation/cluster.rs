@@ -73,6 +73,8 @@ pub struct Planted {
     pub strength: f64,
     /// For a host that cannot be reached: it dies after so many measurements instead.
     pub dies_after: Option<usize>,
+    /// The measurements that are made before it appears.
+    pub begins_after: usize,
 }
 
 impl Planted {
@@ -83,6 +85,7 @@ impl Planted {
             ways: [true; 2],
             strength,
             dies_after: None,
+            begins_after: 0,
         }
     }
 
@@ -139,8 +142,12 @@ impl Cluster {
 
     fn strength(&self, pair: Pair, symptom: Symptom) -> Option<f64> {
         let hosts = pair.ranks().map(|rank| self.layout.host(rank));
-        let is_there =
-            |it: &&Planted| it.symptom == symptom && it.dies_after.is_none() && it.hits(hosts);
+        let is_there = |it: &&Planted| {
+            it.symptom == symptom
+                && it.dies_after.is_none()
+                && self.measurements >= it.begins_after
+                && it.hits(hosts)
+        };
         self.faults
             .iter()
             .filter(is_there)
@@ -164,15 +171,19 @@ impl Cluster {
             .map(|_| Failure::Ladder(2)))
     }
 
+    pub fn survey(&self, rank: usize) -> Survey {
+        let failure = |peer| Some((peer, self.failure(Pair::new(rank, peer))?));
+        let mut survey = Survey::default();
+        survey.set_failures((0..self.layout.ranks()).filter_map(failure).collect());
+        survey
+    }
+
     pub fn surveys(&self) -> Surveys {
-        let ranks = 0..self.layout.ranks();
-        let survey = |rank| {
-            let failure = |peer| Some((peer, self.failure(Pair::new(rank, peer))?));
-            let mut survey = Survey::default();
-            survey.set_failures(ranks.clone().filter_map(failure).collect());
-            survey
-        };
-        Surveys(ranks.clone().map(survey).collect())
+        Surveys(
+            (0..self.layout.ranks())
+                .map(|rank| self.survey(rank))
+                .collect(),
+        )
     }
 
     fn slowdown(&mut self, pair: Pair, metric: Metric) -> f64 {
@@ -206,6 +217,12 @@ impl Cluster {
             readings[0].fault = Some(Fault::Unreachable("it was killed".into()));
             return readings;
         }
+        if let Some(Failure::Unreachable(cause)) = self.failure(pair) {
+            readings[0].fault = Some(Fault::Unreachable(cause));
+            return readings;
+        }
+        readings[0].overrun =
+            Duration::from_secs_f64(self.strength(pair, Symptom::Stall).unwrap_or(0.0));
         let mut stretch = 1.0;
         for (reading, rank) in readings.iter_mut().zip(pair.ranks()) {
             if self.busy.contains(&self.layout.host(rank)) {

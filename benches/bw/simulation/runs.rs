@@ -38,6 +38,9 @@ impl Ranks for Launcher<'_> {
             Order::Measure(parts) if !self.cluster.is_dead(rank) => {
                 Some(Answer::Readings(self.cluster.read(rank, &parts)))
             }
+            Order::Survey if !self.cluster.is_dead(rank) => {
+                Some(Answer::Survey(self.cluster.survey(rank)))
+            }
             _ => None,
         };
         Ok(orders.into_iter().map(answer).collect())
@@ -81,6 +84,7 @@ impl Members<'_> {
         let before = self.cluster.measurements;
         self.network.step(|rank, order| match order {
             Order::Measure(parts) => Answer::Readings(self.cluster.read(rank, &parts)),
+            Order::Survey => Answer::Survey(self.cluster.survey(rank)),
             Order::Keep(rows) => {
                 self.kept[rank].extend(rows);
                 Answer::Done

@@ -429,6 +429,71 @@ fn links_with_a_common_cause_make_one_finding() {
     );
 }
 
+fn cut_off(hosts: impl IntoIterator<Item = usize>, begins_after: usize) -> Vec<Planted> {
+    let fault = |host| Planted {
+        begins_after,
+        ..Planted::new(Place::Host(host), Symptom::Reach, 1.0)
+    };
+    hosts.into_iter().map(fault).collect()
+}
+
+#[test]
+fn links_that_fail_during_the_run_are_judged_as_they_are_then() {
+    for flags in ["", "--pairs serial", "--pairs random --pairings 3"] {
+        for after in 1..40 {
+            let diagnose = |faults| {
+                let mut cluster = Cluster::new((7, 1), faults, Noise::NONE, 0);
+                (
+                    run(&mut cluster, flags, Control::Launcher, &[]).diagnose(),
+                    cluster.measurements,
+                )
+            };
+            let (switch, measurements) = diagnose(cut_off(0..7, after));
+            let [finding] = &switch.findings[..] else {
+                panic!("{flags} {after}: {switch:#?}");
+            };
+            assert!(finding.text.starts_with("Every link is down") && switch.bad_hosts.is_empty());
+            // Each measurement on a dead link costs a peer timeout, unless they overlap.
+            assert!(measurements <= after + 6, "{flags} {after}: {measurements}");
+            if after < 20 {
+                let (host, _) = diagnose(cut_off([3], after));
+                assert_eq!(
+                    (host.findings.len(), Vec::from_iter(host.bad_hosts)),
+                    (1, vec![3])
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_only_rack_that_works_is_not_blamed_and_dead_hosts_are_treated_alike() {
+    let racks = [("r1".into(), vec![0, 1]), ("r2".into(), vec![2, 3, 4])];
+    for groups in [&racks[..], &[]] {
+        let mut cluster = Cluster::new((5, 1), cut_off(2..5, 0), Noise::NONE, 0);
+        let diagnosis = run(&mut cluster, "", Control::Launcher, groups).diagnose();
+        let names = Vec::from_iter(diagnosis.findings.iter().map(|it| it.group.as_deref()));
+        assert_eq!(names, [groups.last().map(|_| "r2"); 3]);
+        assert_eq!(Vec::from_iter(diagnosis.bad_hosts), [2, 3, 4]);
+    }
+}
+
+#[test]
+fn stalls_are_pointed_out_and_condemn_nothing() {
+    for (seconds, places) in [(1.0, vec![]), (3.0, vec![Place::Host(2)])] {
+        let fault = Planted::new(Place::Host(2), Symptom::Stall, seconds);
+        let mut cluster = Cluster::new((5, 1), vec![fault], Noise::NONE, 0);
+        let diagnosis = run(&mut cluster, "", Control::Launcher, &[]).diagnose();
+        assert_eq!(
+            Vec::from_iter(diagnosis.findings.iter().map(place_of)),
+            places
+        );
+        assert!(
+            diagnosis.bad_hosts.is_empty() && !diagnosis.findings.iter().any(|it| it.confirmed)
+        );
+    }
+}
+
 #[test]
 fn a_busy_processor_is_named_and_condemns_nothing() {
     for seed in 0..20 {

@@ -92,7 +92,7 @@ def start(launch: Sequence[str]) -> subprocess.Popen[bytes]:
     with Path("result.json").open("w") as stdout, table.open("w") as stderr:
         process = subprocess.Popen([*launch, *flags], stdout=stdout, stderr=stderr)
     for _ in until("the ranks to join"):
-        if "4 ranks on" in table.read_text():
+        if "4 ranks on" in table.read_text() + Path("result.json").read_text():
             break
     time.sleep(0.5)
     return process
@@ -114,11 +114,53 @@ def check_link_cut_in_the_run() -> None:
     assert len(measured(result)) == 10
 
 
+def check_switch_that_dies_in_the_run() -> None:
+    with cluster() as site:
+        process = start(command(site, []))
+        run("ip", "link", "set", site.bridge, "down")
+        result = end(process)
+    assert_findings(result, "group a1,a2,a3,a4 both reach")
+    assert result["bad_hosts"] == []
+
+
+def check_link_that_comes_and_goes() -> None:
+    with cluster() as site:
+        process = start(command(site, ["--fail-on-findings"]))
+        for state in ("down", "up"):
+            run("ip", "link", "set", site.hosts[2].port, state)
+            time.sleep(0.5)
+        result = end(process)
+    assert_findings(result, "node a3 both reach")
+    assert "lost its link 1 time" in result["findings"][0]["text"]
+    assert result["bad_hosts"] == ["a3"] and len(measured(result)) == 12
+
+
+def pid_of(rank: int) -> int:
+    pids = map(int, run("ip", "netns", "pids", f"a{rank + 1}").stdout.split())
+    mark = f"PMI_RANK={rank}".encode()
+    (found,) = (pid for pid in pids if mark in Path(f"/proc/{pid}/environ").read_bytes())
+    return found
+
+
+def check_thawed_coordinator_keeps_off_the_files() -> None:
+    with cluster() as site:
+        launch = ["fabric-run", "--keep-going", *site.flags(), "fabric-bw"]
+        process = start([*launch, "--json=saved.json", "--bad-hosts=drain"])
+        coordinator = pid_of(0)
+        os.kill(coordinator, signal.SIGSTOP)
+        for _ in until("the majority's report", 60):
+            if Path("saved.json").exists():
+                break
+        report = Path("saved.json").read_text()
+        os.kill(coordinator, signal.SIGCONT)
+        assert process.wait(60) == 3, Path("table").read_text()
+    assert Path("saved.json").read_text() == report
+    assert Path("drain").read_text() == "a1\n"
+
+
 def lose_a_rank(launch: Sequence[str], expect: int) -> None:
     process = start(launch)
-    pids = map(int, run("ip", "netns", "pids", "a3").stdout.split())
-    (rank,) = (pid for pid in pids if b"PMI_RANK=2" in Path(f"/proc/{pid}/environ").read_bytes())
-    os.kill(rank, signal.SIGKILL)
+    os.kill(pid_of(2), signal.SIGKILL)
     result = end(process, expect)
     assert_findings(result, "node a3 both reach")
     assert measured(result) >= set(permutations([0, 1, 3], 2))

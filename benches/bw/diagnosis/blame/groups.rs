@@ -1,6 +1,6 @@
 //! Finds sets of hosts that do well with each other, and badly with others.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
     Direction, MANY_PARTNERS, Site, State,
@@ -26,6 +26,20 @@ fn tally(
         .filter(|&(partner, _)| counts(partner))
         .map(|it| it.1)
         .collect()
+}
+
+/// Whether the hosts do badly with nearly all that `counts`. If only one of those shows it, that one
+/// is the smaller explanation.
+fn is_apart(
+    graph: &Graph,
+    hosts: &[usize],
+    direction: Direction,
+    counts: impl Fn(usize) -> bool,
+) -> bool {
+    let edges = hosts.iter().flat_map(|&host| graph.line(host, direction));
+    let bad = edges.filter(|&(partner, state)| counts(partner) && state != State::Good);
+    BTreeSet::from_iter(bad.map(|it| it.0)).len() > 1
+        && tally(graph, hosts, direction, &counts).is_nearly_all_bad()
 }
 
 fn blame_group(
@@ -75,9 +89,16 @@ pub fn blame_named(graph: &mut Graph, groups: &[(String, Vec<usize>)], direction
             let outer = graph.tally(host, direction, |host| !inside[host]);
             outer.all == 0 || 2 * outer.not_good() > outer.all
         };
+        // Or else this is the one rack that works.
+        let others_are_well = || {
+            let others = Vec::from_iter(graph.ends().filter(|&host| !inside[host]));
+            let among = tally(graph, &others, Direction::Both, |host| !inside[host]);
+            2 * among.bad < among.all.max(1)
+        };
         if 2 * inner.bad < inner.all.max(1)
             && hosts.iter().all(is_cut_off)
-            && tally(graph, hosts, direction, |host| !inside[host]).is_nearly_all_bad()
+            && is_apart(graph, hosts, direction, |host| !inside[host])
+            && others_are_well()
         {
             blame_group(graph, hosts, direction, None, 2 * hosts.len() == all);
         }
@@ -126,7 +147,7 @@ pub fn blame_clusters(graph: &mut Graph, directions: &[Direction]) {
         .iter()
         .flat_map(|it| directions.iter().map(move |way| (it, way)))
     {
-        if tally(graph, hosts, direction, |host| is_healthy[host]).is_nearly_all_bad() {
+        if is_apart(graph, hosts, direction, |host| is_healthy[host]) {
             blame_group(graph, hosts, direction, None, hosts.len() == largest.len());
         }
     }

@@ -39,21 +39,28 @@ impl Diagnosis {
             out.take(1 + usize::from(layout.crosses_hosts(*pair)))
                 .for_each(|rank| missed[rank] += 1);
         }
-        for (causes, what, check) in [
+        let hosts_gone = BTreeSet::from_iter(gone.keys().map(|&rank| layout.host(rank)));
+        let is_mass_loss = evidence.is_cut_off || hosts_gone.len() > (layout.hosts() / 2).max(1);
+        let shared_cause =
+            "Most hosts were lost, so a switch or the coordinator's own link fits as well.";
+        for (causes, what, check, alternative) in [
             (
                 &evidence.unlaunched,
                 "is missing from the run",
                 "Check that it is up, that the launch command reaches it, and that it has this program and the working directory at the same paths.",
+                None,
             ),
             (
                 &offline,
                 "has no usable network",
                 "Check its cable, the state of its link, its address and its driver. fabric-info on it shows what it has.",
+                None,
             ),
             (
                 &gone,
                 "dropped out of the run",
                 "Check that it is still up and reachable, and its kernel log.",
+                is_mass_loss.then_some(shared_cause),
             ),
         ] {
             let mut by_host = BTreeMap::<usize, Vec<usize>>::new();
@@ -63,7 +70,8 @@ impl Diagnosis {
             // If none starts, the launch is more likely wrong than every host.
             let confirmed = evidence.unlaunched.len() < layout.ranks();
             for (host, ranks) in by_host {
-                self.bad_hosts.extend(confirmed.then_some(host));
+                self.bad_hosts
+                    .extend((confirmed && alternative.is_none()).then_some(host));
                 let cause = printable(&causes[&ranks[0]]);
                 self.findings.push(Finding {
                     metric: "reach".into(),
@@ -73,11 +81,41 @@ impl Diagnosis {
                         name_ranks(&ranks, layout),
                         cause.trim_end_matches('.')
                     ),
+                    alternative: alternative.map(Into::into),
                     check: Some(check.into()),
                     pairs: ranks.iter().map(|&rank| missed[rank]).sum(),
                     ..on_node(ranks, Direction::Both, layout)
                 });
             }
+        }
+    }
+
+    /// A link that is back before the peer timeout fails no pair, and its figures may look healthy.
+    pub(super) fn add_link_drops(&mut self, evidence: &Evidence) {
+        let layout = &evidence.layout;
+        let mut by_host = BTreeMap::<usize, (Vec<usize>, u32)>::new();
+        for (&rank, &drops) in &evidence.link_drops {
+            let (ranks, most) = by_host.entry(layout.host(rank)).or_default();
+            ranks.push(rank);
+            *most = drops.max(*most);
+        }
+        let is_common = by_host.len() > (layout.hosts() / 2).max(1);
+        let down = self.findings.iter().filter(|it| it.metric == "reach");
+        let down =
+            BTreeSet::from_iter(down.flat_map(|it| it.host.iter().chain(&it.hosts)).cloned());
+        by_host.retain(|&host, _| !down.contains(layout.host_name(host)));
+        for (host, (ranks, drops)) in by_host {
+            self.bad_hosts.extend((!is_common).then_some(host));
+            let (name, drops) = (name_ranks(&ranks, layout), counted(drops as usize, "time"));
+            self.findings.push(Finding {
+                metric: "reach".into(),
+                confirmed: true,
+                text: format!("{name} lost its link {drops} during the run."),
+                alternative: is_common
+                    .then(|| "Most hosts did, so their switch fits as well.".into()),
+                check: Some("Check its cable, its optics and the log of its switch port.".into()),
+                ..on_node(ranks, Direction::Both, layout)
+            });
         }
     }
 

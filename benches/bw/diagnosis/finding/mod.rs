@@ -48,6 +48,7 @@ impl Diagnosis {
         for (case, confirmed) in &merged {
             diagnosis.add(evidence, case, *confirmed);
         }
+        diagnosis.add_link_drops(evidence);
         diagnosis.add_busy_hosts(evidence, &busy);
         diagnosis.add_odd_mtus(evidence);
         diagnosis.suggest_common_causes(evidence);
@@ -126,7 +127,11 @@ impl Diagnosis {
                 let mut finding = on_node(ranks, direction, layout);
                 if 2 * partners <= of {
                     finding.alternative = Some("A path that only those pairs take, such as one link of a bond or between switches, fits as well.".into());
-                } else if is_host && partners == 2 && layout.hosts() > 3 {
+                } else if is_host
+                    && partners == 2
+                    && layout.hosts() > 3
+                    && !evidence.is_isolated(layout.host(finding.ranks[0]))
+                {
                     finding.alternative = Some(
                         "Only two hosts show it, so a fault on each of those links fits as well."
                             .into(),
@@ -228,6 +233,10 @@ fn detail(evidence: &Evidence, case: &Case) -> String {
     }
     if case.symptom == Symptom::Reach {
         return reach_detail(evidence, case);
+    }
+    if case.symptom == Symptom::Stall {
+        let longest = rows().map(|row| row.overrun_s).fold(0.0, f32::max);
+        return format!("a measurement took up to {longest:.1} s longer than it was given{over}");
     }
     if case.symptom == Symptom::Loss {
         let tail = rows().filter_map(|row| row.p99_us).fold(0.0, f64::max);

@@ -32,6 +32,7 @@ pub fn ailment(symptom: Symptom, direction: Option<Direction>) -> &'static str {
         (Symptom::Data, Some(Direction::Receive)) => "received wrong data",
         (Symptom::Data, Some(Direction::Both)) => "sent and received wrong data",
         (Symptom::Loss, _) => "loses packets",
+        (Symptom::Stall, _) => "stalls at times",
         (Symptom::Slow(Metric::Latency), _) => "has high latency",
         (Symptom::Slow(Metric::Bandwidth), None) => "is slow",
         (Symptom::Slow(Metric::Bandwidth), Some(Direction::Send)) => "sends slowly",
@@ -42,7 +43,7 @@ pub fn ailment(symptom: Symptom, direction: Option<Direction>) -> &'static str {
 
 /// What to check next.
 pub fn advice(symptom: Symptom, site: &Site) -> &'static str {
-    use Symptom::{Data, Loss, Mtu, Reach, Slow};
+    use Symptom::{Data, Loss, Mtu, Reach, Slow, Stall};
     match (symptom, site) {
         (Reach, Site::Network) => {
             "Check the switch, the hosts' firewalls, and that --iface names the right network."
@@ -73,6 +74,9 @@ pub fn advice(symptom: Symptom, site: &Site) -> &'static str {
         }
         (Loss, _) => {
             "Check the error and drop counters of the switch ports on that path, then their cables and optics."
+        }
+        (Stall, _) => {
+            "Check the switches' logs for ports that go down and up, and the hosts for pauses."
         }
         (Slow(Metric::Latency), Site::Node { .. }) => {
             "Check its power saving and interrupt coalescing, and what else uses its port."

@@ -52,6 +52,32 @@ fn hosts_that_got_worse_are_named_and_not_their_partners() {
 }
 
 #[test]
+fn hosts_that_still_reach_each_other_do_not_fail_with_the_rest() {
+    let after = cluster(5, |src, dst, row| {
+        if src.max(dst) > 1 {
+            unreachable(row);
+        }
+    });
+    let text = compared(&healthy(5), &after);
+    assert!(
+        listed(&text) == 3 && !text.contains("Host h0") && !text.contains("Host h1"),
+        "{text}"
+    );
+}
+
+#[test]
+fn one_pair_s_latency_among_many_must_double() {
+    for (hosts, factor, changes) in [(5, 1.5, 0), (5, 2.5, 1), (2, 1.5, 1)] {
+        let after = cluster(hosts, |src, dst, row| {
+            if (src, dst) == (1, 0) {
+                scale(row, "latency_us", factor);
+            }
+        });
+        assert_eq!(listed(&compared(&healthy(hosts), &after)), changes);
+    }
+}
+
+#[test]
 fn noise_is_no_change_and_hides_none() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut noisy = |hosts, bad_host| {

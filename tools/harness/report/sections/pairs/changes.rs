@@ -20,6 +20,9 @@ use crate::{
 
 /// One pair varies more from run to run than the median of a host's.
 const LEAST_PAIR_CHANGE: f64 = 1.2;
+/// Among many pairs, some have their latency moved this far by the cores that their ranks ran on.
+const LEAST_LATENCY_CHANGE_AMONG_MANY: f64 = 2.0;
+const MANY_PAIRS: usize = 12;
 const BANDWIDTH_SETTINGS: [&str; 5] = ["op", "sizes", "window", "threads", "bidir"];
 
 type Results<'a> = [&'a Shown<'a, PairsBody>; 2];
@@ -175,12 +178,20 @@ fn failures(matches: &[Match], meta: &Meta, comparison: &mut Comparison) {
     let hosts = by_host(matches, |pair| pair.hosts, &[0, 1]);
     for works in [false, true] {
         let has_turned = |pair: &Match| pair.rows.map(|row| row.fault.is_none()) == [!works, works];
+        let wholly = hosts
+            .iter()
+            .filter(|(_, pairs)| pairs.iter().all(|it| has_turned(it)));
+        let wholly = BTreeSet::from_iter(wholly.map(|(&host, _)| host));
         let mut listed = BTreeSet::new();
         for (&host, pairs) in &hosts {
-            if is_most(
-                pairs.iter().filter(|it| has_turned(it)).count(),
-                pairs.len(),
-            ) {
+            // A pair with such a host says nothing about its other end.
+            let telling = || {
+                pairs
+                    .iter()
+                    .filter(|it| !it.hosts.iter().any(|end| wholly.contains(end)))
+            };
+            let turned = telling().filter(|it| has_turned(it)).count();
+            if wholly.contains(&host) || turned > 0 && is_most(turned, telling().count()) {
                 let name = format!("Host {}", host_name(meta, host as usize));
                 comparison.turned(Extent::Wide, works, name);
                 listed.insert(host);
@@ -229,7 +240,7 @@ fn median_of<T>(items: &[T], value: impl Fn(&T) -> f64) -> f64 {
 /// The standard deviation of a pair's gain, once its sender's and its receiver's are taken out.
 /// Medians keep the real changes from inflating it. With few pairs it cannot be told, and is 0.
 fn noise(samples: &[Sample]) -> f64 {
-    if samples.len() < 12 {
+    if samples.len() < MANY_PAIRS {
         return 0.0;
     }
     let mut rest = Vec::from_iter(samples.iter().map(|it| (it.pair.hosts, it.gain)));
@@ -292,7 +303,11 @@ fn figures(samples: &[Sample], measure: Measure, meta: &Meta, comparison: &mut C
         shifts_within.extend(weigh_group(group, within.len(), &subject).map(|gain| (host, gain)));
     }
 
-    let least = LEAST_PAIR_CHANGE.max((reach(samples.len()) * noise).exp());
+    let least = match measure.more_is_better || samples.len() < MANY_PAIRS {
+        true => LEAST_PAIR_CHANGE,
+        false => LEAST_LATENCY_CHANGE_AMONG_MANY,
+    };
+    let least = least.max((reach(samples.len()) * noise).exp());
     for sample in samples {
         let shift = |shifts: &HashMap<u32, f64>, host| shifts.get(&host).copied().unwrap_or(0.0);
         let explained = match sample.pair.hosts {
