@@ -85,6 +85,10 @@ impl Row {
         metrics.iter().all(|&metric| self.figure(metric).is_some())
     }
 
+    pub fn has_any_figure(&self) -> bool {
+        self.latency_us.or(self.mb_per_s).is_some()
+    }
+
     fn rates(&self) -> impl Iterator<Item = f64> {
         self.by_size.iter().map(|size| size.mb_per_s)
     }

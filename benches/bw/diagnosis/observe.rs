@@ -115,9 +115,9 @@ impl Evidence {
             (Symptom::Reach, _) => Some(false),
             (_, Some(_)) => None,
             (Symptom::Loss, None) => row.latency_us.map(|_| row.is_lossy),
-            (Symptom::Stall, None) => {
-                (row.latency_us.or(row.mb_per_s)).map(|_| row.overrun_s > LEAST_STALL_S)
-            }
+            (Symptom::Stall, None) => row
+                .has_any_figure()
+                .then_some(row.overrun_s > LEAST_STALL_S),
             (_, None) => Some(false),
         };
         if !self

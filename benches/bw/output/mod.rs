@@ -159,8 +159,7 @@ impl Measurements {
             latency_us: row.latency_us,
             p99_us: row.p99_us,
             retransmitted: row.retransmitted,
-            cpu_wait: (row.latency_us.or(row.mb_per_s))
-                .and(cpu_wait(row).into_iter().reduce(f64::max)),
+            cpu_wait: (cpu_wait(row).into_iter().reduce(f64::max)).filter(|_| row.has_any_figure()),
             mb_per_s: row.mb_per_s,
             peak_mb_per_s: row.peak_mb_per_s(),
             by_size: row.by_size.as_slice().into(),

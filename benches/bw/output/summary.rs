@@ -79,10 +79,7 @@ impl Summary {
             counted(self.hosts, "host"),
         );
         // Counted as in the verdict.
-        let measured = || {
-            (rows.values())
-                .filter(|row| row.fault.is_none() && row.latency_us.or(row.mb_per_s).is_some())
-        };
+        let measured = || (rows.values()).filter(|row| row.fault.is_none() && row.has_any_figure());
         let in_part = match measured().filter(|row| !row.has(flags.metrics())).count() {
             0 => String::new(),
             some => format!(", {} of them in part", count(some as u64)),

@@ -11,8 +11,7 @@ use serde::Deserialize;
 
 use super::{CheckedCommand, End, Figure, Judgement, Quantity, Subject};
 use crate::{
-    document::share_hosts,
-    document::{RawRow, distinct, some_of},
+    document::{RawRow, distinct, share_hosts, some_of},
     identify::identify,
     metric::Metric,
     units::{count, counted},

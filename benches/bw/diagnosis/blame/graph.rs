@@ -33,6 +33,11 @@ impl Tally {
         self.all - self.good
     }
 
+    /// Also of no edges at all.
+    pub fn is_mostly_not_bad(self) -> bool {
+        2 * self.bad < self.all.max(1)
+    }
+
     pub fn is_nearly_all_bad(self) -> bool {
         self.all > 0 && 4 * self.not_good() >= 3 * self.all
     }

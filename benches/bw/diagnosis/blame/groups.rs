@@ -15,17 +15,23 @@ fn membership(graph: &Graph, hosts: &[usize]) -> Vec<bool> {
     is_member
 }
 
-fn tally(
+/// The other end and the state of the hosts' open edges with those that `counts`.
+fn edges(
     graph: &Graph,
     hosts: &[usize],
     direction: Direction,
     counts: impl Fn(usize) -> bool,
-) -> Tally {
-    let edges = hosts.iter().flat_map(|&host| graph.line(host, direction));
-    edges
-        .filter(|&(partner, _)| counts(partner))
-        .map(|it| it.1)
-        .collect()
+) -> impl Iterator<Item = (usize, State)> {
+    let edges = hosts
+        .iter()
+        .flat_map(move |&host| graph.line(host, direction));
+    edges.filter(move |&(partner, _)| counts(partner))
+}
+
+fn are_well_together(graph: &Graph, hosts: &[usize]) -> bool {
+    let inside = membership(graph, hosts);
+    let among = edges(graph, hosts, Direction::Both, |host| inside[host]);
+    Tally::from_iter(among.map(|it| it.1)).is_mostly_not_bad()
 }
 
 /// Whether the hosts do badly with nearly all that `counts`. If only one of those shows it, that one
@@ -36,10 +42,12 @@ fn is_apart(
     direction: Direction,
     counts: impl Fn(usize) -> bool,
 ) -> bool {
-    let edges = hosts.iter().flat_map(|&host| graph.line(host, direction));
-    let bad = edges.filter(|&(partner, state)| counts(partner) && state != State::Good);
-    BTreeSet::from_iter(bad.map(|it| it.0)).len() > 1
-        && tally(graph, hosts, direction, &counts).is_nearly_all_bad()
+    let (mut tally, mut witnesses) = (Tally::default(), BTreeSet::new());
+    for (partner, state) in edges(graph, hosts, direction, counts) {
+        tally.add(state);
+        witnesses.extend((state != State::Good).then_some(partner));
+    }
+    witnesses.len() > 1 && tally.is_nearly_all_bad()
 }
 
 fn blame_group(
@@ -84,21 +92,16 @@ pub fn blame_named(graph: &mut Graph, groups: &[(String, Vec<usize>)], direction
         .flat_map(|it| directions.iter().map(move |way| (it, way)))
     {
         let inside = membership(graph, hosts);
-        let inner = tally(graph, hosts, Direction::Both, |host| inside[host]);
         let is_cut_off = |&host: &usize| {
             let outer = graph.tally(host, direction, |host| !inside[host]);
             outer.all == 0 || 2 * outer.not_good() > outer.all
         };
-        // Or else this is the one rack that works.
-        let others_are_well = || {
-            let others = Vec::from_iter(graph.ends().filter(|&host| !inside[host]));
-            let among = tally(graph, &others, Direction::Both, |host| !inside[host]);
-            2 * among.bad < among.all.max(1)
-        };
-        if 2 * inner.bad < inner.all.max(1)
+        let others = || Vec::from_iter(graph.ends().filter(|&host| !inside[host]));
+        if are_well_together(graph, hosts)
             && hosts.iter().all(is_cut_off)
             && is_apart(graph, hosts, direction, |host| !inside[host])
-            && others_are_well()
+            // Or else this is the one rack that works.
+            && are_well_together(graph, &others())
         {
             blame_group(graph, hosts, direction, None, 2 * hosts.len() == all);
         }
@@ -170,7 +173,7 @@ fn grow(graph: &Graph, pivot: usize, is_taken: &mut [bool]) -> Vec<usize> {
         members.append(&mut joiners);
         met.sort_unstable();
         met.dedup();
-        met.retain(|&host| votes[host].iter().all(|it| 2 * it.bad < it.all.max(1)));
+        met.retain(|&host| votes[host].iter().all(|it| it.is_mostly_not_bad()));
         joiners = met;
     }
     let stays = |host: &usize| *host == pivot || votes[*host].iter().all(|it| 2 * it.bad <= it.all);

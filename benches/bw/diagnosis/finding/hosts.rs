@@ -7,7 +7,7 @@ use harness::{metric::Metric, schema::bw::Finding, table::printable, units::coun
 use super::{Diagnosis, on_node, wording::name_ranks};
 use crate::{
     diagnosis::{Case, Evidence, Symptom, blame::Direction},
-    row::CpuWait,
+    row::{CpuWait, Layout},
 };
 
 /// A host is busy if it waited for this share of the time, in this share of its pairs.
@@ -20,6 +20,11 @@ struct Waits {
     waits: Vec<CpuWait>,
     slow_pairs: usize,
     metric: Option<Metric>,
+}
+
+/// Whether so many hosts with one trouble point to a cause that they share.
+fn are_most(hosts: usize, layout: &Layout) -> bool {
+    hosts > (layout.hosts() / 2).max(1)
 }
 
 impl Diagnosis {
@@ -40,7 +45,7 @@ impl Diagnosis {
                 .for_each(|rank| missed[rank] += 1);
         }
         let hosts_gone = BTreeSet::from_iter(gone.keys().map(|&rank| layout.host(rank)));
-        let is_mass_loss = evidence.is_cut_off || hosts_gone.len() > (layout.hosts() / 2).max(1);
+        let is_mass_loss = evidence.is_cut_off || are_most(hosts_gone.len(), layout);
         let shared_cause =
             "Most hosts were lost, so a switch or the coordinator's own link fits as well.";
         for (causes, what, check, alternative) in [
@@ -99,7 +104,7 @@ impl Diagnosis {
             ranks.push(rank);
             *most = drops.max(*most);
         }
-        let is_common = by_host.len() > (layout.hosts() / 2).max(1);
+        let is_common = are_most(by_host.len(), layout);
         let down = self.findings.iter().filter(|it| it.metric == "reach");
         let down =
             BTreeSet::from_iter(down.flat_map(|it| it.host.iter().chain(&it.hosts)).cloned());

@@ -8,8 +8,7 @@ use super::{
     is_measured,
 };
 use crate::{
-    document::Meta,
-    document::share_hosts,
+    document::{Meta, share_hosts},
     report::{
         comparison::{Comparison, Extent, LEAST_CHANGE, Measure},
         text::counted,
