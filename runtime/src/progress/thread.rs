@@ -105,6 +105,12 @@ impl ThreadState {
         &self.parker
     }
 
+    /// Opens the descriptor that the thread would at its first sleep, for tests that count them.
+    #[cfg(test)]
+    pub fn open_doorbell(&self) {
+        (self.parker).park_on(std::iter::empty(), std::time::Duration::ZERO);
+    }
+
     #[inline(always)]
     pub(super) fn note_send(&self) {
         self.has_sent.set(true);

@@ -222,6 +222,7 @@ mod tests {
     use std::thread;
 
     use crate::lane::Lanes;
+    use crate::progress::ThreadState;
     use crate::testing::Ranks;
     use crate::{Job, Rpc};
 
@@ -230,6 +231,7 @@ mod tests {
         Ranks::new(2).run(|| {
             let job = Job::builder().start().unwrap();
             let team = job.world().split(0, 0).wait().unwrap();
+            ThreadState::with(ThreadState::open_doorbell);
             let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
             let (before, may_post) = (descriptors(), || {
                 team.communicator().barrier().lock().may_post()
