@@ -35,6 +35,7 @@
 //! | compute in that memory, or point into it | [`UniqueSegment`], [`GlobalPtr`] |
 //! | send a large slice | [`BulkRpc`] |
 //! | make many tiny updates | [`Mailbox`], [`Array`] |
+//! | put and update without handles, with fence and quiet | [`RmaContext`] |
 //! | write a library with handlers of its own | [`Object`] |
 //! | synchronise and reduce | [`Team`], [`Job::quiesce`] |
 //! | wait for many operations | [`Group`] |
@@ -84,9 +85,10 @@ mod memory;
 mod sync;
 
 pub use api::{
-    Array, Atomic, AtomicInteger, AtomicValue, BufferError, Builder, BulkRpc, Context,
+    Array, Atomic, AtomicInteger, AtomicOp, AtomicValue, BufferError, Builder, BulkRpc, Context,
     Distribution, GlobalPtr, Group, Job, LocalView, Mailbox, Message, Object, ObjectBuilder,
-    ObjectId, Op, Remote, Reply, ReplyId, RequestId, Rpc, Segment, Strided, Team, UniqueSegment,
+    ObjectId, Op, Remote, Reply, ReplyId, RequestId, RmaContext, Rpc, Segment, Strided, Team,
+    UniqueSegment,
 };
 /// Types that are valid for any bits and have no padding: what segments and collectives hold.
 /// To derive it, depend on `bytemuck` 1 with its feature `derive`.

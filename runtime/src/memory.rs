@@ -9,8 +9,8 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use bytemuck::Pod;
 pub(crate) use farside_common::Memory;
@@ -173,11 +173,51 @@ impl<'a> Span<'a> {
         self.copy_from(source);
     }
 
+    /// As [`Self::store_release`], and an aligned word is stored exactly once. `memmove` may store it
+    /// twice, which would undo a reader's reset of a flag.
+    #[inline(always)]
+    pub fn store_whole(self, data: &[u8]) {
+        macro_rules! as_word {
+            ($($atomic:ty: $word:ty),*) => {$(
+                if let (Ok(bytes), Some([word])) = (data.try_into(), self.atomics::<$atomic>()) {
+                    return word.store(<$word>::from_ne_bytes(bytes), Release);
+                }
+            )*};
+        }
+        as_word!(AtomicU64: u64, AtomicU32: u32, AtomicU16: u16, AtomicU8: u8);
+        self.store_release(data);
+    }
+
     /// Reads from a segment, and pairs with [`Self::store_release`].
     #[inline]
     pub fn load_acquire(self, into: Span<'_>) {
-        into.copy_from(self);
+        match (self.atomics::<AtomicU64>(), into.atomics::<AtomicU64>()) {
+            // One word needs no call.
+            (Some([from]), Some([to])) => to.store(from.load(Relaxed), Relaxed),
+            _ => into.copy_from(self),
+        }
         fence(Acquire);
+    }
+
+    /// Starts bringing the byte at `offset` to this core, for writing.
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        let _address = self.start.wrapping_add(offset);
+        // SAFETY: a prefetch is only a hint, at any address.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+        }
+        // SAFETY: as above.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+        }
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *mut u8 {
+        self.start
     }
 
     /// The first eight bytes as an atomic word, if they are aligned.
@@ -200,6 +240,10 @@ impl<'a> Span<'a> {
 /// # Safety
 /// Any bits are a valid value, and others may change them behind a shared reference.
 pub(crate) unsafe trait AtomicWord {}
+// SAFETY: an atomic integer.
+unsafe impl AtomicWord for AtomicU8 {}
+// SAFETY: an atomic integer.
+unsafe impl AtomicWord for AtomicU16 {}
 // SAFETY: an atomic integer.
 unsafe impl AtomicWord for AtomicU32 {}
 // SAFETY: an atomic integer.

@@ -3,6 +3,7 @@
 #[cfg(all(test, farside_loom))]
 mod modelled;
 
+use std::cell::Cell;
 use std::time::Duration;
 
 #[cfg(all(test, farside_loom))]
@@ -19,7 +20,24 @@ pub(crate) use {
 /// Tries before the core is offered to the holder, and before sleeping between tries.
 const SPINS: u32 = 16;
 const YIELDS: u32 = 256;
+/// A much shorter one can end before the other thread has been switched in.
 const SLEEP: Duration = Duration::from_micros(50);
+
+std::thread_local!(static NAPS: Cell<bool> = const { Cell::new(false) });
+
+/// For a thread that may share its core with one that computes. A yield would cost it a whole time slice,
+/// where after a sleep it runs again at once.
+pub(crate) fn nap_instead_of_yielding() {
+    NAPS.set(true);
+}
+
+/// Lets a thread that this one waits for have the core.
+pub(crate) fn step_aside() {
+    match NAPS.get() {
+        true => std::thread::sleep(SLEEP),
+        false => yield_now(),
+    }
+}
 
 /// Releasing it is a plain store, as it wakes no one. That is half the cost of a futex's pair.
 #[derive(Default)]
@@ -46,7 +64,7 @@ impl<T> SpinLock<T> {
         loop {
             match tries {
                 ..SPINS => std::hint::spin_loop(),
-                SPINS..YIELDS => yield_now(),
+                SPINS..YIELDS => step_aside(),
                 _ => std::thread::sleep(SLEEP),
             }
             if !self.0.is_locked()

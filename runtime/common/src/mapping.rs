@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use crate::Memory;
 use crate::limits::{check_file_size, explain_mapping, explain_opening};
@@ -86,12 +86,12 @@ impl SharedFile {
     }
 }
 
-/// Owns mapped pages, which take up memory only once they are touched.
+/// Owns mapped pages, which take up memory only once they are touched, or else [borrows](Self::borrowed) memory.
 pub struct Mapping {
     base: NonNull<u8>,
     len: usize,
-    /// The bytes of the first page that lie before `base`.
-    lead: usize,
+    /// The bytes of the first page that lie before `base`. `None` if the memory is borrowed.
+    lead: Option<usize>,
     /// Kept open for peers that map it later.
     _file: Option<SharedFile>,
 }
@@ -102,6 +102,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 // SAFETY: the pages stay mapped and writable until drop; a shared file is sealed against shrinking.
+// Whoever borrows memory vouches for it.
 unsafe impl Memory for Mapping {
     fn base(&self) -> NonNull<u8> {
         self.base
@@ -139,6 +140,57 @@ impl Mapping {
         SharedFile::open(handle, len)?.map(0, len)
     }
 
+    /// Moves fresh pages of at least 2 MiB to a multiple of the largest power of two that they cover, up to
+    /// 1 GiB. They stay where they are if the address space has no room to spare.
+    pub fn aligned(mut self) -> Self {
+        let alignment = 1 << self.len.max(1).ilog2().min(30);
+        if self.len < 2 << 20 || self.lead != Some(0) {
+            return self;
+        }
+        let len = self.len.next_multiple_of(rustix::param::page_size());
+        let (anywhere, flags) = (
+            std::ptr::null_mut(),
+            MapFlags::PRIVATE | MapFlags::NORESERVE,
+        );
+        // SAFETY: the pages move onto a reservation of this call's own, whose rest it gives back. Owning
+        // `self` proves that no view of them exists.
+        unsafe {
+            let Ok(room) = mm::mmap_anonymous(anywhere, len + alignment, ProtFlags::empty(), flags)
+            else {
+                return self;
+            };
+            let before = room.addr().next_multiple_of(alignment) - room.addr();
+            let (from, to) = (self.base.as_ptr().cast(), room.byte_add(before));
+            match mm::mremap_fixed(from, len, len, MremapFlags::MAYMOVE, to) {
+                Ok(moved) => self.base = NonNull::new_unchecked(moved.cast()),
+                Err(_) => _ = mm::munmap(to, len),
+            }
+            let _ = mm::munmap(room, before);
+            let _ = mm::munmap(to.byte_add(len), alignment - before);
+        }
+        self
+    }
+
+    /// Memory that exists already, and that dropping this leaves alone.
+    ///
+    /// # Safety
+    /// `len` bytes from `base` must stay valid for whatever is done through this value, as [`Memory`] says.
+    #[inline]
+    pub unsafe fn borrowed(base: *mut u8, len: usize) -> Self {
+        Self {
+            base: NonNull::new(base).unwrap_or(NonNull::dangling()),
+            len,
+            lead: None,
+            _file: None,
+        }
+    }
+
+    /// Whether it is from [`borrowed`](Self::borrowed).
+    #[inline]
+    pub fn is_borrowed(&self) -> bool {
+        self.lead.is_none()
+    }
+
     /// Private pages, or those of a file from an offset.
     fn map(len: usize, file: Option<(&OwnedFd, usize)>) -> io::Result<Self> {
         let lead = file.map_or(0, |(_, offset)| offset % rustix::param::page_size());
@@ -159,19 +211,21 @@ impl Mapping {
         Ok(Self {
             base: NonNull::new(base).ok_or(io::ErrorKind::AddrNotAvailable)?,
             len,
-            lead,
+            lead: Some(lead),
             _file: None,
         })
     }
 }
 
 impl Drop for Mapping {
+    #[inline]
     fn drop(&mut self) {
+        let Some(lead) = self.lead else { return };
         // Through the C library, where libfabric watches for it. Its cache would otherwise give the
         // next mapping at this address the old pages' registration, and puts would go to those.
-        let first_page = self.base.as_ptr().wrapping_sub(self.lead);
+        let first_page = self.base.as_ptr().wrapping_sub(lead);
         // SAFETY: this is the range that `map` made, and every view of it borrows `self`.
-        unsafe { libc::munmap(first_page.cast(), self.lead + self.len.max(1)) };
+        unsafe { libc::munmap(first_page.cast(), lead + self.len.max(1)) };
     }
 }
 
@@ -189,6 +243,19 @@ mod tests {
         fs::ftruncate(&file, 4096).unwrap();
         let refusal = Mapping::attach(Handle::of(&file).unwrap(), 4096).err();
         assert!(refusal.unwrap().to_string().contains("not sealed"));
+    }
+
+    #[test]
+    fn large_pages_move_to_a_multiple_of_their_size_and_stay_shared() {
+        let len = (64 << 20) + 5;
+        let (mapping, handle) = Mapping::shared(len).unwrap();
+        let (moved, peer) = (mapping.aligned(), Mapping::attach(handle, len).unwrap());
+        // SAFETY: both bytes are mapped, and nothing else uses them.
+        let seen = unsafe {
+            moved.base().add(len - 1).write_volatile(7);
+            peer.base().add(len - 1).read_volatile()
+        };
+        assert_eq!((seen, moved.base().addr().get() % (64 << 20)), (7, 0));
     }
 
     #[test]

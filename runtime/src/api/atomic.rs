@@ -1,9 +1,13 @@
 //! Atomic operations on one element of a segment.
 
+use std::sync::Arc;
+
 use super::op::Convert;
 use crate::lane::Output;
 use crate::lane::amo::{AmoOp, Opcode};
-use crate::{Op, Pod, Remote};
+use crate::runtime::Runtime;
+use crate::segments::SymmetricSegment;
+use crate::{Error, Op, Pod, Remote, Result};
 
 mod sealed {
     pub trait Bits {
@@ -46,14 +50,74 @@ values! {
     f64 as u64, F64;
 }
 
+/// An atomic operation as a value, for an [`RmaContext`](crate::RmaContext). Each is as the method of
+/// [`Atomic`] with that name. The bitwise ones act on a float's bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum AtomicOp<T> {
+    Load,
+    Swap(T),
+    CompareAndSwap { expected: T, new: T },
+    Add(T),
+    Min(T),
+    Max(T),
+    And(T),
+    Or(T),
+    Xor(T),
+}
+
+impl<T: AtomicValue> AtomicOp<T> {
+    #[inline(always)]
+    pub(super) fn to_bits(self) -> AmoOp {
+        let none = T::zeroed();
+        let (opcode, operand, expected) = match self {
+            Self::Load => (Opcode::Load, none, none),
+            Self::Swap(new) => (Opcode::Swap, new, none),
+            Self::CompareAndSwap { expected, new } => (Opcode::CompareAndSwap, new, expected),
+            Self::Add(value) => (Opcode::Add, value, none),
+            Self::Min(value) => (Opcode::Min, value, none),
+            Self::Max(value) => (Opcode::Max, value, none),
+            Self::And(value) => (Opcode::And, value, none),
+            Self::Or(value) => (Opcode::Or, value, none),
+            Self::Xor(value) => (Opcode::Xor, value, none),
+        };
+        AmoOp {
+            opcode,
+            datatype: T::DATATYPE,
+            operand: operand.into_bits(),
+            expected: expected.into_bits(),
+        }
+    }
+}
+
 impl<'a, T: AtomicValue> Remote<'a, T> {
     /// The element at `index`, for atomic operations.
+    #[inline]
     pub fn atomic(self, index: usize) -> Atomic<'a, T> {
         Atomic {
-            remote: self,
+            part: AtomicPart::Elements(self),
             index,
         }
     }
+}
+
+impl<'a> Remote<'a, u8> {
+    /// The bytes from `offset` on as one `T`, for atomic operations. They fail unless `offset` is a
+    /// multiple of its size.
+    #[inline]
+    pub fn atomic_at<T: AtomicValue>(self, offset: usize) -> Atomic<'a, T> {
+        Atomic {
+            part: AtomicPart::Bytes(self),
+            index: offset,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum AtomicPart<'a, T> {
+    Elements(Remote<'a, T>),
+    Bytes(Remote<'a, u8>),
 }
 
 /// One element of one rank's part of a segment. From [`Remote::atomic`].
@@ -74,105 +138,122 @@ impl<'a, T: AtomicValue> Remote<'a, T> {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Atomic<'a, T> {
-    remote: Remote<'a, T>,
+    part: AtomicPart<'a, T>,
     index: usize,
 }
 
-impl<T: AtomicValue> Atomic<'_, T> {
+impl<'a, T: AtomicValue> Atomic<'a, T> {
     /// Reads it.
     #[track_caller]
     pub fn load(self) -> Op<T> {
-        self.fetch(Opcode::Load, T::zeroed())
+        self.fetch(AtomicOp::Load)
     }
 
     /// Writes it.
     #[track_caller]
     pub fn store(self, value: T) -> Op<()> {
-        self.start(Opcode::Swap, [value, T::zeroed()], |_| Ok(()), drop)
+        self.start(AtomicOp::Swap(value), |_| Ok(()), drop)
     }
 
     /// Writes it, and gives the earlier value.
     #[track_caller]
     pub fn swap(self, value: T) -> Op<T> {
-        self.fetch(Opcode::Swap, value)
+        self.fetch(AtomicOp::Swap(value))
     }
 
     /// Writes `new` if it has the same bits as `expected`.
     #[track_caller]
     pub fn compare_and_swap(self, expected: T, new: T) -> Op<T> {
-        let operands = [new, expected];
-        self.start(Opcode::CompareAndSwap, operands, earlier, T::from_low_bits)
+        self.fetch(AtomicOp::CompareAndSwap { expected, new })
     }
 
     /// Adds to it. Integers wrap.
     #[track_caller]
     pub fn fetch_add(self, value: T) -> Op<T> {
-        self.fetch(Opcode::Add, value)
+        self.fetch(AtomicOp::Add(value))
     }
 
     /// Keeps the smaller. Of floats, a number beats a NaN.
     #[track_caller]
     pub fn fetch_min(self, value: T) -> Op<T> {
-        self.fetch(Opcode::Min, value)
+        self.fetch(AtomicOp::Min(value))
     }
 
     /// Keeps the larger. Of floats, a number beats a NaN.
     #[track_caller]
     pub fn fetch_max(self, value: T) -> Op<T> {
-        self.fetch(Opcode::Max, value)
+        self.fetch(AtomicOp::Max(value))
     }
 
     #[inline]
     #[track_caller]
-    fn fetch(self, opcode: Opcode, operand: T) -> Op<T> {
-        self.start(opcode, [operand, T::zeroed()], earlier, T::from_low_bits)
+    fn fetch(self, operation: AtomicOp<T>) -> Op<T> {
+        self.start(operation, earlier, T::from_low_bits)
     }
 
     #[inline]
     #[track_caller]
-    fn start<R>(
-        self,
-        opcode: Opcode,
-        operands: [T; 2],
-        convert: Convert<R>,
-        at_once: fn(u64) -> R,
-    ) -> Op<R> {
-        let ([operand, expected], mut bits) = (operands.map(T::into_bits), 0);
-        let amo = AmoOp {
-            opcode,
-            datatype: T::DATATYPE,
-            operand,
-            expected,
-        };
-        let (memory, lanes, rank) = self.remote.target();
-        let started = match self.remote.locate(self.index, 1) {
-            Ok(offset) => memory.atomic(lanes, (rank, offset), amo, &mut bits),
+    fn start<R>(self, operation: AtomicOp<T>, convert: Convert<R>, at_once: fn(u64) -> R) -> Op<R> {
+        let ((runtime, memory, rank), mut bits) = (self.target(), 0);
+        let started = match self.locate() {
+            Ok(offset) => memory.atomic(
+                runtime.progress(),
+                (rank, offset),
+                operation.to_bits(),
+                &mut bits,
+            ),
             Err(error) => Err(error.into()),
         };
-        Op::new(self.remote.runtime(), started, convert, || at_once(bits))
+        Op::new(runtime, started, convert, || at_once(bits))
     }
+
+    #[inline(always)]
+    pub(super) fn target(self) -> (&'static Runtime, &'a Arc<SymmetricSegment>, usize) {
+        match self.part {
+            AtomicPart::Elements(remote) => (remote.runtime(), remote.memory(), remote.target().2),
+            AtomicPart::Bytes(remote) => (remote.runtime(), remote.memory(), remote.target().2),
+        }
+    }
+
+    /// Its offset in bytes, if it is there and this thread may reach it.
+    #[inline(always)]
+    pub(super) fn locate(self) -> Result<usize> {
+        let (index, width) = (self.index, size_of::<T>());
+        match self.part {
+            AtomicPart::Elements(remote) => remote.locate(index, 1),
+            AtomicPart::Bytes(remote) if index.is_multiple_of(width) => remote.locate(index, width),
+            AtomicPart::Bytes(_) => Err(unaligned(index, width)),
+        }
+    }
+}
+
+#[cold]
+fn unaligned(offset: usize, width: usize) -> Error {
+    Error::Invalid(format!(
+        "an atomic word of {width} bytes cannot start at byte {offset}"
+    ))
 }
 
 impl<T: AtomicInteger> Atomic<'_, T> {
     /// Bitwise and.
     #[track_caller]
     pub fn fetch_and(self, value: T) -> Op<T> {
-        self.fetch(Opcode::And, value)
+        self.fetch(AtomicOp::And(value))
     }
 
     /// Bitwise or.
     #[track_caller]
     pub fn fetch_or(self, value: T) -> Op<T> {
-        self.fetch(Opcode::Or, value)
+        self.fetch(AtomicOp::Or(value))
     }
 
     /// Bitwise exclusive or.
     #[track_caller]
     pub fn fetch_xor(self, value: T) -> Op<T> {
-        self.fetch(Opcode::Xor, value)
+        self.fetch(AtomicOp::Xor(value))
     }
 }
 
-fn earlier<T: AtomicValue>(output: Output) -> crate::Result<T> {
+pub(super) fn earlier<T: AtomicValue>(output: Output) -> Result<T> {
     Ok(T::from_low_bits(u64::from_le_bytes(output.word())))
 }

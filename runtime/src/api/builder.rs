@@ -1,6 +1,7 @@
 //! A job's handlers and settings, before it starts.
 
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::bulk;
 use super::rpc::{self, Spawn, Spawner};
 use super::segment::keep_first;
-use crate::runtime::{Handler, Handlers, Name, Runtime};
+use crate::runtime::{Handler, Handlers, Name, Runtime, SiteNames};
 use crate::setup::Overrides;
 use crate::{
     BulkRpc, Context, Error, Job, Message, Pod, Reply, ReplyId, RequestId, Result, Rpc, WaitMode,
@@ -43,6 +44,7 @@ pub struct Builder {
     /// Shared with the async handlers, once there are any.
     spawner: Option<Spawner>,
     segment: Option<usize>,
+    site_names: Option<SiteNames>,
 }
 
 impl Builder {
@@ -188,6 +190,13 @@ impl Builder {
         self
     }
 
+    /// For a binding to another language. A stall report shows the source line that started each wait;
+    /// where `name` gives a name for that line, such as the function that the user called, it shows that.
+    pub fn site_names(mut self, name: fn(&Location<'_>) -> Option<&'static str>) -> Self {
+        self.site_names = Some(SiteNames(name));
+        self
+    }
+
     /// The libfabric provider. By default the best that every rank has. `FARSIDE_PROVIDER`.
     pub fn provider(mut self, name: impl Into<String>) -> Self {
         self.overrides.provider = Some(name.into());
@@ -267,6 +276,7 @@ impl Builder {
         let segment = self.segment.map(|bytes| (bytes, keep_first));
         let runtime = Runtime::start(self.overrides, Handlers::new(self.handlers)?, segment)?;
         runtime.states().set(JobSpawn(spawn))?;
+        (self.site_names).map_or(Ok(()), |names| runtime.states().set(names))?;
         Ok(Job::new(runtime))
     }
 

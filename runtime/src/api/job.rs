@@ -122,6 +122,7 @@ impl Job {
     #[inline(always)]
     fn polling(&self, poll: impl FnOnce(&Progress)) -> Result<()> {
         self.runtime.check_caller()?;
+        self.runtime.progress().flush_updates();
         poll(self.runtime.progress());
         self.runtime.failures().note_poll();
         self.runtime.failures().check(None)
@@ -145,7 +146,7 @@ impl Job {
     #[track_caller]
     pub fn wait_until(&self, condition: impl Fn() -> bool + Sync) -> Result<()> {
         self.runtime.check_caller()?;
-        self.runtime.progress().wait_until(None, &condition)
+        self.runtime.progress().wait_until(None, false, &condition)
     }
 
     /// As [`wait_until`](Self::wait_until), for a condition that depends on `rank` alone: it fails
@@ -154,7 +155,19 @@ impl Job {
     #[track_caller]
     pub fn wait_on(&self, rank: usize, condition: impl Fn() -> bool + Sync) -> Result<()> {
         self.runtime.check_target(rank)?;
-        self.runtime.progress().wait_until(Some(rank), &condition)
+        self.runtime
+            .progress()
+            .wait_until(Some(rank), false, &condition)
+    }
+
+    /// As [`wait_until`](Self::wait_until), for a condition on memory, which a peer or an adapter may change
+    /// with no message to announce it. It polls and yields. After 6 ms it sleeps between looks, for
+    /// 1/64 of the time that it has waited, and at most 1 ms.
+    #[inline]
+    #[track_caller]
+    pub fn spin_until(&self, condition: impl Fn() -> bool + Sync) -> Result<()> {
+        self.runtime.check_caller()?;
+        self.runtime.progress().wait_until(None, true, &condition)
     }
 
     /// As [`wait_until`](Self::wait_until), but it gives a handle, which a task can await. See
@@ -215,6 +228,16 @@ impl Job {
     /// fails if a rank has died. Meanwhile this rank opens no new connection.
     pub fn launcher_all_gather(&self, value: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.runtime.launcher_all_gather(value.to_vec())
+    }
+
+    /// Leaves the job once every rank has called it, and gives up whatever is in flight or waiting, which
+    /// fails. The launcher sees no failure, so the job's status is what the processes then exit with.
+    ///
+    /// It goes through the launcher, as [`launcher_all_gather`](Self::launcher_all_gather) does, and takes no place
+    /// in any team's order. So a thread may call it while others are in collectives.
+    pub fn leave(&self) -> Result<()> {
+        self.runtime.check_caller()?;
+        self.runtime.leave()
     }
 
     /// Ends every rank of the job at once, even under `fabric-run --keep-going`, and has the launcher

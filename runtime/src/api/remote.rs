@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::op::Convert;
 use crate::lane::{Output, Started};
@@ -52,6 +53,16 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// Whether that is none.
     pub fn is_empty(self) -> bool {
         self.len() == 0
+    }
+
+    /// Its start, if this process can load and store there: on this rank, and on those that share
+    /// memory with it, unless the segment was [registered](crate::Team::register).
+    ///
+    /// The rules of [`Segment::as_ptr`] apply.
+    pub fn as_ptr(self) -> Result<Option<*mut T>> {
+        let (memory, _, rank) = self.target();
+        self.locate(0, 0)?;
+        Ok(memory.local_part(rank)?.map(|part| part.as_ptr().cast()))
     }
 
     /// Writes `data` from `offset` on.
@@ -224,6 +235,11 @@ impl<'a, T: Pod> Remote<'a, T> {
     pub(super) fn target(self) -> (&'a SymmetricSegment, &'static Progress, usize) {
         let (runtime, memory) = self.segment.parts();
         (memory, runtime.progress(), self.rank)
+    }
+
+    #[inline(always)]
+    pub(super) fn memory(self) -> &'a Arc<SymmetricSegment> {
+        self.segment.memory()
     }
 
     /// The offset in bytes of `count` elements at `offset`, if this thread may reach them.

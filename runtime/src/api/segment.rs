@@ -9,7 +9,7 @@ use crate::collective::termination::Extent;
 use crate::fault::Dependence;
 use crate::memory::{Memory, Span};
 use crate::runtime::{Entered, Runtime};
-use crate::segments::{Signals, SymmetricSegment, Until};
+use crate::segments::{Backing, Signals, SymmetricSegment, Until};
 use crate::{Error, GlobalPtr, Job, Op, Pod, Remote, Result, Team, error};
 
 /// Segments start on a page, and no page is smaller.
@@ -37,7 +37,7 @@ impl Team {
         Segment::allocate(
             self,
             Signature::new("alloc").of::<T>(),
-            (len, true),
+            (Backing::Fresh(len), true),
             Segment::published,
         )
     }
@@ -49,7 +49,7 @@ impl Team {
         Segment::allocate(
             self,
             Signature::new("alloc_v").of::<T>(),
-            (len, false),
+            (Backing::Fresh(len), false),
             Segment::published,
         )
     }
@@ -118,18 +118,18 @@ impl<T: Pod> Segment<T> {
         }
     }
 
-    /// Collective. The members must give the same `len` if the segment `is_even`.
+    /// Collective. The members must give the same length if the segment `is_even`.
     #[track_caller]
     pub(super) fn allocate<R: Send + 'static>(
         team: &Team,
         signature: Signature,
-        (len, is_even): (usize, bool),
+        (backing, is_even): (Backing, bool),
         wrap: impl FnOnce(Self) -> R + Send + 'static,
     ) -> Op<R> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
         let owner = team.clone();
         team.collectively(signature, |runtime, entry, done| {
-            runtime.allocate(entry, (len, size_of::<T>(), is_even), move |memory| {
+            runtime.allocate(entry, (backing, size_of::<T>(), is_even), move |memory| {
                 done(memory.map(|memory| wrap(Self::new(owner, memory))))
             });
         })
@@ -260,6 +260,11 @@ impl<T: Pod> Segment<T> {
         }
         self.memory.region().check()?;
         Ok(offset * size_of::<T>())
+    }
+
+    #[inline(always)]
+    pub(super) fn memory(&self) -> &Arc<SymmetricSegment> {
+        &self.memory
     }
 
     pub(crate) fn parts(&self) -> (&'static Runtime, &SymmetricSegment) {

@@ -14,6 +14,7 @@ use crate::collective::{Collective, Communicator, Signature, schedule};
 use crate::lane::Salvage;
 use crate::os::heap;
 use crate::runtime::{RankNetwork, Runtime};
+use crate::segments::Backing;
 use crate::{Op, Pod, Remote, Result, Segment, Team};
 
 /// A segment with one handle on each member, so that the team can turn it into a [`LocalView`] on each,
@@ -79,7 +80,7 @@ impl<T: Pod + Send + Sync> UniqueSegment<T> {
         Segment::allocate(
             team,
             Signature::new("a unique segment").of::<T>(),
-            (len, false),
+            (Backing::Fresh(len), false),
             Self,
         )
     }

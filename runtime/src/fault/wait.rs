@@ -20,12 +20,12 @@ pub(crate) struct WaitInfo {
     pub markers: Vec<[u64; 3]>,
 }
 
-impl std::fmt::Display for WaitInfo {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}, started at {}", self.what, self.site)?;
+impl WaitInfo {
+    /// `site` says where it started.
+    pub fn describe(&self, site: impl std::fmt::Display) -> String {
         match self.detail.is_empty() {
-            true => Ok(()),
-            false => write!(f, "; {}", self.detail),
+            true => format!("{}, started at {site}", self.what),
+            false => format!("{}, started at {site}; {}", self.what, self.detail),
         }
     }
 }

@@ -73,10 +73,12 @@ macro_rules! apply {
 }
 
 impl AmoOp {
+    #[inline]
     pub fn code(&self) -> u16 {
         (self.datatype as u16) << 8 | self.opcode as u16
     }
 
+    #[inline]
     pub fn decode(code: u16, operand: u64, expected: u64) -> Option<Self> {
         use {Datatype::*, Opcode::*};
         let [opcode, datatype] = code.to_le_bytes().map(usize::from);
@@ -88,6 +90,7 @@ impl AmoOp {
         })
     }
 
+    #[inline]
     pub fn width(&self) -> usize {
         match self.datatype {
             Datatype::U32 | Datatype::I32 | Datatype::F32 => 4,
@@ -96,7 +99,7 @@ impl AmoOp {
     }
 
     /// Returns the word's earlier bits, or `None` if `place` is not aligned.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&self, place: Span<'_>) -> Option<u64> {
         Some(match self.width() {
             4 => apply!(self on place.atomics::<AtomicU32>()?.first()?, u32, i32, f32).into(),

@@ -104,13 +104,17 @@ impl Connections {
         self.all[connection].was_heard = true;
     }
 
-    /// Returns false if the packet's sender has been given up all the same.
+    /// Gives the packet's whole number, unless its sender has been given up all the same.
     #[inline]
-    pub fn count_packet(&mut self, connection: usize, number: u16) -> bool {
+    pub fn count_packet(&mut self, connection: usize, number: u16) -> Option<u64> {
         let connection = &mut self.all[connection];
         connection.was_heard = true;
-        connection.arrived.count(number);
-        !matches!(connection.stage, Stage::Failed(_))
+        let number = connection.arrived.count(number);
+        (!matches!(connection.stage, Stage::Failed(_))).then_some(number)
+    }
+
+    pub fn first_missing(&self, connection: usize) -> u64 {
+        self.all[connection].arrived.first_missing()
     }
 
     pub fn is_whole(&self, connection: usize) -> bool {

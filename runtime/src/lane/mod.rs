@@ -20,6 +20,7 @@ mod region;
 mod requests;
 mod send;
 mod transfer;
+mod write_list;
 
 use std::sync::Arc;
 
@@ -36,6 +37,7 @@ pub(crate) use region::Region;
 pub(crate) use requests::{Requests, Token, Unfinished};
 pub(crate) use send::{Purpose, SendContext, Target};
 pub(crate) use transfer::Transfer;
+pub(crate) use write_list::Write;
 
 use crate::protocol::window::window_size;
 use crate::setup::{Address, Scope, Topology};
@@ -128,8 +130,7 @@ impl Lane {
     /// until there is none. A caller that `is_spinning` polls again at once.
     #[inline(always)]
     pub fn poll(&mut self, is_spinning: bool) -> bool {
-        self.sender.end_burst();
-        self.flush();
+        self.end_burst();
         self.receiver.has_records() || self.receive(is_spinning) || self.receiver.has_records()
     }
 
@@ -142,6 +143,13 @@ impl Lane {
         if self.sender.has_output() {
             self.send_all();
         }
+    }
+
+    /// Sends all that can leave, and lets the next record leave at once, as a lone one does.
+    #[inline(always)]
+    pub fn end_burst(&mut self) {
+        self.sender.end_burst();
+        self.flush();
     }
 
     /// Whether a poll has something to do that no descriptor shows.

@@ -8,8 +8,8 @@ use super::{Action, Counter, Lane, Origin, Output, Token};
 use crate::protocol::fragments::{Payload, Reassembly};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{
-    CREDITED, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, Outgoing, PROBE,
-    Record, Validator,
+    CREDITED, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, ORDERED,
+    Outgoing, PROBE, Record, Validator,
 };
 use crate::setup::{Address, MAX_LANES};
 use crate::transport::{Route, TransportEvent};
@@ -128,8 +128,11 @@ pub(super) struct Receiver {
     arrivals: VecDeque<Arrival>,
     /// By connection: packets of requests that wait for its responses to leave.
     held: BTreeMap<usize, VecDeque<Arrival>>,
+    /// By connection and number: ordered packets that have overtaken others.
+    early: BTreeMap<(usize, u64), Arrival>,
     /// By connection.
     reassemblies: BTreeMap<usize, Reassembly>,
+    has_served_lists: bool,
 }
 
 impl Receiver {
@@ -138,7 +141,9 @@ impl Receiver {
             handlers,
             arrivals: VecDeque::new(),
             held: BTreeMap::new(),
+            early: BTreeMap::new(),
             reassemblies: BTreeMap::new(),
+            has_served_lists: false,
         }
     }
 
@@ -150,6 +155,7 @@ impl Receiver {
     pub fn abandon(&mut self, connection: usize) {
         self.reassemblies.remove(&connection);
         self.held.remove(&connection);
+        self.early.retain(|&(on, _), _| on != connection);
     }
 
     #[inline(always)]
@@ -161,6 +167,21 @@ impl Receiver {
             return held.push_back(arrival);
         }
         self.arrivals.push_back(arrival);
+    }
+
+    /// As [`Self::push`], while some connection has a gap. An ordered packet waits until its own has none before it.
+    #[cold]
+    fn push_in_order(&mut self, arrival: Arrival, number: u64, first_missing: u64) {
+        let on = arrival.connection;
+        match arrival.header.flags & (CREDITED | ORDERED) == CREDITED | ORDERED {
+            true => _ = self.early.insert((on, number), arrival),
+            false => self.push(arrival),
+        }
+        while let Some((&key, _)) = self.early.range((on, 0)..(on, first_missing)).next()
+            && let Some(arrival) = self.early.remove(&key)
+        {
+            self.push(arrival);
+        }
     }
 
     /// Sets a connection's requests aside, those that have come and those that will.
@@ -212,6 +233,11 @@ impl Lane {
         happened
     }
 
+    /// Whether it has carried out a write list since this was last asked.
+    pub fn take_served_lists(&mut self) -> bool {
+        std::mem::take(&mut self.receiver.has_served_lists)
+    }
+
     fn follow(&mut self, event: TransportEvent) {
         match event {
             TransportEvent::Transferred { context, failure } => self.end_part(context, failure),
@@ -236,22 +262,27 @@ impl Lane {
         };
         self.counts.add(Counter::PacketsReceived, 1);
         let connection = self.connection_from(header.sender.rank(), header.sender.lane());
-        if !self.connections.count_packet(connection, header.sequence) {
+        let Some(number) = self.connections.count_packet(connection, header.sequence) else {
             return self.inbound.pool().give(bytes);
-        }
+        };
         if self.is_opening(connection) {
             self.accept(connection, &bytes);
         }
+        let is_whole = self.connections.is_whole(connection);
         // After a loss the peer must give the link up too.
-        if header.flags & PROBE != 0 && self.connections.is_whole(connection) {
+        if header.flags & PROBE != 0 && is_whole {
             self.sender.mark(connection).force_packet();
         }
-        self.receiver.push(Arrival {
+        let arrival = Arrival {
             bytes,
             at: HEADER_SIZE,
             connection,
             header,
-        });
+        };
+        if is_whole && self.receiver.early.is_empty() {
+            return self.receiver.push(arrival);
+        }
+        (self.receiver).push_in_order(arrival, number, self.connections.first_missing(connection));
     }
 
     /// Opens the connection if `packet` begins with the peer's hello.
@@ -363,7 +394,8 @@ impl Lane {
                 scratch.load(&record.words[LONG_WORDS..], &[], Some(landed));
                 scratch.landed_in = record.word(0);
             }
-            Put | Get | Atomic | Signal | Sync => {
+            Put | Get | Atomic | Signal | Sync | WriteList => {
+                self.receiver.has_served_lists |= record.label.kind == WriteList;
                 let (queue, pool) = (self.sender.mark(from), self.inbound.pool());
                 let served = self.regions.serve(&record, |it| queue.push(it, pool));
                 if served.is_none() {

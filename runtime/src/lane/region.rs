@@ -10,6 +10,7 @@ use farside_common::locked;
 use farside_common::mapping::Mapping;
 
 use super::amo::AmoOp;
+use super::write_list;
 use crate::memory::{Source, Span};
 use crate::protocol::wire::{Kind, MAX_MEDIUM, Outgoing, Record};
 use crate::{Error, Result};
@@ -145,7 +146,7 @@ impl Regions {
         Some(offset / region.element..(offset + len) / region.element)
     }
 
-    /// Carries out an eager put, get, atomic or signal, and has `respond` queue its response. Says
+    /// Carries out an eager put, get, atomic, signal or write list, and has `respond` queue its response. Says
     /// whether a signal may have ended a wait, or gives `None` if the access does not fit.
     #[inline]
     pub fn serve(
@@ -174,10 +175,14 @@ impl Regions {
             Kind::Atomic => {
                 let amo = AmoOp::decode(record.label.code, record.word(3), record.word(4))?;
                 let earlier = amo.apply(place(1, amo.width())?)?.to_le_bytes();
-                respond(&Outgoing::new(Kind::Data, &[token, 0], earlier[..].into()));
+                let earlier = &earlier[..amo.width()];
+                respond(&Outgoing::new(Kind::Data, &[token, 0], earlier.into()));
                 return Some(false);
             }
             Kind::Put => place(1, data.len())?.store_release(data),
+            Kind::WriteList => {
+                write_list::apply(self.find(record.word(1))?.span(), record.word(2), data)?
+            }
             Kind::Signal => {
                 place(1, 8).and_then(Span::word)?;
                 if !data.is_empty() {

@@ -7,7 +7,7 @@ use super::outbound::Outbound;
 use super::{Counter, Lane, OperationInfo, Origin, Output, Token};
 use crate::Result;
 use crate::memory::Source;
-use crate::protocol::send_queue::{QueueConfig, SendQueue};
+use crate::protocol::send_queue::{ExtensionKey, QueueConfig, SendQueue};
 use crate::protocol::window::window_size;
 use crate::protocol::wire::{Header, Kind, Label, Outgoing, SenderId};
 use crate::setup::Scope;
@@ -70,6 +70,26 @@ impl Target {
     pub fn label(self, kind: Kind, code: u16) -> Label {
         let thread = self.thread;
         Label { kind, code, thread }
+    }
+
+    /// Only the thread that started a list extends it, as no other can tell that its request is tracked yet.
+    #[inline(always)]
+    fn list_key(self, [context, region]: [u64; 2]) -> Option<ExtensionKey> {
+        (self.thread != 0 && !self.is_deferred()).then_some((context, region, self.thread))
+    }
+
+    /// For an operation's record that is not its last.
+    #[inline]
+    pub fn with_more_to_come(self) -> Self {
+        Self {
+            sends_now: false,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub fn sends_now(self) -> bool {
+        self.sends_now
     }
 
     #[inline]
@@ -292,6 +312,38 @@ impl Lane {
         record: &Outgoing<'a, impl Copy + Into<Source<'a>>>,
     ) {
         self.sender.mark(on).push(record, self.inbound.pool());
+    }
+
+    /// Has the peer take this connection's records in order, from now on.
+    #[inline]
+    pub fn keep_order(&mut self, to: Target) {
+        self.sender.all[to.connection].queue.keep_order();
+    }
+
+    /// Adds an entry to the write list that this thread queued last for `owner`, if that is still open.
+    #[inline(always)]
+    pub fn extend_list(&mut self, to: Target, owner: [u64; 2], word: u64, rest: &[u8]) -> bool {
+        let queue = &mut self.sender.all[to.connection].queue;
+        (to.list_key(owner)).is_some_and(|key| queue.extend(key, word, rest))
+    }
+
+    /// Sends a write list with one entry, for the peer's `region`. It stays open while it is queued.
+    pub fn start_list(
+        &mut self,
+        to: Target,
+        (token, [context, region]): (Token, [u64; 2]),
+        word: u64,
+        rest: &[u8],
+    ) {
+        self.keep_order(to);
+        let words = [token.0, region, word];
+        let record = Outgoing::new(Kind::WriteList, &words, rest);
+        if !(to.sends_now && self.send_past_queue(to.connection, &record)) {
+            self.queue(to, &record);
+            if let Some(key) = to.list_key([context, region]) {
+                (self.sender.all[to.connection].queue).keep_extensible(key, record.size());
+            }
+        }
     }
 
     pub(super) fn next_message(&mut self, to: Target) -> u64 {

@@ -7,7 +7,7 @@ use super::policy::TICK;
 use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use crate::os::event::{Descriptor, now, until_readable};
-use crate::sync::yield_now;
+use crate::sync::{step_aside, yield_now};
 
 /// The work of one of the runtime's threads, cut at each sleep so that a simulation can step it.
 pub(crate) trait Service {
@@ -100,12 +100,19 @@ impl<'a> ProgressThread<'a> {
         }
         if home.has_queue() {
             // Under a flood this thread would hold the lock whenever it lost the core.
-            yield_now();
+            step_aside();
         }
         let happened = PollContext::with(progress, Some(home.index()), |poller| {
-            let lock = || Some(poller.home.lock(progress));
+            let lock = || {
+                let mut guard = poller.home.lock(progress);
+                guard.take_served_lists();
+                Some(guard)
+            };
             poller.poll_with(poller.home, false, lock, |_| self.backup.before_handler())
         });
+        if happened == Some(true) && home.lock(progress).take_served_lists() {
+            progress.handover.hasten();
+        }
         self.backup.after_handlers();
         if self.backup.is_replaced() {
             return None;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::Progress;
 use super::blocking::{self, Predicate};
 use super::parker::Parker;
-use super::policy::condition_sleep;
+use super::policy::{condition_sleep, spinning_sleep};
 use super::poller::PollContext;
 use super::shared_lane::SharedLane;
 use super::thread::{as_handler, with_handler_rules};
@@ -20,7 +20,7 @@ use crate::fault::{WaitInfo, Watch};
 use crate::lane::Site;
 use crate::os::event::{nanoseconds, now};
 use crate::protocol::heartbeat::TICKS_PER_TIMEOUT;
-use crate::sync::{AtomicU32, RwLock, fence};
+use crate::sync::{AtomicU32, RwLock, fence, yield_now};
 
 type Condition<'a> = &'a (dyn Fn() -> bool + Sync);
 
@@ -95,6 +95,8 @@ struct ConditionWait<'a> {
     /// Set while others may evaluate the condition.
     lent: Option<(Arc<Parker>, Watch)>,
     sleeps: u32,
+    /// For a condition that nothing announces: when the wait became a long one, or 0 until then.
+    spins_since: Option<u64>,
     site: Site,
     /// When it first saw that its rank was [absent](crate::fault::Failures::absence).
     absent_since: Option<u64>,
@@ -130,6 +132,12 @@ impl Predicate for ConditionWait<'_> {
     }
 
     fn prepare_to_block(&mut self, poller: &PollContext<'_>) -> Duration {
+        if let (Some(since), Some(_)) = (self.spins_since, &self.lent) {
+            let sleep = spinning_sleep(now() - since);
+            sleep.is_zero().then(yield_now);
+            return sleep;
+        }
+        self.spins_since = self.spins_since.map(|_| now());
         if self.lent.is_some() {
             self.sleeps = self.sleeps.saturating_add(1);
             return condition_sleep(self.sleeps - 1, poller.home.election().parked());
@@ -165,10 +173,16 @@ impl Drop for ConditionWait<'_> {
 }
 
 impl Progress {
-    /// Fails if `rank` does, or without one if any rank does.
+    /// Fails if `rank` does, or without one if any rank does. One that `spins` hardly sleeps.
     #[inline]
     #[track_caller]
-    pub fn wait_until(&self, rank: Option<usize>, condition: Condition<'_>) -> Result<()> {
+    pub fn wait_until(
+        &self,
+        rank: Option<usize>,
+        spins: bool,
+        condition: Condition<'_>,
+    ) -> Result<()> {
+        self.flush_updates();
         let mut wait = ConditionWait {
             progress: self,
             condition,
@@ -176,6 +190,7 @@ impl Progress {
             result: Ok(()),
             lent: None,
             sleeps: 0,
+            spins_since: spins.then_some(0),
             site: std::panic::Location::caller(),
             absent_since: None,
         };

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crossbeam_utils::CachePadded;
 use farside_common::locked;
 
-use super::policy::TICK;
+use super::policy::{SHORTEST_TICK, TICK, longer_tick};
 use crate::os::event::{Descriptor, Doorbell, Timer, now};
 use crate::sync::{AtomicU8, AtomicU64};
 
@@ -27,6 +27,8 @@ const WATCHING: u8 = 2;
 pub(super) struct Handover {
     /// When the timer will expire.
     due: CachePadded<AtomicU64>,
+    /// The thread takes over one to two of these after the last poll.
+    tick: std::sync::atomic::AtomicU64,
     state: AtomicU8,
     timer: Timer,
     doorbell: Doorbell,
@@ -37,6 +39,7 @@ impl Handover {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             due: CachePadded::new(AtomicU64::new(UNSET)),
+            tick: TICK.into(),
             state: AtomicU8::new(POLLING),
             timer: Timer::new()?,
             doorbell: Doorbell::private()?,
@@ -47,15 +50,17 @@ impl Handover {
     /// The program is polling all the lanes. `now` may be an earlier time.
     #[inline]
     pub fn postpone(&self, now: u64) {
-        if self.due.load(Relaxed) < now + TICK {
+        if self.due.load(Relaxed) < now + self.tick.load(Relaxed) {
             self.put_off();
         }
     }
 
     #[cold]
     fn put_off(&self) {
+        let tick = longer_tick(self.tick.load(Relaxed));
+        self.tick.store(tick, Relaxed);
         // In this order, the thread is never left idle with no timer to come.
-        let (state, due) = (self.state.swap(IDLE, SeqCst), now() + 2 * TICK);
+        let (state, due) = (self.state.swap(IDLE, SeqCst), now() + 2 * tick);
         self.due.store(due, SeqCst);
         self.timer.set(due);
         if state == WATCHING {
@@ -91,6 +96,12 @@ impl Handover {
     }
 
     // The rest is for the progress thread.
+
+    /// It has carried out writes that the program may be spinning on, without polling. So after the program's next
+    /// polls it takes over sooner.
+    pub fn hasten(&self) {
+        self.tick.store(SHORTEST_TICK, Relaxed);
+    }
 
     pub fn has_deferred(&self) -> bool {
         !locked(&self.deferred).is_empty()

@@ -6,6 +6,7 @@
 mod awaited;
 mod background;
 mod blocking;
+mod buffered;
 mod conditions;
 mod election;
 mod executor;
@@ -29,7 +30,7 @@ mod thread;
 mod waiters;
 
 use std::io;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 #[cfg(test)]
@@ -43,15 +44,18 @@ pub(crate) use thread::{ThreadState, as_handler, catch_panic, in_handler};
 
 use crate::collective::WaitingBarriers;
 use crate::fault::{Dependence, Failures, WaitInfo};
+use crate::lane::amo::AmoOp;
 use crate::lane::{
     Action, Connector, Counts, Event, Handled, Lane, Lanes, OperationInfo, Origin, Promise,
     Purpose, Request, Scratch, Started, Target, Token,
 };
 use crate::os::event::{Descriptor, Doorbell, now};
+use crate::segments::SymmetricSegment;
 use crate::setup::Topology;
 use crate::transport::Readiness;
 use crate::{Error, Result};
 use awaited::AwaitedConditions;
+use buffered::{Buffering, UpdateBuffers};
 use conditions::Conditions;
 use handover::Handover;
 use shared_lane::{Guard, SharedLane};
@@ -74,6 +78,7 @@ pub(crate) struct Progress {
     conditions: Conditions,
     awaited: AwaitedConditions,
     handover: Handover,
+    updates: UpdateBuffers,
     watchdog: Doorbell,
     dispatcher: OnceLock<&'static dyn Dispatcher>,
 }
@@ -89,6 +94,7 @@ impl Progress {
         Ok(Self {
             topology,
             failures,
+            updates: UpdateBuffers::new(lanes.len()),
             lanes: lanes.into_iter().map(share).collect(),
             barriers: WaitingBarriers::default(),
             connector,
@@ -149,8 +155,30 @@ impl Progress {
         self.awaited.add(self, dependence, condition)
     }
 
-    /// Sends whatever is waiting to share a packet.
+    /// Says whether it has taken an update of a mapped word, to carry it out within a tick or so.
+    #[inline(always)]
+    pub fn buffer_update(
+        &'static self,
+        segment: &Arc<SymmetricSegment>,
+        update: (usize, usize, AmoOp),
+    ) -> bool {
+        match self.updates.offer(self.current(), segment, update) {
+            Buffering::Refused => return false,
+            Buffering::Taken => {}
+            Buffering::Opened => self.defer(Box::new(|| self.flush_updates())),
+        }
+        true
+    }
+
+    /// Carries out the updates that were buffered.
+    #[inline(always)]
+    pub fn flush_updates(&self) {
+        self.updates.close();
+    }
+
+    /// Sends whatever is waiting to share a packet, and carries out buffered updates.
     pub fn flush(&self) {
+        self.flush_updates();
         (0..self.lanes.len()).for_each(|lane| self.with(lane, Lane::flush));
     }
 

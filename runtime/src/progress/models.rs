@@ -317,7 +317,7 @@ fn loom_a_handler_on_another_thread_ends_a_wait_for_a_condition() {
             }
             let is_handled = |rank: &Rank| rank.handled.load(Relaxed) == 1;
             let waiter = rank.spawn(move |rank| {
-                (rank.progress.wait_until(None, &|| is_handled(rank))).unwrap();
+                (rank.progress.wait_until(None, false, &|| is_handled(rank))).unwrap();
                 assert!(is_handled(rank));
             });
             rank.send_to_self();
@@ -445,7 +445,7 @@ fn loom_the_progress_thread_evicts_a_poller_that_never_returns() {
         let follower = rank.spawn(|rank| {
             let parker = ThreadState::with(|thread| thread.parker().clone());
             let has_role = || rank.election().is_poller(&parker);
-            rank.progress.wait_until(None, &has_role).unwrap();
+            rank.progress.wait_until(None, false, &has_role).unwrap();
         });
         rank.expect_follower();
         rank.with_progress_thread(|| follower.join().unwrap());

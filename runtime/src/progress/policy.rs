@@ -12,6 +12,8 @@ use crate::WaitMode;
 
 /// The progress thread takes over one to two ticks after the last poll.
 pub(super) const TICK: u64 = 1_000_000;
+/// The tick once it has served write lists. Each time that polls put it off, it grows back.
+pub(super) const SHORTEST_TICK: u64 = 20_000;
 /// Without a sign from the poller for this long, another thread may take its role.
 pub(super) const ABSENT_AFTER: u64 = 300_000;
 /// A lane without a poller for this long is anyone's to poll.
@@ -210,9 +212,22 @@ impl SpinBudget {
     }
 }
 
+pub(super) fn longer_tick(tick: u64) -> u64 {
+    (tick + tick / 8).min(TICK)
+}
+
 /// The `nth` sleep of a wait for a condition. The more threads sleep, the less often each looks.
 pub(super) fn condition_sleep(nth: u32, parked: u32) -> Duration {
     (FIRST_SLEEP * (parked.clamp(1, 16) << nth.min(7))).min(LONGEST_SLEEP)
+}
+
+/// The next sleep of a wait that has watched memory for so long. Zero means a yield.
+pub(super) fn spinning_sleep(waited: u64) -> Duration {
+    match Duration::from_nanos(waited / 64) {
+        // The timer's slack would be most of it.
+        sleep if sleep < RETRY.0 => Duration::ZERO,
+        sleep => sleep.min(FIRST_SLEEP),
+    }
 }
 
 /// How long a handler must go on after the standby's `nth` look, to count as long. Long handlers

@@ -75,6 +75,7 @@ impl ThreadState {
     /// The first call of each of the runtime's own threads. They take no place among the lanes.
     pub fn mark_as_runtime() {
         IS_RUNTIME.set(true);
+        crate::sync::nap_instead_of_yielding();
     }
 
     /// Its place among the program's threads, which are dealt to the lanes in turn.

@@ -6,7 +6,10 @@
 
 use std::collections::VecDeque;
 
-use super::wire::{CREDITED, HEADER_SIZE, Header, Outgoing, PROBE, SHORT_OF_CREDIT};
+use super::wire::{
+    CREDITED, HEADER_SIZE, Header, ORDERED, Outgoing, PROBE, SHORT_OF_CREDIT, extend_payload,
+    record_size,
+};
 use crate::memory::Source;
 use crate::transport::Pool;
 
@@ -19,10 +22,13 @@ struct Packet {
     flags: u8,
 }
 
+/// Says who may add to a record that is queued.
+pub(crate) type ExtensionKey = (u64, u64, u16);
+
 /// How a queue packs and paces.
 #[derive(Clone, Copy)]
 pub(crate) struct QueueConfig {
-    /// The key, rank and lane that every packet carries.
+    /// The key, rank, lane and flags that every packet carries.
     pub sender: Header,
     pub credits: usize,
     pub packet_size: usize,
@@ -55,6 +61,8 @@ pub(crate) struct SendQueue {
     /// How many packets in `requests` have ever had a credit.
     credited_ever: u64,
     request_bytes: usize,
+    /// A record in the last packet of requests that may grow, and where it starts.
+    extensible: Option<(ExtensionKey, usize)>,
     messages: u64,
     packets_sent: u64,
 }
@@ -74,6 +82,7 @@ impl SendQueue {
             credited: 0,
             credited_ever: 0,
             request_bytes: 0,
+            extensible: None,
             messages: 0,
             packets_sent: 0,
         }
@@ -107,6 +116,34 @@ impl SendQueue {
         self.request_bytes += if needs_credit { size } else { 0 };
     }
 
+    /// Lets [`Self::extend`] add to the request of `size` bytes that was pushed last.
+    #[inline]
+    pub fn keep_extensible(&mut self, key: ExtensionKey, size: usize) {
+        let open = self.requests.back().filter(|_| self.config.coalesce);
+        self.extensible = open.map(|open| (key, open.bytes.len() - size));
+    }
+
+    /// Adds a word and `bytes` to the payload of the record with this `key`, if no other request is
+    /// behind it, and its packet has room and has not left.
+    #[inline(always)]
+    pub fn extend(&mut self, key: ExtensionKey, word: u64, bytes: &[u8]) -> bool {
+        let (Some((kept, start)), Some(open)) = (self.extensible, self.requests.back_mut()) else {
+            return false;
+        };
+        let size = record_size(0, bytes.len());
+        let is_extended = kept == key
+            && open.bytes.len() + size <= self.config.packet_size
+            && extend_payload(&mut open.bytes, start, word, bytes);
+        self.request_bytes += if is_extended { size } else { 0 };
+        is_extended
+    }
+
+    /// From now on the peer takes requests in the order of their queueing, on any transport.
+    #[inline]
+    pub fn keep_order(&mut self) {
+        self.config.sender.flags |= ORDERED;
+    }
+
     #[inline(always)]
     fn packets(&mut self, needs_credit: bool) -> &mut VecDeque<Packet> {
         match needs_credit {
@@ -118,6 +155,7 @@ impl SendQueue {
     fn open_packet(&mut self, needs_credit: bool, pool: &mut Pool) {
         let (mut bytes, records, flags) = (pool.take(), 0, 0);
         bytes.extend_from_slice(&[0; HEADER_SIZE]);
+        self.extensible.take_if(|_| needs_credit);
         self.packets(needs_credit).push_back(Packet {
             bytes,
             records,
@@ -262,7 +300,7 @@ impl SendQueue {
                 0
             },
             sequence: self.packets_sent as u16,
-            flags: if self.probing { PROBE } else { 0 },
+            flags: self.config.sender.flags | if self.probing { PROBE } else { 0 },
             ..self.config.sender
         }
     }

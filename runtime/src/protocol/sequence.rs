@@ -3,6 +3,8 @@
 //! A provider may reorder packets, so a gap means nothing at first. It may also reconnect silently
 //! after losing some, so later packets prove nothing either.
 
+use std::collections::BTreeSet;
+
 use super::heartbeat::TICKS_PER_TIMEOUT;
 
 /// A gap that lasts this many ticks of the failure detector is a loss. If the last packet was the
@@ -14,49 +16,56 @@ const LOST_AFTER: u32 = TICKS_PER_TIMEOUT / 2;
 pub(crate) struct Sequence {
     /// One more than the highest number so far. Headers carry its low 16 bits.
     next: u64,
-    /// How many lower numbers have yet to come.
-    missing: u64,
-    /// `next` at the tick that first saw a gap, and how many below that are still missing.
-    watched: (u64, u64),
+    /// The lower numbers that have yet to come.
+    missing: BTreeSet<u64>,
+    /// `next` at the tick that first saw a gap.
+    watched: u64,
     ticks: u32,
 }
 
 impl Sequence {
+    /// Gives the packet's whole number.
     #[inline(always)]
-    pub fn count(&mut self, number: u16) {
+    pub fn count(&mut self, number: u16) -> u64 {
         match number.wrapping_sub(self.next as u16) as i16 {
-            0 => self.next += 1,
+            0 => {
+                self.next += 1;
+                self.next - 1
+            }
             ahead => self.count_out_of_order(ahead),
         }
     }
 
     #[cold]
-    fn count_out_of_order(&mut self, ahead: i16) {
-        let distance = u64::from(ahead.unsigned_abs());
+    fn count_out_of_order(&mut self, ahead: i16) -> u64 {
+        let number = self.next.saturating_add_signed(ahead.into());
         if ahead > 0 {
-            (self.next, self.missing) = (self.next + distance + 1, self.missing + distance);
-            return;
+            self.missing.extend(self.next..number);
+            self.next = number + 1;
         }
-        self.missing = self.missing.saturating_sub(1);
-        if self.next.saturating_sub(distance) < self.watched.0 {
-            self.watched.1 = self.watched.1.saturating_sub(1);
-        }
+        self.missing.remove(&number);
+        number
     }
 
     /// Whether every packet before the latest has come.
     #[inline]
     pub fn is_whole(&self) -> bool {
-        self.missing == 0
+        self.missing.is_empty()
+    }
+
+    /// The lowest number that has not come.
+    pub fn first_missing(&self) -> u64 {
+        self.missing.first().copied().unwrap_or(self.next)
     }
 
     /// One tick has passed. Returns how many packets are lost.
     pub fn tick(&mut self) -> u64 {
         self.ticks = self.ticks.saturating_add(1);
-        if self.watched.1 == 0 {
-            (self.watched, self.ticks) = ((self.next, self.missing), 0);
+        if self.first_missing() >= self.watched {
+            (self.watched, self.ticks) = (self.next, 0);
         }
         match self.ticks >= LOST_AFTER {
-            true => self.watched.1,
+            true => self.missing.range(..self.watched).count() as u64,
             false => 0,
         }
     }
@@ -74,9 +83,9 @@ mod tests {
             numbers.retain(|number| !lost.contains(number));
             random.shuffle(&mut numbers);
             let (early, late) = numbers.split_at(2000);
-            early.iter().for_each(|&it| sequence.count(it as u16));
+            (early.iter()).for_each(|&it| assert_eq!(sequence.count(it as u16), it));
             let reported = sequence.tick();
-            late.iter().for_each(|&it| sequence.count(it as u16));
+            (late.iter()).for_each(|&it| assert_eq!(sequence.count(it as u16), it));
             reported
         });
         windows.collect()

@@ -23,6 +23,8 @@ pub(crate) const CREDITED: u8 = 1;
 pub(crate) const SHORT_OF_CREDIT: u8 = 2;
 /// The sender wants any packet back, as a heartbeat.
 pub(crate) const PROBE: u8 = 4;
+/// If it took a credit, its records must wait for those of all earlier packets.
+pub(crate) const ORDERED: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -105,6 +107,8 @@ pub(crate) enum Kind {
     Cancel,
     /// The payload is news of a failure, or a question about a collective.
     Control,
+    /// Token, region, and the first word of a list of puts and atomic operations. The payload is the rest.
+    WriteList,
 }
 
 impl Kind {
@@ -148,6 +152,7 @@ impl Kind {
             Hello | Control => (0, 0, MAX_MEDIUM),
             Collective => (4, 4, usize::MAX),
             Fragment => (4, 8, usize::MAX),
+            WriteList => (3, 3, usize::MAX),
         };
         (fewest..=most).contains(&words) && payload <= bytes
     }
@@ -251,6 +256,23 @@ impl<'a, P: Copy + Into<Source<'a>>> Outgoing<'a, P> {
     }
 }
 
+/// Pads the payload of the record at `start`, and adds a word and `bytes` to it, if that is the packet's last.
+#[inline(always)]
+pub(crate) fn extend_payload(packet: &mut Vec<u8>, start: usize, word: u64, bytes: &[u8]) -> bool {
+    let len = packet.len() - start;
+    let Some(first) = packet[start..].first_chunk_mut() else {
+        return false;
+    };
+    let old = u64::from_le_bytes(*first);
+    if record_size((old >> 8) as u8 as usize, (old >> 48) as usize) != len {
+        return false;
+    }
+    let payload = (old >> 48).next_multiple_of(8) + record_size(0, bytes.len()) as u64;
+    *first = (old << 16 >> 16 | payload << 48).to_le_bytes();
+    Source::from(bytes).append_behind(word, &[], packet);
+    true
+}
+
 #[inline]
 pub(crate) const fn record_size(words: usize, payload: usize) -> usize {
     8 + 8 * words + payload.next_multiple_of(8)
@@ -325,7 +347,7 @@ impl Validator {
         let ours = header.key == self.key
             && header.sender.rank() < self.ranks
             && header.sender.lane() < self.lanes
-            && header.flags & !(CREDITED | SHORT_OF_CREDIT | PROBE) == 0;
+            && header.flags & !(CREDITED | SHORT_OF_CREDIT | PROBE | ORDERED) == 0;
         if !ours {
             return None;
         }

@@ -12,7 +12,7 @@ use crate::collective::{
 };
 use crate::lane::{OperationInfo, Request, Salvage};
 use crate::memory::Buffer;
-use crate::segments::{Signals, SymmetricSegment};
+use crate::segments::{Backing, Signals, SymmetricSegment};
 use crate::{Error, Result};
 
 /// A collective that has ended already, or the request that it will end.
@@ -183,11 +183,11 @@ impl Runtime {
     pub fn allocate(
         &'static self,
         (team, signature): (&Arc<Communicator>, Signature),
-        (len, element, is_even): (usize, usize, bool),
+        (backing, element, is_even): (Backing, usize, bool),
         done: impl FnOnce(Result<SymmetricSegment>) + Send + 'static,
     ) {
         let (segments, progress, members) = (&self.segments, &self.progress, team.members.clone());
-        let (own, made) = segments.create(progress, len, element);
+        let (own, made) = segments.create(progress, backing, element);
         Collective::new(RankNetwork::new(self), team, signature).run(
             move |it| async move { schedule::all_gather(&it, &[own]).await },
             move |all| {

@@ -76,6 +76,14 @@ impl Runtime {
             Err(error) => give(Err(error)),
         });
     }
+
+    /// Blocks until all ranks have called it, and takes this one down without waiting for anything else.
+    pub fn leave(&'static self) -> Result<()> {
+        let ask = |request| (ask_launcher(self, request).recv()).unwrap_or(Err(Error::Finished));
+        ask(LauncherRequest::Fence)?;
+        self.close();
+        ask(LauncherRequest::Finalize)
+    }
 }
 
 fn refuse_operations(runtime: &Runtime) {

@@ -31,6 +31,7 @@ pub(crate) use collectives::Entered;
 pub(crate) use handlers::{Handler, Handlers, Name};
 pub(crate) use network::RankNetwork;
 pub(crate) use registry::OnMethod;
+pub(crate) use stall::SiteNames;
 #[cfg(test)]
 pub(crate) use start::Parts;
 #[cfg(test)]

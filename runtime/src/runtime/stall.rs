@@ -1,6 +1,7 @@
 //! What this rank waits for, in words, and the warning when a wait makes no progress.
 
 use std::collections::{BTreeMap, HashMap};
+use std::panic::Location;
 use std::time::Duration;
 
 use super::Runtime;
@@ -26,8 +27,8 @@ pub(super) fn call_rolls(runtime: &'static Runtime, is_urgent: bool) {
 /// One line for each wait. It names no rank of its own and no duration, so equal lines merge.
 pub(super) fn report(runtime: &Runtime) -> Vec<String> {
     let line = |wait: &WaitInfo| match wait.markers.len() {
-        0 | 1 => wait.to_string(),
-        count => format!("{wait} ({count} waits)"),
+        0 | 1 => describe(runtime, wait),
+        count => format!("{} ({count} waits)", describe(runtime, wait)),
     };
     let handlers = runtime.tasks.running().map(|(handler, count)| {
         let name = runtime.handlers.name(handler);
@@ -36,6 +37,16 @@ pub(super) fn report(runtime: &Runtime) -> Vec<String> {
     let mut lines: Vec<_> = waits(runtime).iter().map(line).chain(handlers).collect();
     lines.dedup();
     lines
+}
+
+/// Kept among the job's states.
+pub(crate) struct SiteNames(pub fn(&Location<'_>) -> Option<&'static str>);
+
+fn describe(runtime: &Runtime, wait: &WaitInfo) -> String {
+    match (runtime.states.get()).and_then(|SiteNames(name)| name(wait.site)) {
+        Some(name) => wait.describe(name),
+        None => wait.describe(wait.site),
+    }
 }
 
 fn waits(runtime: &Runtime) -> Vec<WaitInfo> {
@@ -150,7 +161,10 @@ impl StallMonitor {
                 |it: &[u64; 3]| (*it, earlier.get(it).map_or(0, |age| age.saturating_add(1)));
             let ages: Vec<_> = wait.markers.iter().map(aged).collect();
             if ages.iter().map(|(_, age)| *age).max() == Some(LOOKS) {
-                let patience = humantime::format_duration(self.patience);
+                let (patience, wait) = (
+                    humantime::format_duration(self.patience),
+                    describe(runtime, &wait),
+                );
                 (runtime.failures.warnings())
                     .print(&format!("no progress for {patience} in {wait}"));
             }

@@ -15,7 +15,7 @@ use crate::collective::{Communicator, ExchangeMemory, MatchTable, SharedBarrier}
 use crate::fault::Failures;
 use crate::lane::{Connector, Lane, Load};
 use crate::progress::{Progress, Service, ThreadState, start_progress_thread};
-use crate::segments::{Segments, SymmetricSegment};
+use crate::segments::{Backing, Segments, SymmetricSegment};
 use crate::setup::{self, Address, LauncherClient, LauncherRequest, Overrides, Topology};
 use crate::transport::{AnyTransport, Ofi, Shm, Transports};
 use crate::{Result, error};
@@ -148,7 +148,7 @@ impl Runtime {
         launcher: &mut LauncherClient,
         len: usize,
     ) -> Result<SymmetricSegment> {
-        let (own, made) = self.segments.create(&self.progress, len, 1);
+        let (own, made) = (self.segments).create(&self.progress, Backing::Fresh(len), 1);
         let all = launcher.gather("segment", made.map(|()| cast_slice(&[own]).to_vec()))?;
         (self.segments).assemble(
             &self.progress,

@@ -1,6 +1,7 @@
 //! Symmetric segments: making this rank's part, finding the other ranks', and giving it back.
 
 mod notify;
+mod ordered;
 mod rma;
 mod signals;
 mod updates;
@@ -15,6 +16,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_common::locked;
 use farside_common::mapping::{Handle, Mapping};
 
+pub(crate) use ordered::{Path, Placed};
 pub(crate) use rma::{Pieces, Pinned, PutSource};
 pub(crate) use signals::{Signals, Until};
 pub(crate) use updates::{BatchOffset, BatchVerb, Lattice, Update, aligned, apply_batch};
@@ -62,6 +64,14 @@ impl SegmentDescriptor {
     }
 }
 
+/// Where a new part's memory comes from.
+pub(crate) enum Backing {
+    /// New zeroed pages for so many elements, which local peers map.
+    Fresh(usize),
+    /// Memory that exists, which local peers reach by records.
+    Borrowed(Mapping),
+}
+
 /// The registry of this rank's parts.
 pub(crate) struct Segments {
     topology: &'static Topology,
@@ -95,15 +105,23 @@ impl Segments {
     pub fn create(
         &self,
         lanes: &impl Lanes,
-        len: usize,
+        backing: Backing,
         element: usize,
     ) -> (SegmentDescriptor, Result<()>) {
+        let (len, mapped) = match backing {
+            _ if element == 0 => {
+                let why = "a segment's elements must not be of size zero";
+                (0, Err(Error::Invalid(why.into())))
+            }
+            Backing::Fresh(len) => (len, self.map(len, element)),
+            Backing::Borrowed(memory) => (memory.size() / element, check_borrowed(memory)),
+        };
         let mut descriptor = SegmentDescriptor {
             len: len as u64,
             element: element as u64,
             ..SegmentDescriptor::default()
         };
-        let made = self.map(len, element).and_then(|(mapping, handle)| {
+        let made = mapped.and_then(|(mapping, handle)| {
             let id = self.next_id();
             let region = Arc::new(Region::new(id, element, mapping));
             for (lane, key) in descriptor.keys[..lanes.count()].iter_mut().enumerate() {
@@ -125,11 +143,6 @@ impl Segments {
     }
 
     fn map(&self, len: usize, element: usize) -> Result<(Mapping, Handle)> {
-        if element == 0 {
-            return Err(Error::Invalid(
-                "a segment's elements must not be of size zero".into(),
-            ));
-        }
         let limit = machine_memory().min(isize::MAX as u64) as usize;
         let size = len.saturating_mul(element);
         error::check_size("bytes in a segment on this machine", size, limit)?;
@@ -146,7 +159,8 @@ impl Segments {
             1 => Mapping::private(size).map(|mapping| (mapping, Handle::default())),
             _ => Mapping::shared(size),
         };
-        mapping.map_err(error::system("map a segment"))
+        let (mapping, handle) = mapping.map_err(error::system("map a segment"))?;
+        Ok((mapping.aligned(), handle))
     }
 
     /// Ends an allocation whose `own` part was made, given the descriptor of each of `members`.
@@ -172,7 +186,16 @@ impl Segments {
         (members.iter().zip(all)).for_each(|(&rank, it)| descriptors[rank] = it);
         let signals = self.signals(own.id).ok_or(Error::Finished)?;
         tracing::debug!(own.id, own.len, own.element, "allocated a segment");
-        let local_peers = self.topology.local_peers.iter();
+        let mapping = signals.region().mapping();
+        let access =
+            |(rank, descriptor): (usize, &SegmentDescriptor)| match self.topology.scope(rank) {
+                _ if descriptor.id == 0 => PartAccess::NoPart,
+                Scope::Own => PartAccess::Mapped(OnceLock::from(mapping.clone())),
+                Scope::Local if mapping.is_borrowed() => PartAccess::Records,
+                Scope::Local => PartAccess::Mapped(OnceLock::new()),
+                Scope::Remote => PartAccess::Network,
+            };
+        let accesses = descriptors.iter().enumerate().map(access).collect();
         Ok(SymmetricSegment {
             topology: self.topology,
             failures: self.failures,
@@ -182,7 +205,7 @@ impl Segments {
             len: own.len as usize,
             members,
             descriptors,
-            local_parts: local_peers.map(|_| OnceLock::new()).collect(),
+            accesses,
         })
     }
 
@@ -271,12 +294,32 @@ impl Segments {
     }
 }
 
+/// Words that are aligned in one member's part must be so in all.
+fn check_borrowed(memory: Mapping) -> Result<(Mapping, Handle)> {
+    match memory.base().cast::<u64>().is_aligned() {
+        true => Ok((memory, Handle::default())),
+        false => Err(Error::Invalid(
+            "registered memory must start at a multiple of 8 bytes".into(),
+        )),
+    }
+}
+
 /// Registers `region` with no lock held, and then adds it to the lane.
 fn expose(lanes: &impl Lanes, lane: usize, region: &Arc<Region>) -> Result<RegionKey, String> {
     let control = lanes.with(lane, |lane| lane.control(Scope::Remote));
     let registration = control.map(|control| control.register(region.mapping().clone()));
     let registration = registration.transpose()?;
     lanes.with(lane, |lane| lane.add_region(region, registration))
+}
+
+/// How this rank gets at another's part.
+enum PartAccess {
+    /// By copies. A local peer's is mapped on first use.
+    Mapped(OnceLock<Arc<Mapping>>),
+    /// A local peer's borrowed memory cannot be mapped, and shared memory has no RMA.
+    Records,
+    Network,
+    NoPart,
 }
 
 /// A segment as this rank sees all of it.
@@ -292,8 +335,8 @@ pub(crate) struct SymmetricSegment {
     members: Arc<[usize]>,
     /// By rank in the job.
     descriptors: Vec<SegmentDescriptor>,
-    /// The local peers' parts, each mapped on first use.
-    local_parts: Vec<OnceLock<Result<Arc<Mapping>>>>,
+    /// By rank in the job.
+    accesses: Vec<PartAccess>,
 }
 
 impl SymmetricSegment {
@@ -362,36 +405,56 @@ impl SymmetricSegment {
 
     /// Whether this process can copy to and from the part of `rank`.
     pub fn is_near(&self, rank: usize) -> bool {
-        self.topology.scope(rank) != Scope::Remote
+        matches!(self.accesses[rank], PartAccess::Mapped(_))
     }
 
-    /// The part of `rank`, if this process can copy to and from it.
+    #[inline]
+    fn needs_records(&self, rank: usize) -> bool {
+        matches!(self.accesses[rank], PartAccess::Records)
+    }
+
+    /// The part of `rank`, if this process can copy to and from it. Its own takes the same branches as a
+    /// local peer's, as random updates would mispredict any other.
     #[inline(always)]
-    fn local_part(&self, rank: usize) -> Result<Option<Span<'_>>> {
-        self.region.check()?;
-        if rank == self.topology.rank {
-            return Ok(Some(self.region.span()));
-        }
-        self.check_member(rank)?;
-        let Ok(place) = self.topology.local_peers.binary_search(&rank) else {
-            return Ok(None);
-        };
-        self.failures.check(Some(rank))?;
-        match self.local_parts[place].get_or_init(|| self.attach(rank).map(Arc::new)) {
-            Ok(mapping) => Ok(Some(Span::of(&**mapping))),
-            // The peer's part is gone too if a release has overtaken this access.
-            Err(error) => self.region.check().and(Err(error.clone())),
+    pub fn local_part(&self, rank: usize) -> Result<Option<Span<'_>>> {
+        Ok(self.local_mapping(rank)?.map(|it| Span::of(&**it)))
+    }
+
+    /// A part that [`Self::local_part`] has given before, whatever has happened since.
+    #[inline(always)]
+    pub fn mapped_part(&self, rank: usize) -> Option<Span<'_>> {
+        match &self.accesses[rank] {
+            PartAccess::Mapped(part) => part.get().map(|it| Span::of(&**it)),
+            _ => None,
         }
     }
 
-    /// The memory that [`Self::local_part`] has given for `rank`.
-    fn local_mapping(&self, rank: usize) -> Result<Arc<Mapping>> {
-        let place = self.topology.local_peers.binary_search(&rank);
-        let attached = place.ok().and_then(|it| self.local_parts[it].get());
-        attached.map_or_else(|| Ok(self.region.mapping().clone()), Result::clone)
+    #[inline(always)]
+    fn local_mapping(&self, rank: usize) -> Result<Option<&Arc<Mapping>>> {
+        self.region.check()?;
+        match &self.accesses[rank] {
+            PartAccess::Mapped(part) => {
+                self.failures.check(Some(rank))?;
+                part.get()
+                    .map_or_else(|| self.attach_once(rank, part), Ok)
+                    .map(Some)
+            }
+            PartAccess::Records | PartAccess::Network => Ok(None),
+            PartAccess::NoPart => Err(self.no_part(rank)),
+        }
     }
 
     #[cold]
+    fn attach_once<'a>(
+        &self,
+        rank: usize,
+        part: &'a OnceLock<Arc<Mapping>>,
+    ) -> Result<&'a Arc<Mapping>> {
+        // The peer's part is gone too if a release has overtaken this access.
+        let mapping = (self.attach(rank)).or_else(|error| self.region.check().and(Err(error)))?;
+        Ok(part.get_or_init(|| Arc::new(mapping)))
+    }
+
     fn attach(&self, rank: usize) -> Result<Mapping> {
         let descriptor = &self.descriptors[rank];
         let attached = Mapping::attach(

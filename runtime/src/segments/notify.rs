@@ -113,6 +113,11 @@ impl<'a> NotifiedPut<'a> {
         data: &'a [u8],
         operation: OperationInfo,
     ) -> Result<Self> {
+        if segment.region.mapping().is_borrowed() {
+            // A local peer could get no more in order. The limit holds everywhere, so that a program that works on one transport works on all.
+            let what = "bytes in a Long or a signalled put to registered memory";
+            crate::error::check_size(what, data.len(), MAX_MEDIUM)?;
+        }
         let way = match segment.local_part(rank)? {
             Some(target) => Way::InPlace(target.part(offset, data.len())),
             None if data.len() <= MAX_MEDIUM => Way::Eager,
@@ -139,6 +144,7 @@ impl<'a> NotifiedPut<'a> {
         match self.way {
             Way::InPlace(_) if to.is_deferred() => {
                 let part = self.segment.local_mapping(lane.peer(to).0)?;
+                let part = part.expect("the put is in place").clone();
                 let (offset, data) = (self.offset, self.data.to_vec());
                 let store =
                     move || (Span::of(&*part).part(offset, data.len())).store_release(&data[..]);

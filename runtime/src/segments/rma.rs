@@ -14,6 +14,7 @@ use crate::lane::{
 };
 use crate::memory::{Buffer, OwnedBuffer, Source, Span};
 use crate::protocol::wire::{Kind, Label, MAX_MEDIUM, Outgoing};
+use crate::setup::Scope;
 use crate::transport::{Capabilities, RegionKey, RmaCapabilities};
 
 /// The largest eager get. It bounds the responses that one credit calls for.
@@ -105,13 +106,18 @@ impl RmaPolicy {
     /// Whether pieces travel in records. A lone one does not if an adapter could move it without
     /// the target's CPU.
     #[inline]
-    fn is_eager(&self, count: usize, len: usize, limit: usize) -> bool {
+    pub fn is_eager(&self, count: usize, len: usize, limit: usize) -> bool {
         len == 0 || len <= limit && (count > 1 || self.rma.is_none_or(|rma| rma.needs_target))
+    }
+
+    #[inline]
+    pub fn max_eager_put(&self) -> usize {
+        self.max_eager_put
     }
 
     /// Whether the transport may take a borrowed put as it is, and say when it has arrived.
     #[inline]
-    fn is_copied_by_transport(&self, len: usize) -> bool {
+    pub fn is_copied_by_transport(&self, len: usize) -> bool {
         (self.rma)
             .is_some_and(|rma| len <= rma.max_copied && rma.reports_delivery && !rma.is_software)
     }
@@ -151,7 +157,7 @@ impl SymmetricSegment {
     #[inline(never)]
     #[track_caller]
     fn write_run(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
-        if !self.policy.is_copied_by_transport(data.len()) {
+        if !self.policy.is_copied_by_transport(data.len()) || self.needs_records(rank) {
             let piece = Pieces::one(offset, data.len());
             return self.put(lanes, rank, piece, PutSource::Borrowed(data));
         }
@@ -189,7 +195,9 @@ impl SymmetricSegment {
             return put_in_place(lanes, target, pieces, source);
         }
         let (purpose, pinned) = match from {
-            _ if self.policy.is_eager(count, len, self.policy.max_eager_put) => {
+            _ if self.policy.is_eager(count, len, self.policy.max_eager_put)
+                || self.needs_records(rank) =>
+            {
                 (Purpose::Records, None)
             }
             PutSource::Pinned(pinned) => (Purpose::Transfer, Some(pinned)),
@@ -245,7 +253,7 @@ impl SymmetricSegment {
         if let Some(source) = self.local_part(rank)? {
             return get_in_place(lanes, source, pieces, into.span(count * len));
         }
-        let is_eager = self.policy.is_eager(count, len, MAX_EAGER_GET);
+        let is_eager = self.policy.is_eager(count, len, MAX_EAGER_GET) || self.needs_records(rank);
         let purpose = if is_eager {
             Purpose::Records
         } else {
@@ -259,10 +267,13 @@ impl SymmetricSegment {
             let (token, mut copied) = (lane.start(to, operation, Output::Buffer(buffer)), 0);
             let _ = pieces.places().try_for_each(|(here, there)| {
                 if is_eager {
-                    let [there, len, here] = [there, len, start + here].map(|it| it as u64);
-                    let words = [token.0, self.id_at(rank), there, len, here];
-                    lane.requests().add_step(token);
-                    lane.queue(to, &Outgoing::bare(Kind::Get, &words));
+                    for at in (0..len.max(1)).step_by(MAX_EAGER_GET) {
+                        let piece = [there + at, MAX_EAGER_GET.min(len - at), start + here + at];
+                        let [there, len, here] = piece.map(|it| it as u64);
+                        let words = [token.0, self.id_at(rank), there, len, here];
+                        lane.requests().add_step(token);
+                        lane.queue(to, &Outgoing::bare(Kind::Get, &words));
+                    }
                 } else {
                     let mut read = self.describe_write(lane.peer(to), into, (here, there, len));
                     read.is_write = false;
@@ -278,7 +289,7 @@ impl SymmetricSegment {
     /// Whether [`Self::get_word`] is the quickest way to a few bytes at `rank`.
     #[inline]
     pub fn has_word_path(&self, rank: usize) -> bool {
-        self.policy.is_eager(1, 8, 8) || self.topology.local_peers.binary_search(&rank).is_ok()
+        self.policy.is_eager(1, 8, 8) || self.topology.scope(rank) != Scope::Remote
     }
 
     /// Up to eight bytes, which go into `word` if there is nothing to wait for.
@@ -320,13 +331,29 @@ impl SymmetricSegment {
                 .counts(lanes.current())
                 .add_shared(Counter::Atomics, 1);
             let place = target.part(offset, amo.width());
-            *earlier = amo.apply(place).expect("elements are aligned");
+            *earlier = amo.apply(place).expect("its alignment was checked");
             return Ok(None);
         }
+        self.send_atomic(lanes, (rank, offset), amo, (Output::Word([0; 8]), false))
+    }
+
+    /// The word's earlier bits go to `output`. If it `is_ordered`, it overtakes no earlier record.
+    #[inline]
+    #[track_caller]
+    pub fn send_atomic(
+        &self,
+        lanes: &impl Lanes,
+        (rank, offset): (usize, usize),
+        amo: AmoOp,
+        (output, is_ordered): (Output, bool),
+    ) -> Started {
         let operation = self.operation(Verb::Atomic, 0, None);
         lanes.issue(rank, Purpose::Records, |lane, to| {
+            if is_ordered {
+                lane.keep_order(to);
+            }
             lane.counts().add(Counter::Atomics, 1);
-            let token = lane.start(to, operation, Output::Word([0; 8]));
+            let token = lane.start(to, operation, output);
             let words = [
                 token.0,
                 self.id_at(rank),
@@ -371,7 +398,7 @@ impl SymmetricSegment {
         self.region.check()
     }
 
-    fn key(&self, (rank, lane): (usize, usize)) -> RegionKey {
+    pub(super) fn key(&self, (rank, lane): (usize, usize)) -> RegionKey {
         self.descriptors[rank].keys[lane]
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{process, thread};
 
 use farside::{
-    Array, Distribution, Error, Group, Job, MAX_MEDIUM, Mailbox, Object, Op, Reduction, Rpc,
-    Segment, Team, UniqueSegment,
+    Array, Distribution, Error, Group, Job, MAX_MEDIUM, Mailbox, Object, Op, Reduction, RmaContext,
+    Rpc, Segment, Team, UniqueSegment,
 };
 use rustix::process::Signal;
 
@@ -79,7 +79,12 @@ fn wait_in_every_way(job: &Job, data: &Segment<u8>, words: &Segment<u64>, shared
     let (bytes, word) = (data.at(VICTIM), words.at(VICTIM).atomic(1));
     let held = || job.call(VICTIM, HELD, &0);
     let send = || job.request_medium(VICTIM, NOTE, &[], noise(0, MAX_MEDIUM));
-    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 22] = [
+    let waits: [&(dyn Fn() -> farside::Result<()> + Sync); 24] = [
+        &|| job.spin_until(|| false),
+        &|| {
+            let context = RmaContext::new(job);
+            until_it_fails(|| context.put(bytes, 0, &[1]).and_then(|()| context.quiet()))
+        },
         &|| shared.busy.barrier().wait(),
         &|| TOKIO.block_on(job.until(|| false)),
         &|| {

@@ -203,3 +203,14 @@ fn an_abort_ends_every_rank_even_if_they_may_keep_going() {
     );
     assert_eq!(outcome.exit_code(), 7);
 }
+
+#[test]
+fn ranks_leave_together_from_inside_a_collective_and_none_has_failed() {
+    farside::testing::Ranks::new(3).run(|| {
+        let job = Job::builder().start().unwrap();
+        let unmatched = (job.rank() == 1).then(|| job.barrier());
+        job.leave().unwrap();
+        assert!(unmatched.is_none_or(|barrier| barrier.wait().is_err()));
+        assert_eq!(job.barrier().wait(), Err(farside::Error::Finished));
+    });
+}

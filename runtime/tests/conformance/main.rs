@@ -8,6 +8,7 @@ mod atomics;
 mod batches;
 mod blocking;
 mod calls;
+mod contexts;
 mod examples;
 mod executors;
 mod failure;
@@ -49,6 +50,7 @@ const BEHAVIOURS: &[&[Behaviour]] = &[
     transfers::BEHAVIOURS,
     segments::BEHAVIOURS,
     atomics::BEHAVIOURS,
+    contexts::BEHAVIOURS,
     teams::BEHAVIOURS,
     waiting::BEHAVIOURS,
     views::BEHAVIOURS,

@@ -10,7 +10,7 @@ pub use distribution::Distribution;
 use crate::collective::{Reduction, Signature, schedule};
 use crate::lane::{OperationInfo, Verb};
 use crate::runtime::{Entered, Name};
-use crate::segments::BatchVerb;
+use crate::segments::{Backing, BatchVerb};
 use crate::{Error, GlobalPtr, Op, Pod, Reducible, Result, Segment, Team, error};
 use batches::{Answers, Batches};
 use distribution::IndexMap;
@@ -56,7 +56,7 @@ impl<T: Pod + Send + Sync> Array<T> {
         Segment::allocate(
             team,
             signature,
-            (map.indexes(team.rank()).len(), false),
+            (Backing::Fresh(map.indexes(team.rank()).len()), false),
             move |segment| Self {
                 segment: segment.published(),
                 map,
