@@ -26,7 +26,8 @@ endif
 # The tests start several ranks each, so running the steps side by side only slows them.
 .NOTPARALLEL:
 
-run: build
+run: build-packages
+	cargo build --locked --release --bin contend --bin fabric-bw
 	"$(TARGET)/release/contend" --threads 16 --iters 500
 	"$(TARGET)/release/fabric-bw" --pairs stride
 
@@ -36,6 +37,8 @@ build: build-packages
 install: build-packages
 	cargo install --locked --root "$(PREFIX)" --path .
 	cargo install --locked --root "$(PREFIX)" --path benches/dwarfs
+	cargo build --locked --release -p farside-shmem
+	@scripts/install-shmem "$(TARGET)/release" "$(PREFIX)"
 	@scripts/install-manuals "$(PREFIX)/share/man" "$(DATADIR)" $(COMMANDS:%="$(PREFIX)/bin/%")
 
 bench: build-packages $(if $(filter x86_64,$(shell uname -m)),$(PSM3))

@@ -86,7 +86,14 @@ class Site:
 
 def build(*flags: str) -> Path:
     """Builds the commands, and puts the test programs beside them. Returns their folder."""
-    targets = ["--workspace", "--bins", "--examples", *(f"--test={it}" for it in TESTS), *flags]
+    targets = [
+        "--workspace",
+        "--lib",
+        "--bins",
+        "--examples",
+        *(f"--test={it}" for it in TESTS),
+        *flags,
+    ]
     command = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *targets]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     built = (json.loads(line) for line in lines.splitlines())

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from adapters import Site
+from c_programs import exercise
 from hosts import cluster
 from sandbox import binaries, run, target_folder
 
@@ -25,6 +26,12 @@ def check_the_suite_and_both_commands() -> None:
         site = Site((first, second), ["--launch-with", "ip netns exec {host}"], binaries())
         assert "psm3" in site.providers()
         assert site.check("psm3")
+    remove_files_of_killed_ranks()
+
+
+def check_openshmem() -> None:
+    with cluster(2) as hosts:
+        exercise(["fabric-run", *hosts.flags(), "--provider=psm3"], 2, 1)
     remove_files_of_killed_ranks()
 
 

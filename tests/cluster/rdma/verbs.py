@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from adapters import Site
+from c_programs import exercise
 from dialogue import Dialogue, dialogue
 from guests import GUESTS, HOSTS, booted
 from sandbox import SCRATCH, binaries, run
@@ -46,6 +47,11 @@ def check_the_suite_and_both_commands() -> None:
     site = Site((FIRST.name, SECOND.name), [], binaries())
     assert site.providers() == [PROVIDER]
     assert site.check(PROVIDER)
+
+
+def check_openshmem() -> None:
+    launcher = ["fabric-run", "--hosts", HOSTS, "--provider=verbs", "--peer-timeout=120s"]
+    exercise([*launcher, "env", "SHMEM_SYMMETRIC_SIZE=16M"], 2, 1, timeout=300)
 
 
 def check_transfers_to_a_stopped_rank() -> None:

@@ -1,0 +1,1 @@
+/* Farside has no extensions to OpenSHMEM. The specification requires this header all the same. */
