@@ -18,11 +18,12 @@ import applications
 import beside
 import dwarfs
 import groups
+import openshmem
 import psm3
 from lines import HEADER, MISSED, Figure, table_row
 from programs import ProgramError, Programs, build, build_peers
 
-GROUPS = groups.GROUPS | applications.GROUPS | psm3.GROUPS | dwarfs.GROUPS
+GROUPS = groups.GROUPS | applications.GROUPS | openshmem.GROUPS | psm3.GROUPS | dwarfs.GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:

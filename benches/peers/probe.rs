@@ -58,6 +58,8 @@ enum Probe {
     Programs,
     /// A histogram and an index-gather
     Updates,
+    /// A short and a long put, each waited for, as `shmem.c` makes them
+    Puts,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -99,6 +101,7 @@ fn main() -> Result<()> {
         Probe::Bulk { sizes } => bulk::collectives(&job, &sizes)?,
         Probe::Programs => kernels::programs(&job)?,
         Probe::Updates => kernels::updates(&job)?,
+        Probe::Puts => puts(&job)?,
     }
     job.barrier().wait()?;
     Ok(job.finish().wait()?)
@@ -135,6 +138,23 @@ fn round_trips(job: &Job) -> Result<()> {
     let batches_us = (0..21).map(batch).collect::<Result<Vec<_>>>()?;
     let us = median(&batches_us).context("no batch")?;
     println!("roundtrip {us:.3} us");
+    Ok(())
+}
+
+fn puts(job: &Job) -> Result<()> {
+    let (segment, data) = (job.alloc::<u8>(1 << 20).wait()?, vec![1; 1 << 20]);
+    let lengths = [("put", 8), ("long_put", data.len())];
+    for (name, len) in lengths.into_iter().filter(|_| job.rank() == 0) {
+        for rounds in (4..32).map(|power| 1_u32 << power) {
+            let began = Instant::now();
+            (0..rounds).try_for_each(|_| segment.at(1).put(0, &data[..len]).wait())?;
+            let seconds = began.elapsed().as_secs_f64();
+            if seconds > 0.2 {
+                println!("{name} {} us", 1e6 * seconds / f64::from(rounds));
+                break;
+            }
+        }
+    }
     Ok(())
 }
 

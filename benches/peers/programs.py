@@ -101,14 +101,15 @@ def is_listening(port: int) -> bool:
 
 def open_mpi(tool: str) -> str:
     """Debian lets several MPIs share the plain names, and Fedora keeps each off PATH."""
-    return shutil.which(f"{tool}.openmpi") or f"/usr/lib64/openmpi/bin/{tool}"
+    only_its_own = shutil.which(tool) if tool.startswith("osh") else None
+    return shutil.which(f"{tool}.openmpi") or only_its_own or f"/usr/lib64/openmpi/bin/{tool}"
 
 
 def build(compile_farside: bool) -> Path:
     """Builds the commands, if asked to. Returns the directory that holds them."""
     manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
     if compile_farside:
-        targets = ["--bins", "--example", "peers-probe"]
+        targets = ["--lib", "--bins", "--example", "peers-probe"]
         if subprocess.run(["cargo", "build", "--release", *manifest, *targets]).returncode != 0:
             raise ProgramError("the build failed")
     metadata = output_of(["cargo", "metadata", "--no-deps", "--format-version=1", *manifest])
@@ -123,6 +124,9 @@ def build_peers(directory: Path) -> None:
         source = Path(__file__).with_name(f"{name}.c")
         flags = ["-O3", "-pthread", "-o", str(directory / program)]
         output_of([open_mpi("mpicc"), str(source), *flags])
+    source = Path(__file__).with_name("shmem.c")
+    for compiler, program in ((directory / "fabric-oshcc", "shmem"), (open_mpi("oshcc"), "oshmem")):
+        output_of([str(compiler), "-O2", str(source), "-o", str(directory / program)])
 
 
 @dataclass(frozen=True)
@@ -229,6 +233,28 @@ class Programs:
         for rank, place in enumerate(places):
             cores = ours[rank % 2] if pinned else ",".join(ours)
             launcher += [":"] * (rank > 0) + ["-n", "1", *place, "taskset", "-c", cores, *program]
+        return named_values(output_of(launcher, env))
+
+    def shmem(self, shm: bool) -> dict[str, float]:
+        launcher = [str(self.directory / "fabric-run"), "-n", "2", *self.network]
+        env = {"FARSIDE_SHM": str(int(shm))}
+        return named_values(output_of([*launcher, str(self.directory / "shmem")], env))
+
+    def oshmem(self, shm: bool) -> dict[str, float]:
+        """Open MPI's OpenSHMEM, which runs over UCX. With its memory patcher it crashes at exit."""
+        env = {
+            "UCX_TLS": "self,sm" if shm else "self,tcp",
+            "UCX_NET_DEVICES": "lo",
+            "OMPI_MCA_memory": "^patcher",
+            "OMPI_MCA_btl": "self,vader" if shm else "self,tcp",
+            "OMPI_MCA_btl_tcp_if_include": "lo",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
+        }
+        launcher = [open_mpi("oshrun"), "--allow-run-as-root", "--oversubscribe"]
+        launcher += ["--bind-to", "none"]
+        for rank, core in enumerate(self.cores):
+            program = ["taskset", "-c", str(core), str(self.directory / "oshmem")]
+            launcher += [":"] * (rank > 0) + ["-n", "1", *program]
         return named_values(output_of(launcher, env))
 
     def floor(self, kind: str) -> dict[str, float]:
