@@ -32,8 +32,9 @@ impl Team {
     ///
     /// # Safety
     ///
-    /// The memory must stay readable and writable until a release of the segment has succeeded with no rank
-    /// failed, or else until the process ends. For that long the rules of [`Segment::as_ptr`] apply to it.
+    /// The memory must stay readable and writable until a release of the segment has succeeded, with no rank
+    /// failed and no other thread of this rank using the segment meanwhile, or else until the process ends.
+    /// For that long the rules of [`Segment::as_ptr`] apply to it.
     #[track_caller]
     pub unsafe fn register<T: Pod>(&self, start: *mut T, len: usize) -> Op<Segment<T>> {
         // SAFETY: the caller keeps it valid for as long as the region or a provider may use it.
