@@ -239,7 +239,8 @@ impl Evidence {
         {
             let explained = Explained::by(&cases, &self.layout);
             let (observations, norm) = self.observe(symptom, across_hosts, |it| explained.has(it));
-            for (site, mut pairs) in blame::blame(self, symptom, observations) {
+            let parts = self.split_off_busy(symptom, observations);
+            for (site, mut pairs) in parts.flat_map(|it| blame::blame(self, symptom, it)) {
                 if let Some(norm) = &norm {
                     pairs.sort_by_cached_key(|&pair| (-1e6 * self.excess(pair, norm)) as i64);
                 }
@@ -346,16 +347,15 @@ impl Evidence {
     }
 
     fn busy(&self, case: &Case) -> Option<CpuWait> {
-        let retests = || {
-            case.pairs
-                .iter()
-                .filter_map(|&pair| self.retest(pair, case.symptom))
-        };
-        let wait = retests().find_map(|retest| match retest {
+        (case.pairs.iter()).find_map(|&pair| self.wait_behind(pair, case.symptom))
+    }
+
+    /// The wait for a processor that explains a pair's symptom, if measuring it again showed one.
+    fn wait_behind(&self, pair: Pair, symptom: Symptom) -> Option<CpuWait> {
+        match self.retest(pair, symptom)? {
             Retest::Busy(wait) => Some(wait),
             _ => None,
-        });
-        wait.filter(|_| !retests().any(|retest| retest == Retest::Confirmed))
+        }
     }
 
     fn is_confirmed(&self, case: &Case, all: &[Case]) -> bool {

@@ -157,6 +157,28 @@ impl Evidence {
         (observations, None)
     }
 
+    /// The observations without the pairs that a busy processor explains, and then with only those as
+    /// bad. Each is explained by itself, so that a busy host hides no fault on its links.
+    pub(super) fn split_off_busy(
+        &self,
+        symptom: Symptom,
+        mut observations: Vec<Observation>,
+    ) -> impl Iterator<Item = Vec<Observation>> {
+        let is_busy = |it: &Observation| {
+            it.state != State::Good && self.wait_behind(it.pair, symptom).is_some()
+        };
+        let busy = observations.iter().any(is_busy).then(|| {
+            let state = |it| if is_busy(it) { State::Bad } else { State::Good };
+            let alone = |it| Observation {
+                state: state(it),
+                ..*it
+            };
+            observations.iter().map(alone).collect()
+        });
+        observations.retain(|it| !is_busy(it));
+        std::iter::once(observations).chain(busy)
+    }
+
     fn observe_slowness(&self, figures: &[(Pair, f64)], norm: &Norm) -> Vec<Observation> {
         let mut excesses =
             Vec::from_iter(figures.iter().map(|&(pair, it)| (pair, norm.excess(it))));

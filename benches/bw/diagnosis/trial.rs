@@ -3,6 +3,8 @@
 //! They take turns with typical pairs, so that a disturbance of the whole machine or network is not
 //! held against them. The first figures chose the suspects, and so count for nothing here.
 
+use std::collections::HashSet;
+
 use harness::{
     metric::Metric,
     stats::{mean, median},
@@ -50,6 +52,8 @@ pub struct Trial {
     samples: Vec<Pair>,
     /// All that are on trial, with their first excess.
     pairs: Vec<(Pair, f64)>,
+    /// Those whose wait for a processor explains their first figure.
+    waited: HashSet<Pair>,
     controls: Vec<Pair>,
     /// Whether the first figures are far enough out for one good figure to refute one of them.
     is_distinct: bool,
@@ -74,7 +78,13 @@ impl Trial {
         let samples = Vec::from_iter((0..wanted).map(sample));
         let is_whole = is_inner || case.whole_hosts().is_some();
         let is_far_out = |norm: Norm| level > norm.least / 2.0 + 2.5 * norm.spread.max(0.1);
+        let has_waited = |pair: &Pair| {
+            let wait = |norm: Norm| evidence.rows[pair].cpu_wait(norm.metric);
+            case.norm
+                .is_some_and(|it| explains(wait(it), excess(*pair)))
+        };
         Self {
+            waited: pairs.iter().copied().filter(has_waited).collect(),
             symptom: case.symptom,
             norm: match case.site {
                 Site::Link(..) => case.norm.map(Norm::for_one_link),
@@ -163,11 +173,7 @@ impl Trial {
             if !is_good && explains(wait, excess) {
                 busy_turns += 1;
                 if busy_turns >= BUSY_TURNS.max(suspects.len()) {
-                    return Ok(self
-                        .pairs
-                        .iter()
-                        .map(|it| (it.0, Retest::Busy(wait)))
-                        .collect());
+                    return Ok(all(&self.busy_like(pair, excess), Retest::Busy(wait)));
                 }
                 continue;
             }
@@ -191,6 +197,15 @@ impl Trial {
             true => median + DISTURBANCE.ln(),
             false => mildest.max(norm.margin),
         }))
+    }
+
+    /// The pairs that a wait explains, as it does the `excess` of `sample`. One that is far slower
+    /// may have a fault of its own.
+    fn busy_like(&self, sample: Pair, excess: f64) -> Vec<Pair> {
+        let is_like = |&&(pair, first): &&(Pair, f64)| {
+            pair == sample || first <= excess + DISTURBANCE.ln() || self.waited.contains(&pair)
+        };
+        self.pairs.iter().filter(is_like).map(|it| it.0).collect()
     }
 
     fn clear_up_to(&self, limit: f64) -> Vec<(Pair, Retest)> {

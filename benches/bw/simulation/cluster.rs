@@ -1,6 +1,6 @@
 //! A cluster with known faults, and the readings that its ranks would give.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use fastrand::Rng;
 use harness::{
@@ -108,6 +108,8 @@ pub struct Cluster {
     pub faults: Vec<Planted>,
     /// Hosts whose ranks wait for a processor.
     pub busy: Vec<usize>,
+    /// The share of the time for which they wait.
+    pub waits: Range<f64>,
     pub measurements: usize,
     noise: Noise,
     host_factors: Vec<f64>,
@@ -134,6 +136,7 @@ impl Cluster {
                 .collect(),
             faults,
             busy: Vec::new(),
+            waits: 0.0..0.95,
             measurements: 0,
             noise,
             random,
@@ -226,7 +229,8 @@ impl Cluster {
         let mut stretch = 1.0;
         for (reading, rank) in readings.iter_mut().zip(pair.ranks()) {
             if self.busy.contains(&self.layout.host(rank)) {
-                let share = 0.95 * self.random.f64();
+                let share =
+                    self.waits.start + (self.waits.end - self.waits.start) * self.random.f64();
                 (reading.cpu_wait, stretch) = (took.mul_f64(share), stretch / (1.0 - share));
             }
         }

@@ -520,6 +520,20 @@ fn a_busy_processor_is_named_and_condemns_nothing() {
 }
 
 #[test]
+fn a_busy_processor_does_not_hide_a_far_slower_link_of_its_host() {
+    for seed in 0..60 {
+        let fault = one_way(Place::Link(1, 2), 50.0);
+        let hosts = 4 + seed as usize % 3;
+        let mut cluster = Cluster::new((hosts, 1), vec![fault], Noise::SHAPED, seed);
+        (cluster.busy, cluster.waits) = (vec![1 + seed as usize % 2], 0.2..0.3);
+        let diagnosis = run(&mut cluster, "", Control::Launcher, &[]).diagnose();
+        let confirmed = diagnosis.findings.iter().filter(|it| it.confirmed);
+        let places = Vec::from_iter(confirmed.map(place_of));
+        assert_eq!(places, [Place::Link(1, 2)], "{seed}: {diagnosis:#?}");
+    }
+}
+
+#[test]
 fn a_later_coordinator_measures_only_what_is_left() {
     let dies = Planted {
         dies_after: Some(200),
