@@ -27,6 +27,8 @@ pub struct ProviderCapabilities {
     /// provider's word or by a read behind it. Otherwise it completes when the target's adapter
     /// has the data.
     pub writes_report_delivery: bool,
+    /// What is sent to a peer before anything has come from it may be lost.
+    pub loses_first_packets: bool,
     /// The longest packet, in bytes. It is the same for all endpoints of one provider.
     pub packet_size: usize,
     /// The longest write or read, in bytes.

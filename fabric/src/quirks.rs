@@ -48,6 +48,10 @@ pub(crate) struct Quirks {
     /// Closing crashes if a packet has come since the last poll: rxm posts that packet's buffer
     /// again, on the connection that it has just freed.
     pub closes_only_when_quiet: bool,
+    /// If two ends connect to each other at once, it may close the connection that won, with the
+    /// first packets on it. Native TCP does, once a connection to another peer has closed: it reuses
+    /// that one's record of the peer's process id, and so takes the losing request for a restart.
+    pub loses_first_packets: bool,
     /// What to tell a user if it cannot be opened.
     pub advice: &'static str,
 }
@@ -65,6 +69,7 @@ const USUAL: Quirks = Quirks {
     pins_later: 0,
     needs_target: false,
     closes_only_when_quiet: false,
+    loses_first_packets: false,
     advice: "",
 };
 
@@ -82,6 +87,7 @@ impl Quirks {
                 packet_size: STREAM_PACKET,
                 // A message stays in its socket until there is a receive for it.
                 receives: 32,
+                loses_first_packets: true,
                 // Before 1.18.1, `fi_trywait` never clears the descriptor. A wait set does.
                 wait_object: match version < Version::new(1, 19) {
                     true => WaitObject::WaitSet,

@@ -76,6 +76,7 @@ impl Grant {
             needs_target: software || quirks.needs_target,
             sends_follow_writes: !strict && info.keeps(sys::FI_ORDER_SAW),
             writes_report_delivery: delivery != Delivery::Unknown,
+            loses_first_packets: quirks.loses_first_packets,
             packet_size: quirks.packet_size,
             max_transfer,
             max_unregistered: if modes.local {

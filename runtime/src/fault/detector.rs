@@ -1,5 +1,5 @@
 //! The failure detector: it probes the quiet peers that something depends on, and gives up on those
-//! that stay silent, whose packets are lost, or whose transport has failed.
+//! that stay silent, whose packets are lost, or whose transport has failed. It also repeats hellos.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +12,8 @@ use crate::setup::{MAX_LANES, Topology};
 
 /// How many nanoseconds a broken connection waits for the launcher to say that its peer has died.
 const GRACE: u64 = 100_000_000;
+/// How many nanoseconds lie between the hellos of a handshake.
+const HELLO_PERIOD: u64 = 50_000_000;
 /// The most polls of a lane in one tick. It bounds the wait of the other lanes.
 const LONGEST_BACKLOG: usize = 4096;
 
@@ -25,6 +27,7 @@ pub(crate) struct Detector {
     next_tick: u64,
     ticks: u64,
     faults_due: Option<u64>,
+    hellos_due: Option<u64>,
 }
 
 impl Detector {
@@ -37,12 +40,14 @@ impl Detector {
             next_tick: now + tick(topology),
             ticks: 0,
             faults_due: None,
+            hellos_due: None,
         }
     }
 
-    /// When [`Self::step`] is next due, unless a lane reports a fault sooner.
+    /// When [`Self::step`] is next due, unless a lane wakes it sooner.
     pub fn deadline(&self) -> u64 {
-        self.next_tick.min(self.faults_due.unwrap_or(u64::MAX))
+        let due = self.faults_due.into_iter().chain(self.hellos_due);
+        due.fold(self.next_tick, u64::min)
     }
 
     /// How many ticks there have been.
@@ -57,6 +62,7 @@ impl Detector {
         awaited: &[usize],
         now: u64,
     ) -> Vec<(usize, String)> {
+        self.repeat_hellos(lanes, now);
         let mut suspects = Vec::new();
         for lane in 0..lanes.count() {
             lanes.with(lane, |lane| suspects.extend(lane.faults()));
@@ -72,6 +78,17 @@ impl Detector {
             self.tick(lanes, awaited, &mut suspects);
         }
         suspects
+    }
+
+    fn repeat_hellos(&mut self, lanes: &impl Lanes, now: u64) {
+        if self.hellos_due.take_if(|due| now >= *due).is_some() {
+            (0..lanes.count()).for_each(|lane| lanes.with(lane, Lane::repeat_hellos));
+        }
+        if self.hellos_due.is_none()
+            && (0..lanes.count()).any(|lane| lanes.with(lane, |lane| lane.has_handshakes()))
+        {
+            self.hellos_due = Some(now + HELLO_PERIOD);
+        }
     }
 
     fn tick(&mut self, lanes: &impl Lanes, awaited: &[usize], suspects: &mut Vec<(usize, String)>) {

@@ -1,14 +1,15 @@
 //! A lane's connections, one to each lane of a peer that it has had contact with.
 //!
 //! The side that makes first contact looks the peer's address up, and sends its own in a `Hello`
-//! record. So a rank can answer without asking the launcher.
+//! record. So a rank can answer without asking the launcher. Where first packets may be lost, it
+//! repeats that until it hears from the peer, and sends nothing else meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::Traffic;
 use super::{Action, Counter, Lane, OperationInfo, Scratch, Target, Unfinished, Verb};
 use crate::protocol::sequence::Sequence;
-use crate::protocol::wire::{Kind, Outgoing};
+use crate::protocol::wire::{HANDSHAKE, Header, Kind, Outgoing, Record};
 use crate::setup::{Address, MAX_LANES, Scope};
 use crate::transport::{Prepared, Route};
 use crate::{Error, Result};
@@ -18,6 +19,8 @@ enum Stage {
     Resolving,
     /// The peer made first contact, and its address is on the way.
     Accepting,
+    /// Only a `Hello` leaves, until a packet comes from the peer.
+    Handshake(Route),
     Open(Route),
     /// The transport failed. Requests wait a moment, as the launcher may know the real cause.
     Faulted(String),
@@ -41,7 +44,7 @@ pub(crate) struct Liveness {
     pub was_heard: bool,
     /// How many of the peer's packets are lost.
     pub lost: u64,
-    /// A request or a queued packet depends on the peer.
+    /// A request, a queued packet or the handshake depends on the peer.
     pub is_needed: bool,
 }
 
@@ -85,6 +88,15 @@ impl Connections {
         }
     }
 
+    /// As [`Self::route`], but also during the handshake.
+    #[inline(always)]
+    pub fn packet_route(&self, connection: usize) -> Option<Route> {
+        match self.all[connection].stage {
+            Stage::Open(route) | Stage::Handshake(route) => Some(route),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub fn check(&self, connection: usize) -> Result<()> {
         match &self.all[connection].stage {
@@ -104,13 +116,10 @@ impl Connections {
         self.all[connection].was_heard = true;
     }
 
-    /// Gives the packet's whole number, unless its sender has been given up all the same.
+    /// Gives the packet's whole number.
     #[inline]
-    pub fn count_packet(&mut self, connection: usize, number: u16) -> Option<u64> {
-        let connection = &mut self.all[connection];
-        connection.was_heard = true;
-        let number = connection.arrived.count(number);
-        (!matches!(connection.stage, Stage::Failed(_))).then_some(number)
+    pub fn count_packet(&mut self, connection: usize, number: u16) -> u64 {
+        self.all[connection].arrived.count(number)
     }
 
     pub fn first_missing(&self, connection: usize) -> u64 {
@@ -147,13 +156,58 @@ impl Lane {
         self.connections.outward[rank] = connection as u32 + 1;
         if is_new && self.is_opening(connection) {
             self.connections.all[connection].stage = Stage::Resolving;
-            let hello = self.connections.hello.clone();
-            self.queue_on(connection, &Outgoing::new(Kind::Hello, &[], &hello[..]));
+            self.queue_hello(connection);
         }
         if let Stage::Resolving = self.connections.all[connection].stage {
             self.request_connect(connection, None);
         }
         Ok(connection)
+    }
+
+    fn queue_hello(&mut self, connection: usize) {
+        let hello = self.connections.hello.clone();
+        self.queue_on(connection, &Outgoing::new(Kind::Hello, &[], &hello[..]));
+    }
+
+    /// Takes a packet of the handshake, or any on a connection that is not open. Returns whether it
+    /// must still be counted and have its records taken.
+    #[cold]
+    pub(super) fn accept(&mut self, connection: usize, header: &Header, records: &[u8]) -> bool {
+        let hello = Record::split(records).filter(|(it, _)| it.label.kind == Kind::Hello);
+        match (&self.connections.all[connection].stage, hello) {
+            (Stage::Failed(_), _) => return false,
+            (&Stage::Handshake(route), _) => self.establish(connection, route),
+            (Stage::Resolving | Stage::Accepting, Some((hello, _))) => {
+                match Address::decode(hello.payload) {
+                    None => self.count_malformed(),
+                    address => {
+                        self.connections.all[connection].stage = Stage::Accepting;
+                        self.request_connect(connection, address);
+                    }
+                }
+            }
+            _ => {}
+        }
+        if header.flags & HANDSHAKE != 0 {
+            self.sender.mark(connection).force_packet();
+        }
+        header.flags & HANDSHAKE == 0
+    }
+
+    pub fn has_handshakes(&self) -> bool {
+        (self.connections.all.iter()).any(|it| matches!(it.stage, Stage::Handshake(_)))
+    }
+
+    /// Says hello again wherever the last one has left, and is unanswered.
+    pub fn repeat_hellos(&mut self) {
+        for connection in 0..self.connections.all.len() {
+            if matches!(self.connections.all[connection].stage, Stage::Handshake(_))
+                && !self.sender.outbound(connection).queue.has_responses()
+            {
+                self.queue_hello(connection);
+            }
+        }
+        self.flush();
     }
 
     /// The launcher gave no address. The next use asks again; returns false if one is waiting.
@@ -213,7 +267,7 @@ impl Lane {
         matches!(stage, Stage::Resolving | Stage::Accepting)
     }
 
-    pub(super) fn request_connect(&mut self, connection: usize, hello: Option<Address>) {
+    fn request_connect(&mut self, connection: usize, hello: Option<Address>) {
         let peer = self.connections.peer(connection);
         self.actions.push(Action::Connect {
             connection,
@@ -228,16 +282,26 @@ impl Lane {
         if self.is_opening(connection)
             && let Some(transport) = self.transports.get(scope)
         {
-            match peer.and_then(|peer| transport.add_peer(peer)) {
-                Ok(peer) => {
-                    self.connections.all[connection].stage = Stage::Open(Route { scope, peer });
-                    self.grant_first_credits(connection);
-                    self.transfers.mark(connection);
-                    self.flush();
-                }
-                Err(cause) => self.fault(connection, cause),
+            let route = match peer.and_then(|peer| transport.add_peer(peer)) {
+                Ok(peer) => Route { scope, peer },
+                Err(cause) => return self.fault(connection, cause),
+            };
+            let stage = &mut self.connections.all[connection].stage;
+            if matches!(stage, Stage::Resolving) && transport.capabilities().needs_handshake {
+                *stage = Stage::Handshake(route);
+                self.sender.mark(connection).begin_handshake();
+                self.actions.push(Action::WakeDetector);
+            } else {
+                self.establish(connection, route);
             }
+            self.flush();
         }
+    }
+
+    fn establish(&mut self, connection: usize, route: Route) {
+        self.connections.all[connection].stage = Stage::Open(route);
+        self.grant_first_credits(connection);
+        self.transfers.mark(connection);
     }
 
     /// Whether a send that let go of the lock may go on.
@@ -254,7 +318,7 @@ impl Lane {
         if !matches!(stage, Stage::Faulted(_) | Stage::Failed(_)) {
             tracing::debug!(rank, cause, "the transport failed");
             *stage = Stage::Faulted(cause);
-            self.actions.push(Action::ReportFault);
+            self.actions.push(Action::WakeDetector);
         }
     }
 
@@ -398,7 +462,9 @@ impl Lane {
                 rank: connection.rank,
                 was_heard: std::mem::take(&mut connection.was_heard),
                 lost: connection.arrived.tick(),
-                is_needed: self.requests.is_waiting_on(index) || !self.sender.is_empty(index),
+                is_needed: self.requests.is_waiting_on(index)
+                    || !self.sender.is_empty(index)
+                    || matches!(connection.stage, Stage::Handshake(_)),
             };
             if !is_exempt && connection.rank != self.topology.rank && must_probe(liveness) {
                 self.sender.probe(index);
@@ -423,7 +489,7 @@ impl Lane {
     }
 
     fn abandon_route(&mut self, connection: usize) {
-        if let Some(route) = self.connections.route(connection)
+        if let Some(route) = self.connections.packet_route(connection)
             && let Some(transport) = self.transports.get(route.scope)
         {
             transport.abandon(route.peer);

@@ -59,8 +59,8 @@ pub(crate) enum Action {
         peer: (usize, usize),
         hello: Option<Address>,
     },
-    /// A transport has failed, which the failure detector should know.
-    ReportFault,
+    /// A transport has failed or a handshake has begun, which the failure detector follows up.
+    WakeDetector,
     Run(Box<dyn FnOnce() + Send>),
 }
 

@@ -8,10 +8,10 @@ use super::{Action, Counter, Lane, Origin, Output, Token};
 use crate::protocol::fragments::{Payload, Reassembly};
 use crate::protocol::window::{WindowKind, weight};
 use crate::protocol::wire::{
-    CREDITED, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM, ORDERED,
-    Outgoing, PROBE, Record, Validator,
+    CREDITED, HANDSHAKE, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM,
+    ORDERED, Outgoing, PROBE, Record, Validator,
 };
-use crate::setup::{Address, MAX_LANES};
+use crate::setup::MAX_LANES;
 use crate::transport::{Route, TransportEvent};
 use crate::{Error, error};
 
@@ -262,12 +262,13 @@ impl Lane {
         };
         self.counts.add(Counter::PacketsReceived, 1);
         let connection = self.connection_from(header.sender.rank(), header.sender.lane());
-        let Some(number) = self.connections.count_packet(connection, header.sequence) else {
+        self.connections.heard(connection);
+        if (self.connections.route(connection).is_none() || header.flags & HANDSHAKE != 0)
+            && !self.accept(connection, &header, &bytes[HEADER_SIZE..])
+        {
             return self.inbound.pool().give(bytes);
-        };
-        if self.is_opening(connection) {
-            self.accept(connection, &bytes);
         }
+        let number = self.connections.count_packet(connection, header.sequence);
         let is_whole = self.connections.is_whole(connection);
         // After a loss the peer must give the link up too.
         if header.flags & PROBE != 0 && is_whole {
@@ -283,19 +284,6 @@ impl Lane {
             return self.receiver.push(arrival);
         }
         (self.receiver).push_in_order(arrival, number, self.connections.first_missing(connection));
-    }
-
-    /// Opens the connection if `packet` begins with the peer's hello.
-    #[cold]
-    fn accept(&mut self, connection: usize, packet: &[u8]) {
-        if let Some((record, _)) = Record::split(&packet[HEADER_SIZE..])
-            && record.label.kind == Kind::Hello
-        {
-            match Address::decode(record.payload) {
-                Some(address) => self.request_connect(connection, Some(address)),
-                None => self.count_malformed(),
-            }
-        }
     }
 
     #[cold]

@@ -455,7 +455,7 @@ impl Lane {
     /// Returns false if the transport refused a packet, which must be tried again.
     #[inline]
     fn drain(&mut self, connection: usize, all: bool) -> bool {
-        let Some(route) = self.connections.route(connection) else {
+        let Some(route) = self.connections.packet_route(connection) else {
             return true;
         };
         let (outbound, mut fault) = (&mut self.sender.all[connection], None);

@@ -251,7 +251,7 @@ impl Progress {
                 peer,
                 hello,
             } => (self.connector).connect(self, (lane, connection), peer, hello),
-            Action::ReportFault => self.watchdog.ring(),
+            Action::WakeDetector => self.watchdog.ring(),
             Action::Run(work) => work(),
         }
     }

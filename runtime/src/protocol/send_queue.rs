@@ -7,8 +7,8 @@
 use std::collections::VecDeque;
 
 use super::wire::{
-    CREDITED, HEADER_SIZE, Header, ORDERED, Outgoing, PROBE, SHORT_OF_CREDIT, extend_payload,
-    record_size,
+    CREDITED, HANDSHAKE, HEADER_SIZE, Header, ORDERED, Outgoing, PROBE, SHORT_OF_CREDIT,
+    extend_payload, record_size,
 };
 use crate::memory::Source;
 use crate::transport::Pool;
@@ -88,8 +88,15 @@ impl SendQueue {
         }
     }
 
-    /// The connection has its route.
+    /// Marks the packets that leave before [`Self::open`].
+    pub fn begin_handshake(&mut self) {
+        self.config.sender.flags |= HANDSHAKE;
+    }
+
+    /// The connection can carry requests. Its packets are counted from here.
     pub fn open(&mut self) {
+        self.config.sender.flags &= !HANDSHAKE;
+        self.packets_sent = 0;
         self.credits = self.config.credits;
         self.grant_credits();
     }
@@ -346,6 +353,10 @@ impl SendQueue {
     pub fn trim(&mut self) {
         self.requests.shrink_to_fit();
         self.responses.shrink_to_fit();
+    }
+
+    pub fn has_responses(&self) -> bool {
+        !self.responses.is_empty()
     }
 
     pub fn packets_sent(&self) -> u64 {

@@ -25,6 +25,9 @@ pub(crate) const SHORT_OF_CREDIT: u8 = 2;
 pub(crate) const PROBE: u8 = 4;
 /// If it took a credit, its records must wait for those of all earlier packets.
 pub(crate) const ORDERED: u8 = 8;
+/// The sender has yet to hear from the receiver, and wants any packet back. This one holds at most a
+/// `Hello`, may be lost or repeated, and is not counted.
+pub(crate) const HANDSHAKE: u8 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -347,7 +350,7 @@ impl Validator {
         let ours = header.key == self.key
             && header.sender.rank() < self.ranks
             && header.sender.lane() < self.lanes
-            && header.flags & !(CREDITED | SHORT_OF_CREDIT | PROBE | ORDERED) == 0;
+            && header.flags & !(CREDITED | SHORT_OF_CREDIT | PROBE | ORDERED | HANDSHAKE) == 0;
         if !ours {
             return None;
         }

@@ -15,6 +15,7 @@ impl Transport for Loopback {
             packet_size: PACKET_SIZE,
             is_costly: false,
             needs_timer: false,
+            needs_handshake: false,
             rma: None,
         }
     }

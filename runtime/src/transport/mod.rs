@@ -42,6 +42,8 @@ pub(crate) struct Capabilities {
     pub is_costly: bool,
     /// No descriptor shows its news, so it is polled on a timer while nothing spins.
     pub needs_timer: bool,
+    /// What is sent to a peer before anything has come from it may be lost.
+    pub needs_handshake: bool,
     /// A remote transport must have it. Local peers map each other's segments instead.
     pub rma: Option<RmaCapabilities>,
 }

@@ -52,6 +52,7 @@ impl Transport for Ofi {
             packet_size: granted.packet_size.min(u16::MAX.into()),
             is_costly: true,
             needs_timer: self.endpoint.wait_fd().is_none(),
+            needs_handshake: granted.loses_first_packets,
             rma: Some(RmaCapabilities {
                 is_software: granted.software,
                 needs_target: granted.needs_target,

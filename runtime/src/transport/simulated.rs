@@ -65,6 +65,8 @@ struct Port {
     transfers: usize,
     /// How many of its next packets are lost.
     losses: usize,
+    /// The ports that a packet has come from.
+    heard: BTreeSet<usize>,
     regions: BTreeMap<u64, Arc<dyn Memory>>,
 }
 
@@ -104,6 +106,7 @@ impl SimulatedNetwork {
                 packet_size: [*super::PACKET_SIZES.start(), 16 << 10, 65_472][random.usize(..3)],
                 is_costly: has_rma,
                 needs_timer: random.u8(..16) == 0,
+                needs_handshake: has_rma && random.bool(),
                 rma: has_rma.then_some(rma),
             },
             longest_delay: [1_000, 30_000, 500_000][random.usize(..3)],
@@ -132,6 +135,7 @@ impl SimulatedNetwork {
             is_closed: false,
             transfers: 0,
             losses: 0,
+            heard: BTreeSet::new(),
             regions: BTreeMap::new(),
         });
         let transport = AnyTransport::Simulated(Simulated { network, port });
@@ -172,6 +176,7 @@ impl SimulatedNetwork {
             Delivery::Access(access) if has_adapter => wires.access(to, access),
             delivery => {
                 let port = &mut wires.ports[to];
+                port.heard.insert(from);
                 port.queue.push_back(delivery);
                 if std::mem::take(&mut port.is_armed) {
                     port.readable.set(0);
@@ -185,6 +190,10 @@ impl SimulatedNetwork {
 impl Wires {
     fn refuses(&mut self) -> bool {
         self.random.u8(..100) < self.conduct.refusals
+    }
+
+    fn may_lose_first_packets(&self, from: usize, to: usize) -> bool {
+        self.conduct.capabilities.needs_handshake && !self.ports[from].heard.contains(&to)
     }
 
     /// Returns when it arrives.
@@ -252,7 +261,9 @@ impl Transport for Simulated {
         let is_taken = !wires.refuses();
         if is_taken && wires.ports[self.port].losses > 0 {
             wires.ports[self.port].losses -= 1;
-        } else if is_taken {
+        } else if is_taken
+            && !(wires.may_lose_first_packets(self.port, peer) && wires.random.u8(..20) == 0)
+        {
             wires.send(self.port, peer, Delivery::Packet(packet.to_vec()));
         }
         Ok(is_taken)
@@ -280,6 +291,7 @@ impl Transport for Simulated {
     fn post(&mut self, peer: usize, rma: Rma<'_>) -> Result<bool, PostError> {
         let mut wires = self.wires();
         assert_eq!(rma.key[1], peer as u64, "the key is another lane's");
+        assert!(!wires.may_lose_first_packets(self.port, peer));
         let limits = wires.conduct.capabilities.rma.unwrap();
         assert!(
             rma.len

@@ -168,6 +168,34 @@ fn survivors_go_on(job: &Job, data: &Segment<u8>) -> Checked {
     work_on(job, &left)
 }
 
+/// Native TCP may lose the first packets between two ranks that connect to each other at once, if
+/// either has had a connection close.
+pub fn survivors_meet(setup: &Setup) {
+    const SURVIVORS: usize = 16;
+    setup.run(setup.ranks_of(SURVIVORS + 8).keep_going(true), || {
+        let job = crate::start(setup.builder().peer_timeout(5 * PEER_TIMEOUT))?;
+        let call = |rank| job.call(rank, DOUBLE, &1);
+        let victims = SURVIVORS..job.size();
+        if victims.contains(&job.rank()) {
+            // It fails if another victim has left it sooner.
+            let _ = job.barrier().wait();
+            process::exit(0);
+        }
+        Group::from_iter(victims.clone().map(call)).wait()?;
+        let _ = job.barrier().wait();
+        for victim in victims {
+            assert_fails!(job.wait_on(victim, || false), Error::Lost { .. });
+        }
+        assert_eq!(
+            Group::from_iter((0..SURVIVORS).map(call)).wait()?,
+            [2; SURVIVORS]
+        );
+        assert_fails!(job.finish().wait(), Error::Lost { .. });
+        assert!((0..SURVIVORS).all(|rank| job.failure(rank).is_none()));
+        Ok(())
+    });
+}
+
 pub fn deserting(setup: &Setup) {
     setup.run(setup.ranks().keep_going(true), || {
         let job = crate::start(setup.builder().peer_timeout(NO_TIMEOUT))?;

@@ -143,7 +143,8 @@ mod jobs {
     pub(crate) use crate::calls::oversized;
     pub(crate) use crate::executors::tokio_without_io;
     pub(crate) use crate::failure::{
-        busy_in_handlers, computing, deserting, killed, regrouping, stopped, turning_away,
+        busy_in_handlers, computing, deserting, killed, regrouping, stopped, survivors_meet,
+        turning_away,
     };
     pub(crate) use crate::lifecycle::{
         disagreeing, racing_finish, uncollected_error, unheard_panic, without_tokio,
@@ -160,7 +161,7 @@ mod jobs {
 
 jobs! {
     tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error,
-        flooded, discarding, regrouping, thawing, stalling, racing_finish,
+        flooded, discarding, regrouping, survivors_meet, thawing, stalling, racing_finish,
         long_handlers_delay_no_one, waits_free_their_tokio_worker];
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,

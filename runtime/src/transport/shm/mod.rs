@@ -191,6 +191,7 @@ impl Transport for Shm {
             packet_size: PACKET_SIZE,
             is_costly: false,
             needs_timer: false,
+            needs_handshake: false,
             rma: None,
         }
     }
