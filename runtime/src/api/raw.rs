@@ -93,11 +93,7 @@ impl RmaContext {
         let (piece, mut kept) = (Pieces::one(offset, source.size()), None);
         let source = PutSource::Pinned(pin(segment, source, &mut kept));
         let started = segment.put(self.progress(), rank, piece, source);
-        self.track(
-            started.map_err(|error| *error)?,
-            LEAST_WEIGHT,
-            Order::Completion,
-        )
+        self.track(started, LEAST_WEIGHT, Order::Completion)
     }
 
     /// Reads `count` elements from `offset` on into `target`, and waits for that alone.
@@ -135,11 +131,7 @@ impl RmaContext {
     ) -> Result<()> {
         // SAFETY: the contract is the same.
         let started = unsafe { self.start_get(from, offset, target, count) };
-        self.track(
-            started.map_err(|error| *error)?,
-            LEAST_WEIGHT,
-            Order::Unfenced,
-        )
+        self.track(started, LEAST_WEIGHT, Order::Unfenced)
     }
 
     /// # Safety
@@ -204,11 +196,7 @@ impl RmaContext {
             amo,
             Output::Buffer(Arc::new(target)),
         );
-        self.track(
-            started.map_err(|error| *error)?,
-            LEAST_WEIGHT,
-            Order::Records,
-        )
+        self.track(started, LEAST_WEIGHT, Order::Records)
     }
 }
 

@@ -10,7 +10,7 @@ use bytemuck::cast_slice;
 use super::atomic::earlier;
 use super::outstanding::{Order, Outstanding};
 use crate::lane::amo::AmoOp;
-use crate::lane::{Lane, Lanes, Output, Request, Started, Write};
+use crate::lane::{Lane, Lanes, Output, Started, Write};
 use crate::memory::Span;
 use crate::progress::Progress;
 use crate::runtime::Runtime;
@@ -101,14 +101,12 @@ impl RmaContext {
                 offset,
                 write,
             };
-            let request = match path {
-                Path::List(_) => entry.send(progress, rank, self.id)?,
-                Path::ListInBurst => entry.send_or_write(progress, rank, self.id)?,
-                _ => segment
-                    .put_run(progress, rank, offset, part)
-                    .map_err(|error| *error)?,
+            let started = match path {
+                Path::List(_) => entry.send(progress, rank, self.id),
+                Path::ListInBurst => entry.send_or_write(progress, rank, self.id),
+                _ => segment.put_run(progress, rank, offset, part),
             };
-            self.track(request, part.len().max(LIST_WEIGHT), order)?;
+            self.track(started, part.len().max(LIST_WEIGHT), order)?;
         }
         Ok(())
     }
@@ -152,8 +150,8 @@ impl RmaContext {
             offset,
             write: Write::Atomic(amo),
         };
-        let request = entry.send(self.progress(), rank, self.id)?;
-        self.track(request, LIST_WEIGHT, Order::Records)
+        let started = entry.send(self.progress(), rank, self.id);
+        self.track(started, LIST_WEIGHT, Order::Records)
     }
 
     /// Carries `operation` out on `word`, waits for that, and gives the word's earlier value.
@@ -221,7 +219,7 @@ impl RmaContext {
             write: Write::Atomic(operation.to_bits()),
         };
         let requests = put.send_before(update, self.progress(), rank, self.id)?;
-        let [first, second] = requests.map(|it| self.track(it, LIST_WEIGHT, Order::Records));
+        let [first, second] = requests.map(|it| self.track(Ok(it), LIST_WEIGHT, Order::Records));
         first.and(second)
     }
 
@@ -315,13 +313,8 @@ impl RmaContext {
     }
 
     #[inline(always)]
-    pub(super) fn track(
-        &self,
-        request: Option<Request>,
-        weight: usize,
-        order: Order,
-    ) -> Result<()> {
-        request.map_or(Ok(()), |it| {
+    pub(super) fn track(&self, started: Started, weight: usize, order: Order) -> Result<()> {
+        started.map_err(|error| *error)?.map_or(Ok(()), |it| {
             (self.outstanding).add(self.progress(), it, weight, order)
         })
     }

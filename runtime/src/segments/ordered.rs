@@ -4,10 +4,10 @@ use super::SymmetricSegment;
 use super::rma::count_put;
 use crate::Result;
 use crate::lane::{
-    Counter, Lane, Lanes, OperationInfo, Output, Purpose, Request, Target, Token, Verb, Write,
+    Counter, Lane, Lanes, OperationInfo, Output, Purpose, Request, Started, Target, Token, Verb,
+    Write,
 };
 use crate::memory::Span;
-use crate::protocol::wire::MAX_MEDIUM;
 
 /// On an adapter a burst of puts up to this long is quicker in packets than by a write for each.
 const LONGEST_LISTED_ON_ADAPTER: usize = 256;
@@ -33,10 +33,9 @@ pub(crate) struct Placed<'a> {
 impl SymmetricSegment {
     #[inline(always)]
     pub fn path(&self, rank: usize, offset: usize, len: usize) -> Result<Path<'_>> {
-        let policy = &self.policy;
+        let policy = self.policy_at(rank);
         Ok(match self.local_part(rank)? {
             Some(part) => Path::InPlace(part.part(offset, len)),
-            None if self.needs_records(rank) => Path::List(MAX_MEDIUM),
             None if policy.is_eager(1, len, policy.max_eager_put()) => {
                 Path::List(policy.max_eager_put())
             }
@@ -50,27 +49,21 @@ impl Placed<'_> {
     /// Sends it to `rank` for `context`. Gives a request unless it has joined an earlier one's list.
     #[inline(always)]
     #[track_caller]
-    pub fn send(self, lanes: &impl Lanes, rank: usize, context: u64) -> Result<Option<Request>> {
+    pub fn send(self, lanes: &impl Lanes, rank: usize, context: u64) -> Started {
         let operation = self.operation();
-        let started = lanes.issue(
+        lanes.issue(
             rank,
             Purpose::Records,
             #[inline(always)]
             |lane, to| Ok(self.add(lane, to, (rank, context), operation)),
-        );
-        started.map_err(|error| *error)
+        )
     }
 
     /// As [`Self::send`], for a put on the path [`Path::ListInBurst`].
     #[track_caller]
-    pub fn send_or_write(
-        self,
-        lanes: &impl Lanes,
-        rank: usize,
-        context: u64,
-    ) -> Result<Option<Request>> {
+    pub fn send_or_write(self, lanes: &impl Lanes, rank: usize, context: u64) -> Started {
         let (operation, segment) = (self.operation(), self.segment);
-        let started = lanes.issue(rank, Purpose::Records, |lane, to| match self.write {
+        lanes.issue(rank, Purpose::Records, |lane, to| match self.write {
             Write::Put(data)
                 if to.sends_now() && segment.policy.is_copied_by_transport(data.len()) =>
             {
@@ -89,8 +82,7 @@ impl Placed<'_> {
                 Ok(Some(token))
             }
             _ => Ok(self.add(lane, to, (rank, context), operation)),
-        });
-        started.map_err(|error| *error)
+        })
     }
 
     /// Sends it and then `second`, in one packet if they fit.

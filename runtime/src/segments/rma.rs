@@ -94,6 +94,13 @@ pub(super) struct RmaPolicy {
 }
 
 impl RmaPolicy {
+    /// For a part that no transport's RMA reaches.
+    pub const RECORDS: Self = Self {
+        rma: None,
+        max_eager_put: MAX_MEDIUM,
+        coalesces: false,
+    };
+
     pub fn new(remote: Option<Capabilities>, coalesces: bool) -> Self {
         Self {
             rma: remote.and_then(|it| it.rma),
@@ -107,7 +114,8 @@ impl RmaPolicy {
     /// the target's CPU.
     #[inline]
     pub fn is_eager(&self, count: usize, len: usize, limit: usize) -> bool {
-        len == 0 || len <= limit && (count > 1 || self.rma.is_none_or(|rma| rma.needs_target))
+        let is_quicker = |rma: RmaCapabilities| len <= limit && (count > 1 || rma.needs_target);
+        len == 0 || self.rma.is_none_or(is_quicker)
     }
 
     #[inline]
@@ -141,7 +149,7 @@ impl SymmetricSegment {
         if let Some(target) = self.local_part(rank)? {
             return put_in_place(lanes, target, piece, data.into());
         }
-        if !self.policy.is_eager(1, len, MAX_MEDIUM) {
+        if len > MAX_MEDIUM || !self.policy_at(rank).is_eager(1, len, MAX_MEDIUM) {
             return self.write_run(lanes, rank, offset, data);
         }
         let operation = self.operation(Verb::Put, len, None);
@@ -157,7 +165,7 @@ impl SymmetricSegment {
     #[inline(never)]
     #[track_caller]
     fn write_run(&self, lanes: &impl Lanes, rank: usize, offset: usize, data: &[u8]) -> Started {
-        if !self.policy.is_copied_by_transport(data.len()) || self.needs_records(rank) {
+        if !self.policy_at(rank).is_copied_by_transport(data.len()) {
             let piece = Pieces::one(offset, data.len());
             return self.put(lanes, rank, piece, PutSource::Borrowed(data));
         }
@@ -194,12 +202,9 @@ impl SymmetricSegment {
         if let Some(target) = self.local_part(rank)? {
             return put_in_place(lanes, target, pieces, source);
         }
+        let policy = self.policy_at(rank);
         let (purpose, pinned) = match from {
-            _ if self.policy.is_eager(count, len, self.policy.max_eager_put)
-                || self.needs_records(rank) =>
-            {
-                (Purpose::Records, None)
-            }
+            _ if policy.is_eager(count, len, policy.max_eager_put) => (Purpose::Records, None),
             PutSource::Pinned(pinned) => (Purpose::Transfer, Some(pinned)),
             PutSource::Borrowed(data) => {
                 let copy = copy.get_or_init(|| OwnedBuffer::share(data.to_vec()));
@@ -228,7 +233,7 @@ impl SymmetricSegment {
                 };
                 let mut transfer = self.describe_write(lane.peer(to), pinned, (here, there, len));
                 transfer.is_copy = copy.get().is_some();
-                if self.policy.confirms_by_record(len, lane.has_transfers(to)) {
+                if policy.confirms_by_record(len, lane.has_transfers(to)) {
                     lane.requests().add_step(token);
                     transfer.notification = Some((Kind::Sync.into(), vec![token.0]));
                 }
@@ -253,7 +258,7 @@ impl SymmetricSegment {
         if let Some(source) = self.local_part(rank)? {
             return get_in_place(lanes, source, pieces, into.span(count * len));
         }
-        let is_eager = self.policy.is_eager(count, len, MAX_EAGER_GET) || self.needs_records(rank);
+        let is_eager = self.policy_at(rank).is_eager(count, len, MAX_EAGER_GET);
         let purpose = if is_eager {
             Purpose::Records
         } else {
