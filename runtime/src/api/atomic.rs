@@ -215,6 +215,15 @@ impl<'a, T: AtomicValue> Atomic<'a, T> {
         }
     }
 
+    /// Where its offset in bytes would be, with nothing checked.
+    #[inline(always)]
+    pub(super) fn unchecked_offset(self) -> usize {
+        match self.part {
+            AtomicPart::Elements(_) => self.index.saturating_mul(size_of::<T>()),
+            AtomicPart::Bytes(_) => self.index,
+        }
+    }
+
     /// Its offset in bytes, if it is there and this thread may reach it.
     #[inline(always)]
     pub(super) fn locate(self) -> Result<usize> {

@@ -12,7 +12,7 @@ use super::outstanding::{Order, Outstanding};
 use crate::lane::amo::AmoOp;
 use crate::lane::{Lane, Lanes, Output, Started, Write};
 use crate::memory::Span;
-use crate::progress::Progress;
+use crate::progress::{Progress, in_handler};
 use crate::runtime::Runtime;
 use crate::segments::{Path, Placed, SymmetricSegment};
 use crate::{Atomic, AtomicOp, AtomicValue, Error, Job, MAX_MEDIUM, Op, Pod, Remote, Result};
@@ -119,20 +119,48 @@ impl RmaContext {
         word: Atomic<'_, T>,
         operation: AtomicOp<T>,
     ) -> Result<()> {
+        // A store is likely to be a flag that someone waits for, so it is never buffered.
+        if matches!(operation, AtomicOp::Swap(_)) || !self.update_unhindered(word, operation) {
+            return self.update_checked(word, operation);
+        }
+        Ok(())
+    }
+
+    /// The short way, for a word that is mapped. It does nothing if there may be an error to give or a fence to wait for.
+    #[inline(always)]
+    fn update_unhindered<T: AtomicValue>(
+        &self,
+        word: Atomic<'_, T>,
+        operation: AtomicOp<T>,
+    ) -> bool {
+        let ((runtime, segment, rank), offset) = (word.target(), word.unchecked_offset());
+        let part = segment.mapped_part(rank);
+        let Some(place) = part.and_then(|it| it.get(offset, size_of::<T>())) else {
+            return false;
+        };
+        place.prefetch(0);
+        let is_unhindered = offset.is_multiple_of(size_of::<T>())
+            && std::ptr::eq(self.runtime, runtime)
+            && segment.is_sound()
+            && !self.outstanding.is_fenced()
+            && !in_handler();
+        let amo = operation.to_bits();
+        if is_unhindered && !self.progress().buffer_update(segment, (rank, offset, amo)) {
+            amo.apply(place);
+        }
+        is_unhindered
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn update_checked<T: AtomicValue>(
+        &self,
+        word: Atomic<'_, T>,
+        operation: AtomicOp<T>,
+    ) -> Result<()> {
         let ((segment, rank, offset), amo) = (self.locate_word(word)?, operation.to_bits());
         match segment.local_part(rank)? {
-            // A store is likely to be a flag that someone waits for.
-            Some(part) if matches!(operation, AtomicOp::Swap(_)) => {
-                self.apply_in_place(rank, (part, offset), amo).map(drop)
-            }
-            Some(part) => {
-                part.prefetch(offset);
-                self.hold_in_place(rank)?;
-                if !self.progress().buffer_update(segment, (rank, offset, amo)) {
-                    amo.apply(part.part(offset, amo.width()));
-                }
-                Ok(())
-            }
+            Some(part) => self.apply_in_place(rank, (part, offset), amo).map(drop),
             None => self.send_update((segment, rank, offset), amo),
         }
     }

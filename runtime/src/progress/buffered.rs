@@ -121,6 +121,16 @@ impl UpdateBuffers {
             buffer.countdown.store(left - 1, Relaxed);
             return Buffering::Refused;
         }
+        self.offer_to(buffer, segment, update)
+    }
+
+    #[inline(never)]
+    fn offer_to(
+        &self,
+        buffer: &UpdateBuffer,
+        segment: &Arc<SymmetricSegment>,
+        update: (usize, usize, AmoOp),
+    ) -> Buffering {
         let Some(mut open) = buffer.open.try_lock() else {
             return Buffering::Refused;
         };

@@ -173,10 +173,16 @@ impl SymmetricSegment {
         Ok(self.local_mapping(rank)?.map(|it| Span::of(&**it)))
     }
 
+    /// Whether it is unreleased, in a running job in which nothing has failed.
+    #[inline(always)]
+    pub fn is_sound(&self) -> bool {
+        self.region.check().is_ok() && !self.failures.has_any() && !self.failures.is_finished()
+    }
+
     /// A part that [`Self::local_part`] has given before, whatever has happened since.
     #[inline(always)]
     pub fn mapped_part(&self, rank: usize) -> Option<Span<'_>> {
-        match &self.accesses[rank] {
+        match self.accesses.get(rank)? {
             PartAccess::Mapped(part) => part.get().map(|it| Span::of(&**it)),
             _ => None,
         }

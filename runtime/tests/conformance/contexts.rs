@@ -255,11 +255,20 @@ fn a_context_checks_its_arguments(job: &Job) -> Checked {
     let (segment, context) = (job.alloc::<u8>(12).wait()?, RmaContext::new(job));
     let (remote, add) = (segment.at(next(job)), AtomicOp::Add(1_u64));
     assert_fails!(context.put(remote, 10, &[0; 3]), Error::OutOfRange { .. });
-    assert_fails!(
-        context.update(remote.atomic_at(8), add),
-        Error::OutOfRange { .. }
-    );
     assert_fails!(context.fetch(remote.atomic_at(4), add), Error::Invalid(_));
+    // The first update maps a local peer's part, and later ones take a shorter way.
+    context.update(remote.atomic_at(0), add)?;
+    assert_fails!(context.update(remote.atomic_at(4), add), Error::Invalid(_));
+    for offset in [8, usize::MAX - 7] {
+        assert_fails!(
+            context.update(remote.atomic_at(offset), add),
+            Error::OutOfRange { .. }
+        );
+    }
+    assert_fails!(
+        context.update(segment.at(job.size()).atomic_at(0), add),
+        Error::NoSuchRank { .. }
+    );
     assert_fails!(
         context.put(segment.at(job.size()), 0, &[0]),
         Error::NoSuchRank { .. }
@@ -268,5 +277,6 @@ fn a_context_checks_its_arguments(job: &Job) -> Checked {
     context.quiet()?;
     segment.clone().release().wait()?;
     assert_fails!(context.put(remote, 0, &[0]), Error::Released);
+    assert_fails!(context.update(remote.atomic_at(0), add), Error::Released);
     Ok(())
 }
