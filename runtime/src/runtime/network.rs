@@ -189,6 +189,8 @@ impl Counting for RankNetwork {
             _ => None,
         };
         if matches!(extent, Extent::CollectivesToo) {
+            // First, as a poll moves them into the counts.
+            add([progress.barriers().decided() as u64, 0]);
             let counts = Counts::total(progress);
             add([Counter::CollectivesSent, Counter::CollectivesHandled].map(|it| counts.get(it)));
         }

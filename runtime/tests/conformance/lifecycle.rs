@@ -214,3 +214,19 @@ fn ranks_leave_together_from_inside_a_collective_and_none_has_failed() {
         assert_eq!(job.barrier().wait(), Err(farside::Error::Finished));
     });
 }
+
+/// It completes a barrier that all have entered, and does not wait for one that only rank 0 has.
+pub fn finish_beside_barriers(setup: &Setup) {
+    setup.run(setup.ranks(), || {
+        let job = crate::start(setup.builder())?;
+        let team = crate::teams::make_busy(job.world().split(0, 0).wait()?)?;
+        let whole = team.barrier();
+        let lone = (job.rank() == 0).then(|| team.barrier());
+        job.finish().wait()?;
+        whole.wait()?;
+        if let Some(lone) = lone {
+            assert_fails!(lone.wait(), Error::Finished);
+        }
+        Ok(())
+    });
+}

@@ -147,7 +147,8 @@ mod jobs {
         turning_away,
     };
     pub(crate) use crate::lifecycle::{
-        disagreeing, racing_finish, uncollected_error, unheard_panic, without_tokio,
+        disagreeing, finish_beside_barriers, racing_finish, uncollected_error, unheard_panic,
+        without_tokio,
     };
     pub(crate) use crate::long_handlers::*;
     pub(crate) use crate::pressure::{
@@ -161,12 +162,12 @@ mod jobs {
 
 jobs! {
     tcp = TCP: [behaviours, killed, stopped, computing, deserting, uncollected_error,
-        flooded, discarding, regrouping, survivors_meet, thawing, stalling, racing_finish,
+        flooded, discarding, regrouping, survivors_meet, thawing, stalling, racing_finish, finish_beside_barriers,
         long_handlers_delay_no_one, waits_free_their_tokio_worker];
     rxm = RXM: [behaviours, killed];
     shm = SHM: [behaviours, killed, stopped, computing, busy_in_handlers, deserting, disagreeing,
         unheard_panic, without_tokio, tokio_without_io, flooded, past_the_task_budget,
-        dropping_under_a_lock, batches_to_a_stopped_rank, regrouping, turning_away, thawing, stalling, racing_finish, sixteen_ranks, long_handlers_delay_no_one,
+        dropping_under_a_lock, batches_to_a_stopped_rank, regrouping, turning_away, thawing, stalling, racing_finish, finish_beside_barriers, sixteen_ranks, long_handlers_delay_no_one,
         handlers_past_the_thread_limit_wait, waits_free_their_tokio_worker];
     mixed = MIXED: [behaviours, killed, sixteen_ranks];
     lanes = UNEQUAL_LANES: [behaviours, killed, long_handlers_delay_no_one];

@@ -198,6 +198,8 @@ impl SharedBarrier {
         let Some((decided, values)) = held.as_mut().and_then(Participation::advance) else {
             return false;
         };
+        // From here until it has been resumed, `finish` waits for it as for a message.
+        lanes.counts(0).add_shared(Counter::CollectivesSent, 1);
         BarrierGuard {
             barrier: self,
             held,
@@ -205,6 +207,13 @@ impl SharedBarrier {
         .unlock(lanes);
         resume(lanes, decided, values);
         true
+    }
+
+    /// Whether the next poll would resume a collective.
+    fn is_decided(&self) -> bool {
+        let outcome = |it: &Participation| Some(it.member.outcome(words(&it.pages), &it.first()?));
+        let vote = self.participation.lock().as_ref().and_then(outcome);
+        matches!(vote, Some(Vote::Agrees | Vote::Declines))
     }
 
     /// Asks to be woken through the first lane, and says whether it is safe to sleep.
@@ -237,6 +246,7 @@ impl SharedBarrier {
         let Some(mut left) = self.participation.lock().take() else {
             return;
         };
+        (lanes.counts(0)).add_shared(Counter::CollectivesSent, left.pending.len());
         left.waiting.set(self, false);
         let mut values = left.first().and_then(|it| left.conclude(&it)).flatten();
         wake(
@@ -323,8 +333,6 @@ impl BarrierGuard<'_> {
         (contribution, signature): (Contribution, Signature),
         resume: impl FnOnce(Values) + Send + 'static,
     ) {
-        // `finish` waits for it as for a message.
-        lanes.counts(0).add_shared(Counter::CollectivesSent, 1);
         self.participation().pending.push_back(Pending {
             contribution,
             signature,

@@ -33,6 +33,11 @@ impl WaitingBarriers {
         (0..).map_while(nth).any(|barrier| barrier.poll(lanes))
     }
 
+    /// How many have a collective that only lacks a poll. One that lacks a member may do so for ever.
+    pub fn decided(&self) -> usize {
+        self.all().iter().filter(|it| it.is_decided()).count()
+    }
+
     pub fn all(&self) -> Vec<Arc<SharedBarrier>> {
         self.all.lock().clone()
     }
