@@ -12,7 +12,7 @@ use std::time::Duration;
 use farside::{Builder, Error, Group, Job, Rpc};
 
 use crate::names;
-use crate::process::{ThreadId, current_thread, exit_now, flush_streams};
+use crate::process::{ThreadId, current_thread, exit_now, flush_streams, flush_streams_for_good};
 
 pub const AFTER_FINALIZE: &str = "it was called after shmem_finalize";
 
@@ -34,7 +34,7 @@ pub fn start(builder: Builder) -> farside::Result<Job> {
             let job = context.job().clone();
             // The program's threads are still running, so its exit handlers and destructors must not.
             thread::spawn(move || {
-                flush_streams();
+                flush_streams_for_good();
                 let _ = job.leave();
                 exit_now(status)
             });
@@ -152,6 +152,9 @@ fn exit_together(status: c_int) -> ! {
         let (has_left, left) = mpsc::channel::<()>();
         thread::spawn(move || {
             if left.recv_timeout(EXIT_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+                report(format!(
+                    "not every PE has flushed its output and left within {EXIT_TIMEOUT:?}, so the job is killed"
+                ));
                 job.abort(status as u8);
             }
         });

@@ -14,6 +14,9 @@ unsafe extern "C" {
     fn _IO_iter_next(place: *mut c_void) -> *mut c_void;
     fn _IO_iter_file(place: *mut c_void) -> *mut libc::FILE;
     fn __fpending(stream: *mut libc::FILE) -> usize;
+    fn __fwriting(stream: *mut libc::FILE) -> c_int;
+    fn flockfile(stream: *mut libc::FILE);
+    static stderr: *mut libc::FILE;
 }
 
 pub type ThreadId = libc::pthread_t;
@@ -42,13 +45,27 @@ pub fn exit_now(status: c_int) -> ! {
 
 /// Flushes the streams that have output. `fflush(NULL)` would wait for any thread that is reading one.
 pub fn flush_streams() {
+    flush_each(false);
+}
+
+/// The same, but other threads can never write to them again, so the end of the process cuts no call's output short.
+pub fn flush_streams_for_good() {
+    flush_each(true);
+}
+
+fn flush_each(keeps_locked: bool) {
     // SAFETY: the list's lock keeps each stream open.
     unsafe {
         _IO_list_lock();
         let mut place = _IO_iter_begin();
         while place != _IO_iter_end() {
-            if __fpending(_IO_iter_file(place)) > 0 {
-                libc::fflush(_IO_iter_file(place));
+            let stream = _IO_iter_file(place);
+            // libfabric logs to standard error, which has no buffer.
+            if keeps_locked && stream != stderr && __fwriting(stream) != 0 {
+                flockfile(stream);
+            }
+            if __fpending(stream) > 0 {
+                libc::fflush(stream);
             }
             place = _IO_iter_next(place);
         }

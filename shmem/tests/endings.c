@@ -65,6 +65,10 @@ int main(int count, char **arguments) {
     ON("thread") pthread_create(&thread, NULL, fetch_for_ever, NULL), usleep(10000);
     ON("exit") if (last) atexit(free_and_finalize), usleep(50000);
     ON("exit") if (shmem_my_pe() == 0 && !pipe(ends)) fgetc(fdopen(ends[0], "r"));
+    ON("lines") if (last) usleep(20000), shmem_global_exit(0);
+    ON("lines") for (FILE *file = shmem_my_pe() ? tmpfile() : fopen(arguments[2], "w");;) fputs("a whole line\n", file);
+    ON("stuck") if (last) usleep(50000), shmem_global_exit(7);
+    ON("stuck") flockfile(stdout), pause();
     ON("sizes") shmem_malloc(100 + last);
     ON("counts") shmem_long_sum_reduce(SHMEM_TEAM_WORLD, array, array, 1 + last);
     ON("late") shmem_finalize();

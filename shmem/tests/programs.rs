@@ -302,6 +302,23 @@ fn a_global_exit_flushes_every_pe_and_gives_its_status_without_a_word() {
 }
 
 #[test]
+fn a_global_exit_cuts_no_line_short_and_says_why_it_kills_a_job() {
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lines");
+    let ended = ending("", &format!("lines '{}'", file.display()));
+    let written = std::fs::read_to_string(&file).unwrap();
+    assert!(
+        ended.status == Some(0) && written.ends_with("a whole line\n"),
+        "{ended:#?}"
+    );
+
+    let ended = ending("", "stuck");
+    let says_why = ended
+        .errors
+        .contains("not every PE has flushed its output and left within 5s");
+    assert!(ended.status == Some(7) && says_why, "{ended:#?}");
+}
+
+#[test]
 fn a_pe_that_exits_well_is_finalized_after_its_handlers_and_beside_its_threads() {
     for shm in ["FARSIDE_SHM=1", "FARSIDE_SHM=0"] {
         for (settings, case) in [
