@@ -210,7 +210,7 @@ impl Job {
     /// all the same, unless the error is [`Error::Mismatch`]. Later operations give [`Error::Finished`].
     ///
     /// Other threads must let up, as for `quiesce`. An operation that one of them starts meanwhile is
-    /// carried out, or else gives that error. So does a collective that some member never enters.
+    /// carried out, or else gives that error. A collective that some member never enters gives it too.
     /// After a failure this rank serves the others until they have come to `finish` too.
     #[track_caller]
     pub fn finish(&self) -> Op<()> {
