@@ -222,17 +222,22 @@ impl Failures {
         }
     }
 
-    /// A member's failure, or else a cut between two members.
+    /// A member's failure, or else a cut between two members, or for the whole job any that it has heard of.
     #[inline]
     pub fn first_among(&self, members: &[usize]) -> Option<Error> {
         let look = || {
             let is_inside =
                 |&(one, other): &(usize, usize)| members.contains(&one) && members.contains(&other);
-            (members.iter().find_map(|&rank| self.get(rank))).or_else(|| {
+            let cut = || {
                 let known = locked(&self.known);
                 let cut = known.cuts.iter().find(|(pair, _)| is_inside(pair));
                 cut.map(|(_, error)| error.clone())
-            })
+            };
+            let is_whole_job = members.len() == self.is_suspect.len();
+            let heard = || self.first_heard.get().filter(|_| is_whole_job).cloned();
+            (members.iter().find_map(|&rank| self.get(rank)))
+                .or_else(cut)
+                .or_else(heard)
         };
         self.has_any().then(look)?
     }
@@ -281,7 +286,8 @@ impl Failures {
         (locked(&self.known).regrouping).retain(|&(_, name), _| name != agreement);
     }
 
-    fn hear_of(&self, error: &Error) {
+    /// Another rank has failed with `error`, so what depends on the whole job must fail too.
+    pub fn hear_of(&self, error: &Error) {
         self.first_heard.get_or_init(|| error.clone());
         self.has_any.store(true, SeqCst);
     }

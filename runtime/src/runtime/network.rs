@@ -167,6 +167,10 @@ impl Network for RankNetwork {
     }
 
     fn note_failure(&self, error: &Error) {
+        // Its own notice may come later. Meanwhile the program may skip to another collective.
+        if error.failed_rank().is_some() {
+            self.runtime.failures.hear_of(error);
+        }
         self.runtime.tell_launcher(error);
     }
 }

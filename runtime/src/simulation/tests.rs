@@ -132,7 +132,7 @@ fn check_recovery(seed: u64, trace: &Trace) -> f64 {
 
 #[test]
 fn after_kills_freezes_and_cuts_survivors_agree_on_one_team_and_none_waits_for_long() {
-    let seeds = seeds(0..600);
+    let seeds = seeds(0..700);
     let share = |half| {
         let each = seeds.clone().skip(half).step_by(2).map(|seed| {
             let trace = simulate(seed, Faults::KillsFreezesAndCuts);
