@@ -22,7 +22,7 @@ DATADIR ?= $(or $(XDG_DATA_HOME),$(HOME)/.local/share)
 endif
 
 .PHONY: run build install bench lint test test-aarch64 test-adapters test-cluster test-diagnosis test-install test-rdma soak
-.PHONY: test-workspace test-loom test-valgrind test-browser build-packages test-packages rdma-packages venv libfabric2
+.PHONY: test-workspace test-loom test-valgrind test-browser test-docs build-packages test-packages rdma-packages venv libfabric2
 # The tests start several ranks each, so running the steps side by side only slows them.
 .NOTPARALLEL:
 
@@ -57,7 +57,7 @@ lint: build-packages venv
 	cargo test --locked --workspace --test commands --test dwarfs --no-run
 	python3 tests/release/check_flags.py "$(TARGET)/debug"
 
-test: test-packages test-workspace test-loom test-valgrind test-browser
+test: test-packages test-workspace test-loom test-valgrind test-browser test-docs
 
 # Needs root: it makes network namespaces, and starts Slurm and sshd inside them.
 test-cluster: build-packages
@@ -110,6 +110,11 @@ test-valgrind: test-packages
 test-browser: test-packages venv
 	cargo test --locked --workspace --test commands --no-run
 	FABRIC_REPORT="$(TARGET)/debug/fabric-report" "$(VENV)/bin/pytest" -q tests/browser
+
+# Runs the manual's commands. Naming no test builds the examples too.
+test-docs: test-packages venv
+	cargo test --locked --workspace --no-run
+	FARSIDE_TEST_BUILD="$(TARGET)/debug" "$(VENV)/bin/pytest" -q tests/docs
 
 build-packages:
 	@scripts/install-packages build
