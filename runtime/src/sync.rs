@@ -34,9 +34,13 @@ pub(crate) fn nap_instead_of_yielding() {
 /// Lets a thread that this one waits for have the core.
 pub(crate) fn step_aside() {
     match NAPS.get() {
-        true => std::thread::sleep(SLEEP),
+        true => nap(),
         false => yield_now(),
     }
+}
+
+pub(crate) fn nap() {
+    std::thread::sleep(SLEEP);
 }
 
 /// Releasing it is a plain store, as it wakes no one. That is half the cost of a futex's pair.
@@ -55,17 +59,18 @@ impl<T> SpinLock<T> {
 
     #[inline(always)]
     pub fn lock(&self) -> SpinGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.wait())
+        self.try_lock().unwrap_or_else(|| self.wait(step_aside))
     }
 
+    /// For a lock that was taken. `give_way` offers the core to its holder.
     #[cold]
-    fn wait(&self) -> SpinGuard<'_, T> {
+    pub fn wait(&self, give_way: impl Fn()) -> SpinGuard<'_, T> {
         let mut tries = 0u32;
         loop {
             match tries {
                 ..SPINS => std::hint::spin_loop(),
-                SPINS..YIELDS => step_aside(),
-                _ => std::thread::sleep(SLEEP),
+                SPINS..YIELDS => give_way(),
+                _ => nap(),
             }
             if !self.0.is_locked()
                 && let Some(held) = self.try_lock()

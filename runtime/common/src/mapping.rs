@@ -104,10 +104,12 @@ unsafe impl Sync for Mapping {}
 // SAFETY: the pages stay mapped and writable until drop; a shared file is sealed against shrinking.
 // Whoever borrows memory vouches for it.
 unsafe impl Memory for Mapping {
+    #[inline]
     fn base(&self) -> NonNull<u8> {
         self.base
     }
 
+    #[inline]
     fn size(&self) -> usize {
         self.len
     }

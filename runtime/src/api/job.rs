@@ -22,6 +22,7 @@ impl Job {
         Self { runtime }
     }
 
+    #[inline]
     pub(crate) fn runtime(&self) -> &'static Runtime {
         self.runtime
     }

@@ -9,7 +9,6 @@ use super::shared_lane::SharedLane;
 use crate::WaitMode;
 use crate::os::event::{nanoseconds, now};
 use crate::setup::MAX_LANES;
-use crate::sync::yield_now;
 
 const WARNING: &str = "a blocking wait stops every task of this current-thread tokio runtime, async \
     handlers included, and never ends if it depends on one: use `.await`";
@@ -33,9 +32,11 @@ impl Drop for WaitGuard<'_> {
     fn drop(&mut self) {
         let (thread, election) = (self.0.thread, self.0.home.election());
         election.exit(thread.parker());
-        let keeps_role = election.parked() > 0 && thread.wait_history().should_keep_role(now());
-        if !keeps_role {
-            election.resign(thread.parker());
+        match (election.parked() > 0).then(now) {
+            Some(now) if thread.wait_history().should_keep_role(now) => {}
+            // The poller may be parked, for this thread to send.
+            Some(now) if self.0.home.is_contended(now) => election.evict(),
+            _ => election.resign(thread.parker()),
         }
         self.0.progress.expect_work();
     }
@@ -93,26 +94,35 @@ fn drive(
             let remaining = Duration::from_nanos(deadline.saturating_sub(time));
             predicate.prepare_to_block(&poller).min(remaining)
         };
-        match wait.next(home.role(parker, time), election.parked(), time) {
+        match wait.next(home.role(parker, time), election.parked(), !home.is_contended(time), time) {
             _ if wait.is_long(time) && holds_up_tasks() => return false,
             Step::Park | Step::PollOnceThenPark if holds_up_tasks() => return false,
+            // The last of them to send takes the role, or else the last to leave passes it on.
+            Step::Poll if poller.expects_senders() && home.is_contended(time) => {
+                if holds_up_tasks() {
+                    return false;
+                }
+                poller.progress.expect_work();
+                park(&poller, longest_sleep());
+            }
             Step::Poll => {
-                poller.hold_for_senders();
+                poller.hold_for_senders(time);
                 if poller.spin(time) {
                     wait.note_activity(time);
                 } else {
-                    match wait.when_idle(home.spin_budget(), election.parked(), time) {
+                    let idle = wait.when_idle(home.spin_budget(), poller.has_company(time), time);
+ match poller.adjust(idle, time) {
                         Idle::Sleep if holds_up_tasks() => return false,
                         Idle::Sleep => sleep(&poller, wait, time, longest_sleep()),
                         idle => {
                             // The failure detector must hear of a wait that never sleeps, too.
                             wait.has_outlasted_spin(time).then(longest_sleep);
-                            poller.give_way(idle);
+                            (idle == Idle::Yield).then(|| poller.give_way());
                         }
                     }
                 }
             }
-            Step::Yield => poller.give_way(Idle::Yield),
+            Step::Yield => poller.give_way(),
             Step::Park => park(&poller, longest_sleep()),
             Step::PollOnceThenPark => {
                 poller.progress.expect_work();
@@ -123,7 +133,7 @@ fn drive(
             }
             Step::TakeOver { yields } => {
                 election.take_over(parker, time);
-                poller.give_way(if yields { Idle::Yield } else { Idle::Spin });
+                if poller.adjust(if yields { Idle::Yield } else { Idle::Spin }, time) == Idle::Yield { poller.give_way(); }
             }
         }
         if predicate.holds(&poller) || time >= deadline {
@@ -140,7 +150,7 @@ fn drive(
 fn park(poller: &PollContext<'_>, longest: Duration) {
     match longest {
         Duration::ZERO => {}
-        _ if poller.progress.topology.info.wait == WaitMode::Spin => yield_now(),
+        _ if poller.progress.topology.info.wait == WaitMode::Spin => poller.give_way(),
         _ => _ = (poller.home.election()).park(poller.thread.parker(), longest, false),
     }
     poller.thread.forget_time();
@@ -160,7 +170,7 @@ fn sleep(poller: &PollContext<'_>, wait: &mut Wait, now: u64, longest: Duration)
 }
 
 /// Sleeps on its own lane and on those that no one else covers. Says whether news ended it.
-fn sleep_on_lanes(poller: &PollContext<'_>, now: u64, mut longest: Duration) -> bool {
+pub(super) fn sleep_on_lanes(poller: &PollContext<'_>, now: u64, mut longest: Duration) -> bool {
     let is_mine = |lane: &&SharedLane| lane.index() == poller.home.index() || !lane.has_sleeper();
     let (mut lanes, mut count) = ([poller.home; MAX_LANES], 0);
     for lane in poller.covered(now).filter(is_mine) {

@@ -20,7 +20,7 @@ use crate::fault::{WaitInfo, Watch};
 use crate::lane::Site;
 use crate::os::event::{nanoseconds, now};
 use crate::protocol::heartbeat::TICKS_PER_TIMEOUT;
-use crate::sync::{AtomicU32, RwLock, fence, yield_now};
+use crate::sync::{AtomicU32, RwLock, fence};
 
 type Condition<'a> = &'a (dyn Fn() -> bool + Sync);
 
@@ -134,7 +134,7 @@ impl Predicate for ConditionWait<'_> {
     fn prepare_to_block(&mut self, poller: &PollContext<'_>) -> Duration {
         if let (Some(since), Some(_)) = (self.spins_since, &self.lent) {
             let sleep = spinning_sleep(now() - since);
-            sleep.is_zero().then(yield_now);
+            sleep.is_zero().then(|| poller.give_way());
             return sleep;
         }
         self.spins_since = self.spins_since.map(|_| now());

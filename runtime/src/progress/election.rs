@@ -177,10 +177,16 @@ impl Election {
         }
     }
 
+    /// Whether threads have been woken, and have yet to get a core.
+    #[inline]
+    pub fn has_returning(&self) -> bool {
+        self.returning.load(Relaxed) > 0
+    }
+
     /// Whether threads are about to send, and a packet is worth holding for them.
     #[inline]
     pub fn expects_senders(&self) -> bool {
-        self.returning.load(Relaxed) > 0 && self.is_send_costly.load(Relaxed)
+        self.has_returning() && self.is_send_costly.load(Relaxed)
     }
 
     #[inline]

@@ -77,7 +77,7 @@ fn poll_for_all(
     }
     let idle_for = guard.waiters().idle_for(happened, time);
     drop(guard);
-    match poller.home.spin_budget().when_task_is_idle(idle_for) {
+    match poller.adjust(poller.home.spin_budget().when_task_is_idle(idle_for), time) {
         Idle::Sleep if !happened => {
             let result = register(poller, token, context, |waiters| waiters.note_sleep(time));
             return result.or_else(|| {
@@ -85,7 +85,8 @@ fn poll_for_all(
                 None
             });
         }
-        idle => poller.give_way(idle),
+        Idle::Yield => poller.give_way(),
+        Idle::Spin | Idle::Sleep => {}
     }
     context.waker().wake_by_ref();
     None

@@ -8,6 +8,7 @@ mod background;
 mod blocking;
 mod buffered;
 mod conditions;
+mod contention;
 mod election;
 mod executor;
 mod future;

@@ -30,13 +30,15 @@ pub(super) const POLLS_PER_READING: u32 = 8;
 pub(super) const YIELDS_FOR_LOCK: usize = 64;
 /// No sleep is longer. It only matters to conditions that nothing announces.
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(128);
+/// The longest that `Job::poll` sleeps in place of a yield, which would take several times as long.
+pub(super) const POLLER_SLEEP: Duration = Duration::from_micros(500);
 /// The progress thread, its standby, and those that it replaced, which are still in their handlers.
 pub(super) const MAX_PROGRESS_THREADS: usize = 64;
 /// The least and the most time from the first handler of a poll to the standby's first look.
 pub(super) const STANDBY_TIMER: (u64, u64) = (TICK / 2, 3 * TICK / 2);
 
 /// How long a poller spins before it sleeps, and how long if news ended its last sleep early.
-const SHORT_SPIN: u64 = 200_000;
+pub(super) const SHORT_SPIN: u64 = 200_000;
 const LONG_SPIN: u64 = 2_000_000;
 /// A poller that finds nothing for this long may be keeping a sender off its core.
 pub(super) const YIELD_AFTER: u64 = 30_000;
@@ -90,6 +92,18 @@ pub(super) enum Idle {
     Sleep,
 }
 
+impl Idle {
+    /// It `has_rivals` if other threads of the job need its core. One that `is_contended` must not yield.
+    #[inline(always)]
+    pub fn beside(self, has_rivals: bool, is_contended: bool) -> Self {
+        match self {
+            Self::Spin if !has_rivals => self,
+            Self::Spin | Self::Yield if !is_contended => Self::Yield,
+            _ => Self::Sleep,
+        }
+    }
+}
+
 /// One blocking wait.
 pub(super) struct Wait {
     mode: WaitMode,
@@ -114,8 +128,8 @@ impl Wait {
 
     /// `parked` threads sleep at the lane.
     #[inline(always)]
-    pub fn next(&mut self, role: Role, parked: u32, now: u64) -> Step {
-        let expects_response = self.has_sent && self.mode != WaitMode::Sleep;
+    pub fn next(&mut self, role: Role, parked: u32, may_yield: bool, now: u64) -> Step {
+        let expects_response = may_yield && self.has_sent && self.mode != WaitMode::Sleep;
         match role {
             Role::Poller => Step::Poll,
             Role::Attended
@@ -128,7 +142,7 @@ impl Wait {
             Role::Asleep => Step::PollOnceThenPark,
             Role::Vacant => {
                 self.active_at = now;
-                let yields = !self.has_sent && parked > 0;
+                let yields = may_yield && !self.has_sent && parked > 0;
                 Step::TakeOver { yields }
             }
         }
@@ -140,11 +154,11 @@ impl Wait {
     }
 
     #[inline(always)]
-    pub fn when_idle(&self, budget: &SpinBudget, parked: u32, now: u64) -> Idle {
-        let keeps_core_for = match parked {
-            0 if self.mode == WaitMode::Spin => u64::MAX,
-            0 => SHORT_SPIN,
-            _ => YIELD_AFTER,
+    pub fn when_idle(&self, budget: &SpinBudget, has_company: bool, now: u64) -> Idle {
+        let keeps_core_for = match has_company {
+            false if self.mode == WaitMode::Spin => u64::MAX,
+            false => SHORT_SPIN,
+            true => YIELD_AFTER,
         };
         budget.when_idle(now - self.active_at, keeps_core_for)
     }
@@ -346,20 +360,20 @@ mod tests {
     #[test]
     fn a_sender_yields_for_a_round_trip_and_then_parks_while_a_bystander_parks_at_once() {
         let mut sender = Wait::new(WaitMode::Adaptive, true, 0);
-        let steps = [0, YIELDING, YIELDING].map(|now| sender.next(Role::Attended, 0, now));
+        let steps = [0, YIELDING, YIELDING].map(|now| sender.next(Role::Attended, 0, true, now));
         assert_eq!(steps, [Step::Yield, Step::Yield, Step::Park]);
         let mut bystander = Wait::new(WaitMode::Adaptive, false, 0);
-        assert_eq!(bystander.next(Role::Attended, 0, 0), Step::Park);
+        assert_eq!(bystander.next(Role::Attended, 0, true, 0), Step::Park);
         assert_eq!(
-            bystander.next(Role::Vacant, 1, 0),
+            bystander.next(Role::Vacant, 1, true, 0),
             Step::TakeOver { yields: true }
         );
     }
 
     #[test]
     fn an_idle_poller_yields_early_only_in_company_and_never_sleeps_in_spin_mode() {
-        let idle = |mode, parked, now| {
-            Wait::new(mode, true, 0).when_idle(&SpinBudget::new(mode, false), parked, now)
+        let idle = |mode, parked: u32, now| {
+            Wait::new(mode, true, 0).when_idle(&SpinBudget::new(mode, false), parked > 0, now)
         };
         assert_eq!(idle(WaitMode::Adaptive, 0, SHORT_SPIN - 1), Idle::Spin);
         assert_eq!(idle(WaitMode::Adaptive, 1, SHORT_SPIN - 1), Idle::Yield);

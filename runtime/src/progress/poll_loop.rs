@@ -9,11 +9,13 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::policy::{Idle, LONGEST_HOLD, Role, YIELD_AFTER, YIELDS};
+use super::policy::{Idle, LONGEST_HOLD, Role, SHORT_SPIN, YIELD_AFTER, YIELDS};
 
 /// A `poll` this soon after the last had no real work before it, and so many make a tight loop.
 const TIGHT_GAP: u64 = 400;
 const TIGHT_LOOP: u32 = 12;
+/// A poll that finds nothing may take a system call or two.
+const LONGEST_IDLE_POLL: u64 = 2_000;
 /// Every wake-up costs the poller a timer interrupt, so a back-off grows with the number of
 /// threads that are backing off.
 const BACK_OFF_PER_THREAD: u64 = 500_000;
@@ -55,6 +57,8 @@ pub(super) struct PollLoop {
     /// Its caches are cold, so the next gap says nothing.
     has_just_slept: Cell<bool>,
     yields_left: Cell<u32>,
+    /// As the poller: the time of its last idle poll, and how many came in quick succession.
+    idle_polls: Cell<(u64, u32)>,
     allowance: LoopAllowance,
 }
 
@@ -142,15 +146,23 @@ impl PollLoop {
         self.allowance.counted_to.set(0);
     }
 
-    /// After a poll as the poller. It never sleeps, as the caller has more to do.
+    /// After a poll as the poller. It `keeps_core` longer if giving it up is costly.
     #[inline]
-    pub fn after_poll(&self, was_active: bool, now: u64) -> Option<Idle> {
+    pub fn after_poll(&self, was_active: bool, keeps_core: bool, now: u64) -> Option<Idle> {
         if was_active {
             self.active_at.set(now);
             return None;
         }
-        let is_long = now.saturating_sub(self.active_at.get()) > YIELD_AFTER;
+        let is_long = now.saturating_sub(self.active_at.get()) > if keeps_core { SHORT_SPIN } else { YIELD_AFTER };
         Some(if is_long { Idle::Yield } else { Idle::Spin })
+    }
+
+    /// For an idle poller, after each poll: whether its last few calls left no time for work.
+    pub fn polls_without_work(&self, now: u64) -> bool {
+        let (last, calls) = self.idle_polls.get();
+        let calls = if now - last < LONGEST_IDLE_POLL { calls + 1 } else { 0 };
+        self.idle_polls.set((now, calls % TIGHT_LOOP));
+        calls == TIGHT_LOOP
     }
 }
 

@@ -7,7 +7,6 @@ use super::thread::ThreadState;
 use crate::lane::Scratch;
 use crate::os::event::now;
 use crate::protocol::wire::Kind;
-use crate::sync::yield_now;
 
 /// A thread at work on a rank's lanes. What it waits for is on `home`.
 #[derive(Clone, Copy)]
@@ -15,6 +14,13 @@ pub(super) struct PollContext<'a> {
     pub progress: &'a Progress,
     pub thread: &'a ThreadState,
     pub home: &'a SharedLane,
+}
+
+/// A thread that is woken takes the core at once, and would send alone. So where threads sleep in place
+/// of yielding, all that has come is taken before any is woken.
+#[inline(always)]
+fn should_wake_together(lane: &SharedLane, guard: &mut Guard<'_>) -> bool {
+    lane.election().parked() > 0 && guard.requests().has_news() && lane.is_contended(now())
 }
 
 impl<'a> PollContext<'a> {
@@ -88,6 +94,9 @@ impl<'a> PollContext<'a> {
         for count in 0.. {
             let next = (count < EVENTS_PER_POLL).then(|| guard.next_event(scratch));
             let Some(event) = next.flatten() else {
+                if count < EVENTS_PER_POLL && should_wake_together(lane, &mut guard) && guard.receive(false) {
+                    continue;
+                }
                 guard.flush();
                 guard.release();
                 break;
@@ -119,7 +128,7 @@ impl<'a> PollContext<'a> {
         let polled = self.poll(lane, is_spinning, || lane.try_lock(self.progress));
         polled.unwrap_or_else(|| {
             // That thread may be waiting for this core.
-            self.give_way(Idle::Yield);
+            self.give_way();
             false
         })
     }
@@ -152,7 +161,7 @@ impl<'a> PollContext<'a> {
         for lane in self.covered(now) {
             match self.poll(lane, false, || lane.try_lock(self.progress)) {
                 Some(found) => happened |= found,
-                None if lane.has_queue() => yield_now(),
+                None if lane.has_queue() && !lane.is_contended(now) => _ = lane.give_way(),
                 None => {}
             }
         }
@@ -165,30 +174,48 @@ impl<'a> PollContext<'a> {
         (self.progress.lanes.iter()).filter(move |it| it.index() == home || it.is_unattended(now))
     }
 
-    /// Lets threads that were just woken run first, so that what they send shares the next packet.
+    /// Whether threads that were just woken should run first, so that what they send shares the next packet.
     #[inline(always)]
-    pub fn hold_for_senders(&self) {
-        if self.home.election().expects_senders() && self.progress.topology.info.coalesce {
+    pub fn expects_senders(&self) -> bool {
+        self.home.election().expects_senders() && self.progress.topology.info.coalesce
+    }
+
+    /// Yields to such threads, if that is cheap.
+    #[inline(always)]
+    pub fn hold_for_senders(&self, now: u64) {
+        if self.expects_senders() && !self.home.is_contended(now) {
             self.await_senders();
         }
     }
 
     fn await_senders(&self) {
-        let (election, end) = (self.home.election(), now() + LONGEST_HOLD);
+        let (election, mut time) = (self.home.election(), now());
+        let end = time + LONGEST_HOLD;
         election.set_holding_packet(true);
-        while election.expects_senders() && now() < end {
-            yield_now();
+        while election.expects_senders() && time < end {
+            time = self.home.give_way();
         }
         election.set_holding_packet(false);
-        election.seen(self.thread.read_clock());
+        election.seen(self.thread.note_time(time));
     }
 
-    /// After a poll that found nothing: offers the core to whoever might have something to send.
+    /// Offers the core to whoever might have something to send.
+    pub fn give_way(&self) {
+        self.home.give_way();
+        self.thread.forget_time();
+    }
+
+    /// Whether threads that sleep at its lane are worth an early yield.
     #[inline(always)]
-    pub fn give_way(&self, idle: Idle) {
-        if idle == Idle::Yield || self.progress.topology.is_oversubscribed {
-            yield_now();
-            self.thread.forget_time();
-        }
+    pub fn has_company(&self, now: u64) -> bool {
+        self.home.election().parked() > 0 && !self.home.is_contended(now)
+    }
+
+    /// What to do after a poll that found nothing, if `idle` were right for a core of its own.
+    #[inline(always)]
+    pub fn adjust(&self, idle: Idle, now: u64) -> Idle {
+        let (topology, is_contended) = (self.progress.topology, self.home.is_contended(now));
+        let has_rivals = topology.is_oversubscribed || is_contended && self.home.election().has_returning();
+        idle.beside(has_rivals, is_contended)
     }
 }

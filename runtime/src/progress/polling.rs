@@ -1,13 +1,13 @@
 //! The driver of `Job::poll`. Of many threads that call it one polls, and the idle ones back off.
 
 use super::Progress;
+use super::blocking::sleep_on_lanes;
 use super::executor::is_on_executor;
-use super::policy::UNATTENDED_AFTER;
+use super::policy::{Idle, POLLER_SLEEP, UNATTENDED_AFTER};
 use super::poll_loop::PollStep;
 use super::poller::PollContext;
 use crate::WaitMode;
 use crate::os::event::cpu_time;
-use crate::sync::yield_now;
 
 impl Progress {
     #[inline]
@@ -43,9 +43,25 @@ fn as_poller(poller: PollContext<'_>) {
         election.resign(thread.parker());
         return (thread.poll_loop()).note_return(thread.read_clock(), cpu_time);
     }
-    poller.hold_for_senders();
-    if let Some(idle) = (thread.poll_loop()).after_poll(poller.spin(now) || has_sent, now) {
-        poller.give_way(idle);
+    poller.hold_for_senders(now);
+    let has_worked = poller.spin(now) || has_sent;
+    let keeps_core = poller.home.is_contended(now);
+    match (thread.poll_loop().after_poll(has_worked, keeps_core, now)).map(|it| poller.adjust(it, now)) {
+        None | Some(Idle::Spin) => {}
+        Some(Idle::Yield) => poller.give_way(),
+        Some(Idle::Sleep) => sleep_if_spinning(poller),
+    }
+}
+
+/// A poller on a contended core. Others get the core at its next time slice if it works between its calls.
+#[cold]
+fn sleep_if_spinning(poller: PollContext<'_>) {
+    let (calls, now) = (poller.thread.poll_loop(), poller.thread.read_clock());
+    if calls.polls_without_work(now) && !is_on_executor() {
+        let has_news = sleep_on_lanes(&poller, now, POLLER_SLEEP);
+        let now = poller.thread.read_clock();
+        poller.home.election().seen(now);
+        calls.after_poll(has_news, false, now);
     }
 }
 
@@ -76,7 +92,8 @@ fn as_follower(poller: PollContext<'_>) {
                 {
                     calls.note_back_off(election.park(parker, length, true));
                 }
-                _ => yield_now(),
+                PollStep::Yield if poller.home.is_contended(now) => {}
+                _ => _ = poller.home.give_way(),
             }
             election.exit(parker);
         }

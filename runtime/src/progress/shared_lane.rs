@@ -8,16 +8,18 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::Progress;
+use super::contention::Contention;
 use super::election::Election;
 use super::parker::Parker;
 use super::policy::{Retry, Role, SpinBudget, UNATTENDED_AFTER, YIELDS_FOR_LOCK};
 use super::reactor::Reactor;
 use super::thread::as_handler;
 use super::waiters::{Waiter, Waiters};
+use crate::WaitMode;
 use crate::lane::{Counter, Counts, Handled, Lane, LaneGuard, SendContext};
 use crate::os::event::{self, Descriptor};
 use crate::setup::Topology;
-use crate::sync::{AtomicBool, AtomicU32, SpinGuard, SpinLock, thread_local, yield_now};
+use crate::sync::{AtomicBool, AtomicU32, SpinGuard, SpinLock, nap, step_aside, thread_local};
 
 struct Locked {
     lane: Lane,
@@ -30,6 +32,7 @@ pub(super) struct SharedLane {
     needs_timer: bool,
     election: Election,
     spin_budget: SpinBudget,
+    contention: Contention,
     locked: CachePadded<SpinLock<Locked>>,
     /// Threads that are waiting for the lock.
     queued: CachePadded<AtomicU32>,
@@ -51,6 +54,7 @@ impl SharedLane {
             needs_timer,
             election: Election::new(),
             spin_budget: SpinBudget::new(topology.info.wait, topology.is_oversubscribed),
+            contention: Contention::new(topology.info.wait != WaitMode::Spin),
             locked: CachePadded::new(SpinLock::new(Locked {
                 lane,
                 waiters: Waiters::default(),
@@ -85,6 +89,27 @@ impl SharedLane {
         &self.spin_budget
     }
 
+    /// Whether a yield would probably lose the core for a time slice.
+    #[inline(always)]
+    pub fn is_contended(&self, now: u64) -> bool {
+        self.contention.is_high(now)
+    }
+
+    /// Offers the core to other threads, by a yield or else by a short sleep. Returns the time after that.
+    pub fn give_way(&self) -> u64 {
+        let began = event::now();
+        if self.is_contended(began) {
+            nap();
+            return event::now();
+        }
+        step_aside();
+        let ended = event::now();
+        // Time that went to this lane's poller was not lost.
+        let lost = (ended - began).min(self.election.quiet_for(ended));
+        self.contention.note_yield(ended - lost, ended);
+        ended
+    }
+
     #[inline(always)]
     pub fn counts(&self) -> &Counts {
         &self.counts
@@ -116,7 +141,7 @@ impl SharedLane {
     #[cold]
     fn queue_for_lock(&self) -> SpinGuard<'_, Locked> {
         self.queued.fetch_add(1, Relaxed);
-        let locked = self.locked.lock();
+        let locked = self.locked.wait(|| _ = self.give_way());
         self.queued.fetch_sub(1, Relaxed);
         locked
     }
@@ -289,7 +314,7 @@ impl LaneGuard for Guard<'_> {
         work();
         (0..YIELDS_FOR_LOCK)
             .take_while(|_| self.shared.has_queue())
-            .for_each(|_| yield_now());
+            .for_each(|_| _ = self.shared.give_way());
         self.locked = Some(self.shared.acquire());
     }
 }

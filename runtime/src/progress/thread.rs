@@ -125,8 +125,14 @@ impl ThreadState {
 
     #[inline]
     pub(super) fn read_clock(&self) -> u64 {
-        self.time.set((now(), POLLS_PER_READING));
-        self.time.get().0
+        self.note_time(now())
+    }
+
+    /// For a time that was read just now.
+    #[inline]
+    pub(super) fn note_time(&self, now: u64) -> u64 {
+        self.time.set((now, POLLS_PER_READING));
+        now
     }
 
     /// A recent time, and whether it was read just now.
