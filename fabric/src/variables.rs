@@ -8,7 +8,7 @@ use crate::verbs::{self, DeviceLimits};
 
 /// How many peers rxm sizes its queues for, unless it is told.
 const DEFAULT_UNIVERSE: usize = 1024;
-/// The most connections that one peer makes to an endpoint: one from each of its lanes.
+/// The most connections that one peer makes to an endpoint by default: one from each of its lanes.
 const CONNECTIONS_PER_PEER: usize = 8;
 /// How many sends and receives rxm queues on a connection unless it is told, and the fewest that
 /// we tell it.

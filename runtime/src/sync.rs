@@ -23,7 +23,7 @@ const YIELDS: u32 = 256;
 /// A much shorter one can end before the other thread has been switched in.
 const SLEEP: Duration = Duration::from_micros(50);
 
-std::thread_local!(static NAPS: Cell<bool> = const { Cell::new(false) });
+self::thread_local!(static NAPS: Cell<bool> = const { Cell::new(false) });
 
 /// For a thread that may share its core with one that computes. A yield would cost it a whole time slice,
 /// where after a sleep it runs again at once.

@@ -25,8 +25,16 @@ pub unsafe trait Memory: Send + Sync + 'static {
 ///
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes. They may overlap.
-#[inline]
+#[inline(always)]
 pub unsafe fn atomic_copy(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if len == 8 {
+        // SAFETY: one word moves between the caller's ranges, which saves the call.
+        return unsafe {
+            std::arch::asm!("mov {word}, [{}]", "mov [{}], {word}", in(reg) from, in(reg) to,
+                word = out(reg) _, options(nostack, preserves_flags))
+        };
+    }
     // SAFETY: either way the ranges are the caller's.
     unsafe {
         match len > LONGEST_ALIASED && is_aliased(from, to, len) {

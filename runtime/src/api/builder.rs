@@ -58,9 +58,7 @@ impl Builder {
         A: DeserializeOwned + 'static,
         R: Serialize + 'static,
     {
-        let run = move |caller, bytes: &[u8]| rpc::serve(caller, bytes, &handler);
-        self.handlers
-            .push((rpc.name, rpc::handler_of::<Rpc<A, R>>(false, run)));
+        self.handlers.push((rpc.name, rpc::plain_handler(handler)));
         self
     }
 
@@ -221,8 +219,8 @@ impl Builder {
         self
     }
 
-    /// How many threads can communicate at once without sharing a lock, from 1 to 8. By default one
-    /// for each core that the rank has. `FARSIDE_LANES`.
+    /// How many threads can communicate at once without sharing a lock, from 1 to 64. By default one
+    /// for each core that the rank has, up to 8. `FARSIDE_LANES`.
     pub fn lanes(mut self, lanes: usize) -> Self {
         self.overrides.lanes = Some(lanes);
         self
@@ -257,8 +255,8 @@ impl Builder {
         self
     }
 
-    /// How many packets a lane may have in flight to one peer, from 1 to 1024; 32 by default.
-    /// `FARSIDE_CREDITS`.
+    /// How many packets a lane may have in flight to one peer, from 1 to 1024. It is 32 by default, or 1024
+    /// without coalescing on TCP and shared memory. `FARSIDE_CREDITS`.
     pub fn credits(mut self, credits: usize) -> Self {
         self.overrides.credits = Some(credits);
         self

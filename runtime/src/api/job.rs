@@ -18,6 +18,7 @@ pub struct Job {
 }
 
 impl Job {
+    #[inline]
     pub(crate) fn new(runtime: &'static Runtime) -> Self {
         Self { runtime }
     }
@@ -110,6 +111,9 @@ impl Job {
     /// The reply to its own request ends this back-off. It never sleeps on a thread of a tokio runtime, or
     /// with [`WaitMode::Spin`](crate::WaitMode). Work between calls earns 20 times its length of tight
     /// looping without sleep, up to 20 ms, so irregular work stays awake too.
+    ///
+    /// The thread that is polling yields its core when nothing comes. If other threads compute on that core,
+    /// a yield would lose a time slice, so in a tight loop it sleeps instead: until a packet comes, or for 0.5 ms.
     #[inline]
     pub fn poll(&self) -> Result<()> {
         self.polling(Progress::poll)

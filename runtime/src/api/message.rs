@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::lane::{Lanes, OperationInfo, Origin, Purpose, Scratch, Verb};
-use crate::protocol::wire::{Kind, Outgoing};
+use crate::lane::{Lanes, OperationInfo, Origin, Purpose, Scratch, Started, Verb};
+use crate::protocol::wire::{Kind, Label, Outgoing};
 use crate::runtime::{Name, Runtime};
 use crate::{Job, MAX_ARGS, MAX_MEDIUM, Op, Pod, Result, Segment, error};
 
@@ -130,6 +130,7 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
+    #[inline]
     pub(crate) fn new(runtime: &'static Runtime, origin: &'a Origin) -> Self {
         Self { runtime, origin }
     }
@@ -218,7 +219,7 @@ impl Job {
     }
 
     /// A request with up to [`MAX_MEDIUM`] bytes of payload.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn request_medium(
         &self,
@@ -228,8 +229,20 @@ impl Job {
         payload: &[u8],
     ) -> Op<()> {
         let runtime = self.runtime();
+        let record = |code| Outgoing::new(Label::new(Kind::Request, code), args, payload);
+        let started = match runtime.handlers().likely_code(&id.0) {
+            Some(code) if runtime.join_burst(rank, record(code)) => return Op::done(()),
+            _ => self.issue_request(rank, id, args, payload),
+        };
+        Op::unit(runtime, started)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn issue_request(&self, rank: usize, id: RequestId, args: &[u64], payload: &[u8]) -> Started {
+        let runtime = self.runtime();
         let operation = OperationInfo::new(Verb::Request, payload.len());
-        let started = prepare(runtime, &id.0, args, payload)
+        prepare(runtime, &id.0, args, payload)
             .map_err(Box::new)
             .and_then(|code| {
                 runtime.check_target(rank)?;
@@ -243,8 +256,7 @@ impl Job {
                         );
                         Ok(lane.await_credit(to, operation.for_handler(code)))
                     })
-            });
-        Op::unit(runtime, started)
+            })
     }
 
     /// A request whose `data` is in `rank`'s part of `segment`, from `offset`, before the handler runs.

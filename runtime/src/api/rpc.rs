@@ -1,6 +1,7 @@
 //! Typed calls and one-way messages.
 
 use std::any::TypeId;
+use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -12,10 +13,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::typed::{Addressee, TypedMessage};
-use crate::lane::{OperationInfo, Output, Started, Verb};
+use crate::lane::{OperationInfo, Origin, Output, Started, Verb};
 use crate::progress::{TaskState, catch_panic};
-use crate::runtime::{Caller, Handler, Name, Runtime};
-use crate::{Context, Error, Job, MAX_CALL, Op, Result, error};
+use crate::runtime::{Caller, Handler, Name, OnOneWay, Runtime};
+use crate::{Context, Error, Job, MAX_CALL, MAX_MEDIUM, Op, Result, error};
 
 pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 pub(crate) type Spawn = Arc<dyn Fn(Task) + Send + Sync>;
@@ -56,12 +57,32 @@ impl<A, R> fmt::Debug for Rpc<A, R> {
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    let bytes = postcard::to_stdvec(value);
-    let bytes =
-        bytes.map_err(|cause| Error::Encoding(format!("cannot serialise a value: {cause}")))?;
-    error::check_size("bytes in a call or its result", bytes.len(), MAX_CALL).map(|()| bytes)
+    let mut bytes = Vec::new();
+    encode_into(value, &mut bytes).map(|()| bytes)
 }
 
+#[inline(always)]
+fn encode_into(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<()> {
+    postcard::to_io(value, &mut *bytes)
+        .map_err(|cause| Error::Encoding(format!("cannot serialise a value: {cause}")))?;
+    error::check_size("bytes in a call or its result", bytes.len(), MAX_CALL)
+}
+
+/// Shows `send` the serialised value, in a buffer that the thread keeps unless it has grown large.
+#[inline(always)]
+fn with_encoded(value: &impl Serialize, send: impl FnOnce(&[u8]) -> Started) -> Started {
+    thread_local!(static KEPT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    let mut bytes = KEPT.try_with(Cell::take).unwrap_or_default();
+    bytes.clear();
+    encode_into(value, &mut bytes)?;
+    let started = send(&bytes);
+    if bytes.capacity() <= 2 * MAX_MEDIUM {
+        let _ = KEPT.try_with(|kept| kept.set(bytes));
+    }
+    started
+}
+
+#[inline]
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let name = std::any::type_name::<T>();
     let why = match postcard::take_from_bytes(bytes) {
@@ -106,12 +127,38 @@ pub(super) fn handler_of<Id: 'static>(
     is_async: bool,
     run: impl Fn(Caller, &[u8]) + Send + Sync + 'static,
 ) -> Handler {
+    typed_handler::<Id>(is_async, run, None)
+}
+
+fn typed_handler<Id: 'static>(
+    is_async: bool,
+    run: impl Fn(Caller, &[u8]) + Send + Sync + 'static,
+    run_one_way: Option<Box<OnOneWay>>,
+) -> Handler {
     let (run, types) = (Box::new(run), TypeId::of::<Id>());
     Handler::Typed {
         run,
+        run_one_way,
         types,
         is_async,
     }
+}
+
+/// For the job's plain handler of `Rpc<A, R>`.
+pub(super) fn plain_handler<A: DeserializeOwned + 'static, R: Serialize + 'static>(
+    handler: impl Fn(&Context, A) -> R + Send + Sync + 'static,
+) -> Handler {
+    let handler = Arc::new(handler);
+    let for_calls = handler.clone();
+    let run_one_way = move |runtime, origin: &Origin, bytes: &[u8]| {
+        drop(handler(
+            &Context::new(runtime, origin),
+            decode(bytes).map_err(|it| it.to_string())?,
+        ));
+        Ok(())
+    };
+    let run = move |caller, bytes: &[u8]| serve(caller, bytes, &*for_calls);
+    typed_handler::<Rpc<A, R>>(false, run, Some(Box::new(run_one_way)))
 }
 
 /// Runs an async handler's future. Gives `None` if the call is cancelled first.
@@ -189,7 +236,7 @@ pub(super) fn serve_async<A, F>(
 }
 
 /// Checks a message for a rank, serialises its argument, and has `start` send it.
-#[inline]
+#[inline(always)]
 #[track_caller]
 fn start(
     (runtime, verb): (&'static Runtime, Verb),
@@ -197,16 +244,21 @@ fn start(
     argument: &impl Serialize,
     start: impl FnOnce(&TypedMessage<'_>) -> Started,
 ) -> Started {
-    let ((rank, to), payload) = (to?, &encode(argument)?);
-    runtime.check_target(rank)?;
-    let operation = OperationInfo::new(verb, 0);
-    start(&TypedMessage {
-        runtime,
-        rank,
-        to,
-        payload,
-        operation,
-    })
+    let ((rank, to), operation) = (to?, OperationInfo::new(verb, 0));
+    with_encoded(
+        argument,
+        #[inline(always)]
+        |payload| {
+            runtime.check_target(rank)?;
+            start(&TypedMessage {
+                runtime,
+                rank,
+                to,
+                payload,
+                operation,
+            })
+        },
+    )
 }
 
 pub(super) fn answer_of<R: DeserializeOwned>(output: Output) -> Result<R> {
@@ -228,6 +280,7 @@ pub(super) fn call<R: DeserializeOwned>(
     })
 }
 
+#[inline(always)]
 #[track_caller]
 pub(super) fn send(
     runtime: &'static Runtime,
@@ -290,7 +343,7 @@ impl Job {
     }
 
     /// The job's handler for `name`, if it was registered for an id of type `wanted`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn addressee(&self, name: &Name, wanted: TypeId) -> Result<Addressee<'static>> {
         let handlers = self.runtime().handlers();
         let code = handlers.code(name)?;

@@ -35,6 +35,7 @@ impl Addressee<'_> {
 }
 
 /// Its rank is in the job.
+#[derive(Clone, Copy)]
 pub(super) struct TypedMessage<'a> {
     pub runtime: &'static Runtime,
     pub rank: usize,
@@ -99,8 +100,20 @@ impl TypedMessage<'_> {
     }
 
     /// Its request, if it has one, ends when it has its credit.
-    #[inline]
-    pub fn send(&self) -> Started {
+    #[inline(always)]
+    pub fn send(self) -> Started {
+        let record = Outgoing::new(Label::new(Kind::OneWay, self.to.code), &[], self.payload);
+        match self.to.method.is_none()
+            && !self.to.is_async
+            && self.runtime.join_burst(self.rank, record)
+        {
+            true => Ok(None),
+            false => self.issue_one_way(),
+        }
+    }
+
+    #[inline(never)]
+    fn issue_one_way(self) -> Started {
         (self.runtime.progress()).issue(self.rank, self.purpose(), |lane, to| {
             self.write(lane, to, None)?;
             Ok(lane.await_credit(to, self.describe()))

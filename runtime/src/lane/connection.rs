@@ -10,7 +10,7 @@ use super::account::Traffic;
 use super::{Action, Counter, Lane, OperationInfo, Scratch, Target, Unfinished, Verb};
 use crate::protocol::sequence::Sequence;
 use crate::protocol::wire::{HANDSHAKE, Header, Kind, Outgoing, Record};
-use crate::setup::{Address, MAX_LANES, Scope};
+use crate::setup::{Address, Scope, Topology};
 use crate::transport::{Prepared, Route};
 use crate::{Error, Result};
 
@@ -52,6 +52,7 @@ pub(crate) struct Liveness {
 pub(super) struct Connections {
     all: Vec<Connection>,
     by_peer_lane: Vec<u32>,
+    most_lanes: usize,
     /// By rank: the connection that this lane's own operations take.
     outward: Vec<u32>,
     hello: Vec<u8>,
@@ -62,16 +63,29 @@ pub(super) struct Connections {
 }
 
 impl Connections {
-    pub fn new(ranks: usize, own: &Address) -> Self {
+    pub fn new(topology: &Topology, own: &Address) -> Self {
+        let (ranks, most_lanes) = (topology.size, topology.most_lanes());
         Self {
             all: Vec::new(),
-            by_peer_lane: vec![0; ranks * MAX_LANES],
+            by_peer_lane: vec![0; ranks * most_lanes],
+            most_lanes,
             outward: vec![0; ranks],
             hello: own.encode(),
             failed_ranks: BTreeMap::new(),
             withdrawn: BTreeMap::new(),
             is_closed: false,
         }
+    }
+
+    #[inline(always)]
+    fn find(&self, rank: usize, lane: usize) -> Option<usize> {
+        (self.by_peer_lane[rank * self.most_lanes + lane] as usize).checked_sub(1)
+    }
+
+    /// The connection that operations on `rank` take, if there has been one.
+    #[inline(always)]
+    pub fn outward(&self, rank: usize) -> Option<usize> {
+        (self.outward[rank] as usize).checked_sub(1)
     }
 
     /// The peer's rank and lane.
@@ -140,9 +154,9 @@ impl Lane {
     /// The connection for operations on `rank`, which must be in the job, unless it has failed.
     #[inline(always)]
     pub(super) fn connection_to(&mut self, rank: usize) -> Result<usize> {
-        let connection = match self.connections.outward[rank] {
-            0 => self.connect(rank)?,
-            known => known as usize - 1,
+        let connection = match self.connections.outward(rank) {
+            None => self.connect(rank)?,
+            Some(known) => known,
         };
         self.connections.check(connection).map(|()| connection)
     }
@@ -151,7 +165,7 @@ impl Lane {
     fn connect(&mut self, rank: usize) -> Result<usize> {
         self.connections.failure(rank).map_or(Ok(()), Err)?;
         let lane = self.index % self.topology.lanes_of(rank);
-        let is_new = self.connections.by_peer_lane[rank * MAX_LANES + lane] == 0;
+        let is_new = self.connections.find(rank, lane).is_none();
         let connection = self.connection_from(rank, lane);
         self.connections.outward[rank] = connection as u32 + 1;
         if is_new && self.is_opening(connection) {
@@ -222,10 +236,7 @@ impl Lane {
     /// The connection that a packet from that lane belongs to.
     #[inline]
     pub(super) fn connection_from(&mut self, rank: usize, lane: usize) -> usize {
-        match self.connections.by_peer_lane[rank * MAX_LANES + lane] {
-            0 => self.add_connection(rank, lane),
-            known => known as usize - 1,
-        }
+        (self.connections.find(rank, lane)).unwrap_or_else(|| self.add_connection(rank, lane))
     }
 
     #[cold]
@@ -248,7 +259,8 @@ impl Lane {
             arrived: Sequence::default(),
             traffic: Traffic::default(),
         });
-        connections.by_peer_lane[rank * MAX_LANES + lane] = connections.all.len() as u32;
+        connections.by_peer_lane[rank * connections.most_lanes + lane] =
+            connections.all.len() as u32;
         let connection = connections.all.len() - 1;
         if scope == Scope::Own {
             self.grant_first_credits(connection);
@@ -476,9 +488,9 @@ impl Lane {
     /// Fails everything that depends on `rank`, now and later.
     pub fn fail_rank(&mut self, rank: usize, error: &Error) {
         self.connections.failed_ranks.insert(rank, error.clone());
-        for lane in 0..MAX_LANES {
-            if let known @ 1.. = self.connections.by_peer_lane[rank * MAX_LANES + lane] {
-                self.fail(known as usize - 1, error);
+        for lane in 0..self.connections.most_lanes {
+            if let Some(connection) = self.connections.find(rank, lane) {
+                self.fail(connection, error);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crossbeam_utils::CachePadded;
 use serde::Serialize;
 
 use super::Lanes;
@@ -57,22 +58,32 @@ pub(crate) enum Counter {
 }
 
 /// By sender: a lane's messages whose handler ended without the lane's lock.
-pub(crate) struct Handled(Box<[AtomicU64]>);
+pub(crate) struct Handled(Box<[CachePadded<[AtomicU64; Self::PER_LINE]>]>);
 
 impl Handled {
+    /// Whole lines keep the counts of two lanes apart.
+    const PER_LINE: usize = 16;
+
     pub fn new(ranks: usize) -> Self {
-        Self((0..ranks).map(|_| AtomicU64::new(0)).collect())
+        Self(
+            (0..ranks.div_ceil(Self::PER_LINE))
+                .map(|_| CachePadded::default())
+                .collect(),
+        )
     }
 
     #[inline(always)]
     pub fn add(&self, sender: usize) {
-        self.0[sender].fetch_add(1, Release);
+        self.0[sender / Self::PER_LINE][sender % Self::PER_LINE].fetch_add(1, Release);
     }
 
     /// Over the ranks that `counts`.
     pub fn sum(&self, counts: impl Fn(usize) -> bool) -> u64 {
-        let each = self.0.iter().enumerate().filter(|(rank, _)| counts(*rank));
-        each.map(|(_, count)| count.load(Acquire)).sum()
+        let each = (self.0.iter().flat_map(|it| it.iter())).map(|it| it.load(Acquire));
+        let counted = each
+            .enumerate()
+            .filter(|&(rank, count)| count > 0 && counts(rank));
+        counted.map(|(_, count)| count).sum()
     }
 }
 

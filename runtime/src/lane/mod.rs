@@ -97,7 +97,7 @@ impl Lane {
             topology,
             transports,
             inbound: Inbound::default(),
-            connections: Connections::new(topology.size, address),
+            connections: Connections::new(topology, address),
             sender: Sender::default(),
             receiver: Receiver::new(handlers),
             transfers: Transfers::new(remote),

@@ -11,7 +11,7 @@ use crate::protocol::wire::{
     CREDITED, HANDSHAKE, HEADER_SIZE, Header, Kind, LONG_WORDS, Label, MAX_ARGS, MAX_MEDIUM,
     ORDERED, Outgoing, PROBE, Record, Validator,
 };
-use crate::setup::MAX_LANES;
+use crate::setup::Scope;
 use crate::transport::{Route, TransportEvent};
 use crate::{Error, error};
 
@@ -43,6 +43,8 @@ pub(crate) struct Scratch {
     landed: Option<Range<usize>>,
     /// The region of the latest Long.
     landed_in: u64,
+    /// If it [is plain](Record::is_plain): its first word, and its size.
+    plain: Option<([u8; 8], usize)>,
 }
 
 impl Scratch {
@@ -55,11 +57,18 @@ impl Scratch {
             large: None,
             landed: None,
             landed_in: 0,
+            plain: None,
         })
     }
 
     #[inline(always)]
     fn load(&mut self, words: &[[u8; 8]], payload: &[u8], landed: Option<Range<usize>>) {
+        self.copy(words, payload);
+        (self.word_count, self.payload_len, self.landed) = (words.len(), payload.len(), landed);
+    }
+
+    #[inline(always)]
+    fn copy(&mut self, words: &[[u8; 8]], payload: &[u8]) {
         for (place, word) in self.words.iter_mut().zip(words) {
             *place = u64::from_le_bytes(*word);
         }
@@ -69,7 +78,11 @@ impl Scratch {
             8 => self.payload[..8].copy_from_slice(payload),
             len => self.payload[..len].copy_from_slice(payload),
         }
-        (self.word_count, self.payload_len, self.landed) = (words.len(), payload.len(), landed);
+    }
+
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.plain.is_some()
     }
 
     #[inline]
@@ -224,13 +237,30 @@ impl Lane {
     #[inline]
     pub fn receive(&mut self, is_spinning: bool) -> bool {
         let happened = self.transports.poll(is_spinning, &mut self.inbound);
+        if !self.inbound.is_empty() {
+            self.admit_all();
+        }
+        happened
+    }
+
+    /// For a sender that does not poll: takes the credits that local peers have sent back by themselves.
+    #[cold]
+    pub(super) fn receive_credits(&mut self) {
+        self.transports
+            .poll_one(Scope::Local, false, &mut self.inbound);
+        self.admit_all();
+        while (self.receiver.arrivals.front()).is_some_and(|it| it.bytes.len() == HEADER_SIZE) {
+            self.end_packet();
+        }
+    }
+
+    fn admit_all(&mut self) {
         while let Some(packet) = self.inbound.next_packet() {
             self.admit(packet);
         }
         while let Some(event) = self.inbound.next_event() {
             self.follow(event);
         }
-        happened
     }
 
     /// Whether it has carried out a write list since this was last asked.
@@ -249,12 +279,12 @@ impl Lane {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, bytes: Vec<u8>) {
         let validator = Validator {
             key: self.topology.key,
             ranks: self.topology.size,
-            lanes: MAX_LANES,
+            lanes: self.topology.most_lanes(),
         };
         let Some(header) = validator.check(&bytes, |label| self.receiver.accepts(label)) else {
             self.count_malformed();
@@ -302,14 +332,20 @@ impl Lane {
             let (rank, local_lane, connection) =
                 (arrival.header.sender.rank(), self.index, arrival.connection);
             // The commonest record changes nothing in the lane, so its packet can stay where it is.
-            let label = if let Some((record, rest @ [_, ..])) =
-                Record::split(&arrival.bytes[arrival.at..])
-                && matches!(record.label.kind, Kind::Request | Kind::Reply)
+            let records = &arrival.bytes[arrival.at..];
+            let label = if let Some((record, rest)) = Record::split(records)
+                && record.is_plain()
             {
+                let (label, size) = (record.label, records.len() - rest.len());
                 scratch.load(record.words, record.payload, None);
-                arrival.at = arrival.bytes.len() - rest.len();
-                Some(record.label)
+                scratch.plain = records.first_chunk().map(|first| (*first, size));
+                match rest {
+                    [] => self.end_packet(),
+                    _ => arrival.at += size,
+                }
+                Some(label)
             } else {
+                scratch.plain = None;
                 let label = self.take_from_packet(scratch);
                 if let Some((window, weight)) = label.and_then(|it| scratch.charge(it.kind)) {
                     self.owe(connection, window, weight);
@@ -329,8 +365,35 @@ impl Lane {
         None
     }
 
-    /// As [`Self::next_event`], but within the first packet.
+    /// As [`Self::next_event`], if that would repeat the last event, which came from `connection`.
+    /// Most records of a burst differ only in their data.
     #[inline(always)]
+    pub fn repeat_event(&mut self, connection: usize, scratch: &mut Scratch) -> bool {
+        if let (Some(arrival), Some((first, size))) =
+            (self.receiver.arrivals.front_mut(), scratch.plain)
+            && let Some((record, [_, ..])) = arrival.bytes[arrival.at..].split_at_checked(size)
+            && let ([next, words @ ..], _) = record.as_chunks()
+            && (*next, arrival.connection) == (first, connection)
+        {
+            let (words, padded) = words.split_at(scratch.word_count);
+            scratch.copy(words, padded.as_flattened());
+            arrival.at += size;
+            return true;
+        }
+        false
+    }
+
+    /// All records of the first packet have been taken.
+    #[inline(always)]
+    fn end_packet(&mut self) {
+        if let Some(arrival) = self.receiver.arrivals.pop_front() {
+            self.inbound.pool().give(arrival.bytes);
+            self.exchange_credits(arrival.connection, &arrival.header);
+        }
+    }
+
+    /// As [`Self::next_event`], but within the first packet.
+    #[inline(never)]
     fn take_from_packet(&mut self, scratch: &mut Scratch) -> Option<Label> {
         let arrival = &mut self.receiver.arrivals[0];
         let (bytes, connection) = (std::mem::take(&mut arrival.bytes), arrival.connection);

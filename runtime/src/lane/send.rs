@@ -173,6 +173,20 @@ impl Lane {
         (self.sender.all).push(Outbound::new(config, is_costly, window_size(topology.size)));
     }
 
+    /// Adds a message for a plain handler to the packet that a burst has open for `rank`. That is all
+    /// that a whole operation would do, unless this returns false. A failed connection has no such packet.
+    #[inline(always)]
+    pub fn join_burst(&mut self, rank: usize, record: &Outgoing<'_>) -> bool {
+        let Some(on) = self.connections.outward(rank) else {
+            return false;
+        };
+        let outbound = &mut self.sender.all[on];
+        let has_joined =
+            outbound.queued_bytes() < outbound.threshold && outbound.queue.join(record);
+        self.connections.traffic(on).sent += u64::from(has_joined);
+        has_joined
+    }
+
     /// Begins an operation of `thread` on `rank`. If this fails, nothing has been sent.
     #[inline(always)]
     pub fn begin(
@@ -279,10 +293,16 @@ impl Lane {
 
     #[inline(always)]
     fn send_past_queue(&mut self, connection: usize, record: &Outgoing<'_>) -> bool {
-        let outbound = &mut self.sender.all[connection];
         let Some(route) = self.connections.route(connection) else {
             return false;
         };
+        if self.sender.all[connection].queue.is_out_of_credit()
+            && route.scope == Scope::Local
+            && record.needs_credit()
+        {
+            self.receive_credits();
+        }
+        let outbound = &mut self.sender.all[connection];
         let is_sent = outbound.queue.bypass(
             record.needs_credit(),
             // Inlined, the record never has to be stored.

@@ -94,7 +94,12 @@ fn drive(
             let remaining = Duration::from_nanos(deadline.saturating_sub(time));
             predicate.prepare_to_block(&poller).min(remaining)
         };
-        match wait.next(home.role(parker, time), election.parked(), !home.is_contended(time), time) {
+        match wait.next(
+            home.role(parker, time),
+            election.parked(),
+            !home.is_contended(time),
+            time,
+        ) {
             _ if wait.is_long(time) && holds_up_tasks() => return false,
             Step::Park | Step::PollOnceThenPark if holds_up_tasks() => return false,
             // The last of them to send takes the role, or else the last to leave passes it on.
@@ -111,7 +116,7 @@ fn drive(
                     wait.note_activity(time);
                 } else {
                     let idle = wait.when_idle(home.spin_budget(), poller.has_company(time), time);
- match poller.adjust(idle, time) {
+                    match poller.adjust(idle, time) {
                         Idle::Sleep if holds_up_tasks() => return false,
                         Idle::Sleep => sleep(&poller, wait, time, longest_sleep()),
                         idle => {
@@ -133,7 +138,10 @@ fn drive(
             }
             Step::TakeOver { yields } => {
                 election.take_over(parker, time);
-                if poller.adjust(if yields { Idle::Yield } else { Idle::Spin }, time) == Idle::Yield { poller.give_way(); }
+                if poller.adjust(if yields { Idle::Yield } else { Idle::Spin }, time) == Idle::Yield
+                {
+                    poller.give_way();
+                }
             }
         }
         if predicate.holds(&poller) || time >= deadline {

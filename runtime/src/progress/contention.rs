@@ -7,24 +7,40 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::WaitMode;
+
 /// About the shortest time slice that a scheduler gives.
 const SLOW_YIELD: u64 = 700_000;
-/// A slow yield follows another if the time between them is under so many times its length.
-const FOLLOWS_WITHIN: u64 = 8;
+/// A slow yield follows another if the time between them is under this percentage of its length.
+const LONGEST_GAP: u64 = 800;
+/// Ranks that share a core are better off yielding to each other. Their slow yields have their own work between them.
+const LONGEST_GAP_OF_RANKS: u64 = 10;
 /// Each period ends with one more slow yield, which costs about a hundredth of the longest.
 const PERIODS: (u64, u64) = (8_000_000, 512_000_000);
 
 pub(super) struct Contention {
-    may_sleep: bool,
+    slow_yield: u64,
+    longest_gap: u64,
     /// When the period ends, or else when the last slow yield did.
     until: AtomicU64,
     period: AtomicU64,
 }
 
 impl Contention {
-    /// It is never high unless the lane's threads `may_sleep`.
-    pub fn new(may_sleep: bool) -> Self {
-        Self { may_sleep, until: AtomicU64::new(0), period: AtomicU64::new(0) }
+    pub fn new(mode: WaitMode, is_oversubscribed: bool) -> Self {
+        Self {
+            slow_yield: match mode {
+                WaitMode::Spin => u64::MAX,
+                _ => SLOW_YIELD,
+            },
+            longest_gap: if is_oversubscribed {
+                LONGEST_GAP_OF_RANKS
+            } else {
+                LONGEST_GAP
+            },
+            until: AtomicU64::new(0),
+            period: AtomicU64::new(0),
+        }
     }
 
     #[inline(always)]
@@ -36,10 +52,10 @@ impl Contention {
     pub fn note_yield(&self, began: u64, ended: u64) {
         let (length, until) = (ended - began, self.until.load(Relaxed));
         // Threads that yielded together lost the same time slice.
-        if length < SLOW_YIELD || began < until || !self.may_sleep {
+        if length < self.slow_yield || began < until {
             return;
         }
-        let period = match until > 0 && began - until < FOLLOWS_WITHIN * length {
+        let period = match until > 0 && began - until < length / 100 * self.longest_gap {
             true => (4 * self.period.load(Relaxed)).clamp(PERIODS.0, PERIODS.1),
             false => 0,
         };
@@ -57,7 +73,7 @@ mod tests {
 
     #[test]
     fn quick_yields_and_lone_slow_ones_are_no_contention() {
-        let contention = Contention::new(true);
+        let contention = Contention::new(WaitMode::Adaptive, false);
         for second in (1..100).map(|it| it * SECOND) {
             // Several threads lose one slice.
             (0..4).for_each(|nth| contention.note_yield(second + nth, second + SLICE + nth));
@@ -69,7 +85,8 @@ mod tests {
 
     #[test]
     fn beside_a_busy_thread_yields_lose_little_time_and_resume_once_it_has_gone() {
-        let (contention, mut now, mut lost) = (Contention::new(true), SECOND, 0);
+        let (contention, mut now, mut lost) =
+            (Contention::new(WaitMode::Adaptive, false), SECOND, 0);
         while now < 11 * SECOND {
             if !contention.is_high(now) {
                 contention.note_yield(now, now + SLICE);

@@ -51,6 +51,7 @@ use crate::lane::{
     Purpose, Request, Scratch, Started, Target, Token,
 };
 use crate::os::event::{Descriptor, Doorbell, now};
+use crate::protocol::wire::Outgoing;
 use crate::segments::SymmetricSegment;
 use crate::setup::Topology;
 use crate::transport::Readiness;
@@ -132,6 +133,26 @@ impl Progress {
             1 => &self.lanes[0],
             count => &self.lanes[thread.place() % count],
         }
+    }
+
+    /// Adds a message for a plain handler on `rank`, which is in the job, to the packet of this thread's burst.
+    /// If there is none, or it is full or lacks its credit, the message must be [issued](Lanes::issue).
+    #[inline(always)]
+    pub fn join_burst(&self, rank: usize, mut record: Outgoing<'_>) -> bool {
+        // So a lone message does not lock the lane twice.
+        let sender = ThreadState::with(|it| it.has_sent().then(|| (self.home(it), it.name())));
+        let Some((shared, thread)) = sender.filter(|_| self.topology.info.coalesce) else {
+            return false;
+        };
+        record.label.thread = thread;
+        let has_joined = shared.without_news(
+            #[inline(always)]
+            |lane| lane.join_burst(rank, &record),
+        );
+        if has_joined {
+            self.expect_work();
+        }
+        has_joined
     }
 
     /// For a collective. Its waiter polls the lane that its messages use.

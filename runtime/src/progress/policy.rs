@@ -277,6 +277,8 @@ impl WaitHistory {
 #[derive(Default)]
 pub(super) struct Visits {
     polled_all_at: Cell<u64>,
+    /// Other lanes were unattended then. If not it leaves their cache lines alone until the next time.
+    has_others: Cell<bool>,
     polls: Cell<u32>,
     /// The lane where it last found work, and how many more times it goes there.
     busy: Cell<(usize, u32)>,
@@ -289,16 +291,22 @@ impl Visits {
         now > self.polled_all_at.get() + UNATTENDED_AFTER
     }
 
-    pub fn note_poll_all(&self, now: u64) {
+    pub fn note_poll_all(&self, now: u64, has_others: bool) {
         self.polled_all_at.set(now);
+        self.has_others.set(has_others);
     }
 
-    /// `count` is at least 2.
+    #[inline(always)]
+    pub fn has_others(&self) -> bool {
+        self.has_others.get()
+    }
+
     pub fn next(&self, home: usize, count: usize) -> Option<usize> {
         let (poll, (busy, left)) = (self.polls.get().wrapping_add(1), self.busy.get());
         self.polls.set(poll);
         if poll.is_multiple_of(VISIT_EVERY) {
-            return Some((home + 1 + (poll / VISIT_EVERY) as usize % (count - 1)) % count);
+            let other = ((poll / VISIT_EVERY) as usize).checked_rem(count - 1)?;
+            return Some((home + 1 + other) % count);
         }
         self.busy.set((busy, left.checked_sub(1)?));
         Some(busy % count)

@@ -14,8 +14,6 @@ use super::policy::{Idle, LONGEST_HOLD, Role, SHORT_SPIN, YIELD_AFTER, YIELDS};
 /// A `poll` this soon after the last had no real work before it, and so many make a tight loop.
 const TIGHT_GAP: u64 = 400;
 const TIGHT_LOOP: u32 = 12;
-/// A poll that finds nothing may take a system call or two.
-const LONGEST_IDLE_POLL: u64 = 2_000;
 /// Every wake-up costs the poller a timer interrupt, so a back-off grows with the number of
 /// threads that are backing off.
 const BACK_OFF_PER_THREAD: u64 = 500_000;
@@ -57,7 +55,7 @@ pub(super) struct PollLoop {
     /// Its caches are cold, so the next gap says nothing.
     has_just_slept: Cell<bool>,
     yields_left: Cell<u32>,
-    /// As the poller: the time of its last idle poll, and how many came in quick succession.
+    /// As the poller: when its last idle poll returned, and how many came in a tight loop.
     idle_polls: Cell<(u64, u32)>,
     allowance: LoopAllowance,
 }
@@ -153,14 +151,18 @@ impl PollLoop {
             self.active_at.set(now);
             return None;
         }
-        let is_long = now.saturating_sub(self.active_at.get()) > if keeps_core { SHORT_SPIN } else { YIELD_AFTER };
+        let is_long = now.saturating_sub(self.active_at.get())
+            > if keeps_core { SHORT_SPIN } else { YIELD_AFTER };
         Some(if is_long { Idle::Yield } else { Idle::Spin })
     }
 
     /// For an idle poller, after each poll: whether its last few calls left no time for work.
-    pub fn polls_without_work(&self, now: u64) -> bool {
-        let (last, calls) = self.idle_polls.get();
-        let calls = if now - last < LONGEST_IDLE_POLL { calls + 1 } else { 0 };
+    pub fn polls_without_work(&self, called_at: u64, now: u64) -> bool {
+        let (returned_at, calls) = self.idle_polls.get();
+        let is_tight = called_at
+            .checked_sub(returned_at)
+            .is_some_and(|gap| gap < TIGHT_GAP);
+        let calls = if is_tight { calls + 1 } else { 0 };
         self.idle_polls.set((now, calls % TIGHT_LOOP));
         calls == TIGHT_LOOP
     }
@@ -318,6 +320,17 @@ mod tests {
             thread.spin(50);
         }
         assert_eq!(thread.slept, 0);
+    }
+
+    #[test]
+    fn a_contended_poller_may_sleep_only_if_it_does_nothing_between_its_calls() {
+        let sleeps = |work: u64| {
+            let (calls, period) = (PollLoop::default(), work + 1_000);
+            let may_sleep =
+                |nth: &u64| calls.polls_without_work(nth * period, nth * period + 1_000);
+            (1..=120).filter(may_sleep).count()
+        };
+        assert_eq!((sleeps(CALL), sleeps(TIGHT_GAP)), (9, 0));
     }
 
     #[test]

@@ -91,33 +91,46 @@ impl<'a> PollContext<'a> {
     ) {
         let progress = self.progress;
         let dispatcher = *progress.dispatcher.get().expect("it is set at the start");
-        for count in 0.. {
+        let (mut count, mut receives) = (0, 0);
+        'events: loop {
             let next = (count < EVENTS_PER_POLL).then(|| guard.next_event(scratch));
             let Some(event) = next.flatten() else {
-                if count < EVENTS_PER_POLL && should_wake_together(lane, &mut guard) && guard.receive(false) {
+                if count + receives < EVENTS_PER_POLL
+                    && should_wake_together(lane, &mut guard)
+                    && guard.receive(false)
+                {
+                    receives += 1;
                     continue;
                 }
                 guard.flush();
                 guard.release();
                 break;
             };
-            let has_more = guard.has_work();
-            drop(guard);
-            before_handler(count);
-            let is_handled = dispatcher.dispatch(&event, scratch);
-            if matches!(event.kind, Kind::Reply | Kind::LongReply)
-                && let Some(requester) = self.thread.other_named(event.origin.thread)
-            {
-                lane.wake(&requester);
-            }
-            if !has_more {
-                if is_handled {
-                    lane.handled().add(event.origin.rank);
+            let (origin, mut has_more) = (event.origin, guard.has_work());
+            loop {
+                drop(guard);
+                before_handler(count);
+                count += 1;
+                let is_handled = dispatcher.dispatch(&event, scratch);
+                if matches!(event.kind, Kind::Reply | Kind::LongReply)
+                    && let Some(requester) = self.thread.other_named(origin.thread)
+                {
+                    lane.wake(&requester);
                 }
-                break;
+                if !has_more {
+                    if is_handled {
+                        lane.handled().add(origin.rank);
+                    }
+                    break 'events;
+                }
+                guard = lane.lock(progress);
+                guard.count_handled(origin.connection, is_handled);
+                has_more =
+                    count < EVENTS_PER_POLL && guard.repeat_event(origin.connection, scratch);
+                if !has_more {
+                    break;
+                }
             }
-            guard = lane.lock(progress);
-            guard.count_handled(event.origin.connection, is_handled);
         }
         progress.review_conditions();
     }
@@ -140,7 +153,7 @@ impl<'a> PollContext<'a> {
             return self.poll_all();
         }
         self.progress.handover.postpone(now);
-        self.try_poll(self.home, true) | (self.progress.lanes.len() > 1 && self.visit(now))
+        self.try_poll(self.home, true) | (self.thread.visits().has_others() && self.visit(now))
     }
 
     fn visit(&self, now: u64) -> bool {
@@ -155,8 +168,7 @@ impl<'a> PollContext<'a> {
 
     /// Polls `home` once, and every other lane that is unattended.
     pub fn poll_all(&self) -> bool {
-        let (now, mut happened) = (now(), false);
-        self.thread.visits().note_poll_all(now);
+        let (now, mut happened, mut polled) = (now(), false, 0);
         self.progress.handover.postpone(now);
         for lane in self.covered(now) {
             match self.poll(lane, false, || lane.try_lock(self.progress)) {
@@ -164,7 +176,9 @@ impl<'a> PollContext<'a> {
                 None if lane.has_queue() && !lane.is_contended(now) => _ = lane.give_way(),
                 None => {}
             }
+            polled += 1;
         }
+        self.thread.visits().note_poll_all(now, polled > 1);
         happened
     }
 
@@ -215,7 +229,8 @@ impl<'a> PollContext<'a> {
     #[inline(always)]
     pub fn adjust(&self, idle: Idle, now: u64) -> Idle {
         let (topology, is_contended) = (self.progress.topology, self.home.is_contended(now));
-        let has_rivals = topology.is_oversubscribed || is_contended && self.home.election().has_returning();
+        let has_rivals =
+            topology.is_oversubscribed || is_contended && self.home.election().has_returning();
         idle.beside(has_rivals, is_contended)
     }
 }

@@ -46,23 +46,27 @@ fn as_poller(poller: PollContext<'_>) {
     poller.hold_for_senders(now);
     let has_worked = poller.spin(now) || has_sent;
     let keeps_core = poller.home.is_contended(now);
-    match (thread.poll_loop().after_poll(has_worked, keeps_core, now)).map(|it| poller.adjust(it, now)) {
+    match (thread.poll_loop().after_poll(has_worked, keeps_core, now))
+        .map(|it| poller.adjust(it, now))
+    {
         None | Some(Idle::Spin) => {}
         Some(Idle::Yield) => poller.give_way(),
-        Some(Idle::Sleep) => sleep_if_spinning(poller),
+        Some(Idle::Sleep) => sleep_if_spinning(poller, now),
     }
 }
 
-/// A poller on a contended core. Others get the core at its next time slice if it works between its calls.
+/// For an idle poller on a contended lane. If it works between its calls it keeps its core.
 #[cold]
-fn sleep_if_spinning(poller: PollContext<'_>) {
+fn sleep_if_spinning(poller: PollContext<'_>, called_at: u64) {
     let (calls, now) = (poller.thread.poll_loop(), poller.thread.read_clock());
-    if calls.polls_without_work(now) && !is_on_executor() {
+    if calls.polls_without_work(called_at, now) && !is_on_executor() {
         let has_news = sleep_on_lanes(&poller, now, POLLER_SLEEP);
         let now = poller.thread.read_clock();
         poller.home.election().seen(now);
         calls.after_poll(has_news, false, now);
     }
+    // The next call must know when it began.
+    poller.thread.forget_time();
 }
 
 fn as_follower(poller: PollContext<'_>) {

@@ -45,14 +45,13 @@ mod with_tokio {
 
     use super::Descriptor;
     use crate::progress::thread::catch_panic;
-    use crate::setup::MAX_LANES;
 
     /// Runtimes that were built without I/O. Tokio tells that only by a panic, so each is asked once.
     static WITHOUT_IO: Mutex<Vec<Id>> = Mutex::new(Vec::new());
 
     #[derive(Default)]
     pub struct Registered {
-        by_lane: [Option<Vec<AsyncFd<OwnedFd>>>; MAX_LANES],
+        by_lane: Vec<Option<Vec<AsyncFd<OwnedFd>>>>,
     }
 
     impl Registered {
@@ -63,6 +62,7 @@ mod with_tokio {
             all: &[Descriptor],
             context: &mut Context<'_>,
         ) -> bool {
+            (self.by_lane).resize_with(self.by_lane.len().max(lane + 1), || None);
             let slot = &mut self.by_lane[lane];
             // An error means that the runtime which they were registered with is gone.
             if slot.as_ref().is_some_and(|all| watch_all(all, context)) {

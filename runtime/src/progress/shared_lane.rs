@@ -15,7 +15,6 @@ use super::policy::{Retry, Role, SpinBudget, UNATTENDED_AFTER, YIELDS_FOR_LOCK};
 use super::reactor::Reactor;
 use super::thread::as_handler;
 use super::waiters::{Waiter, Waiters};
-use crate::WaitMode;
 use crate::lane::{Counter, Counts, Handled, Lane, LaneGuard, SendContext};
 use crate::os::event::{self, Descriptor};
 use crate::setup::Topology;
@@ -54,7 +53,7 @@ impl SharedLane {
             needs_timer,
             election: Election::new(),
             spin_budget: SpinBudget::new(topology.info.wait, topology.is_oversubscribed),
-            contention: Contention::new(topology.info.wait != WaitMode::Spin),
+            contention: Contention::new(topology.info.wait, topology.is_oversubscribed),
             locked: CachePadded::new(SpinLock::new(Locked {
                 lane,
                 waiters: Waiters::default(),
@@ -131,6 +130,12 @@ impl SharedLane {
     #[inline(always)]
     pub fn lock<'a>(&'a self, progress: &'a Progress) -> Guard<'a> {
         self.guard(progress, self.acquire())
+    }
+
+    /// For `work` that completes no request and leaves no action, so that unlocking has nothing to do.
+    #[inline(always)]
+    pub fn without_news<R>(&self, work: impl FnOnce(&mut Lane) -> R) -> R {
+        work(&mut self.acquire().lane)
     }
 
     #[inline(always)]

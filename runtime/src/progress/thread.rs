@@ -117,6 +117,11 @@ impl ThreadState {
         self.has_sent.set(true);
     }
 
+    #[inline(always)]
+    pub(super) fn has_sent(&self) -> bool {
+        self.has_sent.get()
+    }
+
     /// Whether it has started an operation since this was last asked.
     #[inline(always)]
     pub(super) fn take_send(&self) -> bool {

@@ -36,6 +36,13 @@ pub(crate) struct QueueConfig {
 }
 
 impl QueueConfig {
+    #[inline(always)]
+    fn has_room(&self, open: &Packet, size: usize) -> bool {
+        self.coalesce
+            && open.records < RECORDS_PER_PACKET
+            && open.bytes.len() + size <= self.packet_size
+    }
+
     /// For a packet that takes a credit. Asking for them back only at the middle and at the end
     /// makes them return in batches.
     #[inline]
@@ -109,18 +116,29 @@ impl SendQueue {
     ) {
         let (size, needs_credit) = (record.size(), record.needs_credit());
         let config = self.config;
-        let has_room = |open: &Packet| {
-            config.coalesce
-                && open.records < RECORDS_PER_PACKET
-                && open.bytes.len() + size <= config.packet_size
-        };
-        if !self.packets(needs_credit).back().is_some_and(has_room) {
+        if !(self.packets(needs_credit).back()).is_some_and(|open| config.has_room(open, size)) {
             self.open_packet(needs_credit, pool);
         }
         let open = self.packets(needs_credit).back_mut().expect("one is open");
         record.append_to(&mut open.bytes);
         open.records += 1;
         self.request_bytes += if needs_credit { size } else { 0 };
+    }
+
+    /// As [`Self::push`] for a request, but only into an open packet that has its credit.
+    #[inline(always)]
+    pub fn join(&mut self, record: &Outgoing<'_>) -> bool {
+        let (size, has_credit) = (record.size(), self.credited == self.requests.len());
+        let Some(open) = self.requests.back_mut() else {
+            return false;
+        };
+        let fits = has_credit && self.config.has_room(open, size);
+        if fits {
+            open.records += 1;
+            self.request_bytes += size;
+            record.append_to(&mut open.bytes);
+        }
+        fits
     }
 
     /// Lets [`Self::extend`] add to the request of `size` bytes that was pushed last.
@@ -188,6 +206,11 @@ impl SendQueue {
     pub fn awaited_credit(&self) -> Option<u64> {
         let waiting = (self.requests.len() - self.credited) as u64;
         (waiting > 0).then_some(self.credited_ever + waiting)
+    }
+
+    #[inline(always)]
+    pub fn is_out_of_credit(&self) -> bool {
+        self.credits == 0
     }
 
     pub fn has_credit(&self, number: u64) -> bool {

@@ -312,6 +312,16 @@ impl<'a> Record<'a> {
             .then_some((record, rest))
     }
 
+    /// Whether it is a message for a plain handler that asks nothing of the lane.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        match self.label.kind {
+            Kind::Request | Kind::Reply => true,
+            Kind::OneWay => self.words.is_empty(),
+            _ => false,
+        }
+    }
+
     /// Shows it as a record to send.
     pub fn with_outgoing(&self, send: impl FnOnce(&Outgoing<'_>)) {
         let mut words = [0; LONG_WORDS + MAX_ARGS];
@@ -360,7 +370,16 @@ impl Validator {
             if label.kind.needs_credit() != (header.flags & CREDITED != 0) || !known(label) {
                 return None;
             }
+            let size = records.len() - rest.len();
+            let first = records.first_chunk::<8>();
             records = rest;
+            // A record with the same first word is as well formed, unless its other words matter.
+            while let Some((next, rest)) = records.split_at_checked(size)
+                && next.first_chunk() == first
+                && record.label.kind != Kind::Fragment
+            {
+                records = rest;
+            }
         }
         Some(header)
     }

@@ -188,8 +188,9 @@ impl Runtime {
     ) {
         let (segments, progress, members) = (&self.segments, &self.progress, team.members.clone());
         let (own, made) = segments.create(progress, backing, element);
+        let words = own.to_words();
         Collective::new(RankNetwork::new(self), team, signature).run(
-            move |it| async move { schedule::all_gather(&it, &[own]).await },
+            move |it| async move { schedule::all_gather(&it, &words).await },
             move |all| {
                 done(made.and_then(|()| segments.assemble(progress, (&own, members, is_even), all)))
             },

@@ -17,6 +17,20 @@ impl Dispatcher for Runtime {
                 run_plain(self, event, || handler(self, &event.origin, scratch));
                 true
             }
+            (
+                Kind::OneWay,
+                Some(Handler::Typed {
+                    run_one_way: Some(run),
+                    ..
+                }),
+            ) if scratch.is_plain() => {
+                if let Ok(Err(cause)) | Err(cause) =
+                    as_handler(|| run(self, &event.origin, scratch.payload()))
+                {
+                    note_unheard_failure(self, event, cause);
+                }
+                true
+            }
             _ => dispatch_other(self, event, scratch),
         }
     }

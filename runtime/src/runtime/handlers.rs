@@ -12,6 +12,9 @@ use crate::{Error, Result, error};
 type OnMessage = dyn Fn(&'static Runtime, &Origin, &Scratch) + Send + Sync;
 /// Is given the serialised argument.
 type OnTyped = dyn Fn(Caller, &[u8]) + Send + Sync;
+/// The same for a message that needs no [`Caller`]. It fails if the argument cannot be read.
+pub(crate) type OnOneWay =
+    dyn Fn(&'static Runtime, &Origin, &[u8]) -> Result<(), String> + Send + Sync;
 
 const GUESSES: usize = 256;
 
@@ -20,6 +23,7 @@ pub(crate) enum Handler {
     Reply(Box<OnMessage>),
     Typed {
         run: Box<OnTyped>,
+        run_one_way: Option<Box<OnOneWay>>,
         /// Of its argument and result.
         types: TypeId,
         is_async: bool,
@@ -142,10 +146,16 @@ impl Handlers {
             .collect()
     }
 
+    /// As [`Self::code`], if that needs no search.
+    #[inline(always)]
+    pub fn likely_code(&self, name: &Name) -> Option<u16> {
+        let (hash, code) = self.guesses[name.hash as usize % GUESSES];
+        (hash == name.hash).then_some(code)
+    }
+
     #[inline]
     pub fn code(&self, name: &Name) -> Result<u16> {
-        let (hash, code) = self.guesses[name.hash as usize % GUESSES];
-        if hash == name.hash {
+        if let Some(code) = self.likely_code(name) {
             return Ok(code);
         }
         match self

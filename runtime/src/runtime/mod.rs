@@ -28,7 +28,7 @@ use farside_common::locked;
 
 pub(crate) use caller::Caller;
 pub(crate) use collectives::Entered;
-pub(crate) use handlers::{Handler, Handlers, Name};
+pub(crate) use handlers::{Handler, Handlers, Name, OnOneWay};
 pub(crate) use network::RankNetwork;
 pub(crate) use registry::OnMethod;
 pub(crate) use stall::SiteNames;
@@ -43,6 +43,7 @@ use crate::fault::{Failures, WaitList};
 use crate::lane::{DROP_LIMIT, Lanes, Load};
 use crate::progress::{Progress, as_handler, in_handler};
 use crate::protocol::window::WindowKind;
+use crate::protocol::wire::Outgoing;
 use crate::segments::Segments;
 use crate::setup::{LauncherRequest, Topology};
 use crate::{Error, Result};
@@ -152,6 +153,16 @@ impl Runtime {
     pub fn check_target(&self, rank: usize) -> Result<()> {
         self.check_caller()?;
         self.topology.check_rank(rank)
+    }
+
+    /// As [`Progress::join_burst`]. It refuses whatever could be an error, for the whole operation to report.
+    #[inline(always)]
+    pub fn join_burst(&self, rank: usize, record: Outgoing<'_>) -> bool {
+        (record.label.kind).allows(record.words.len(), record.payload.len())
+            && rank < self.topology.size
+            && !in_handler()
+            && !self.failures.is_finished()
+            && self.progress.join_burst(rank, record)
     }
 
     /// For an operation on `rank` that cannot be discarded once it has started.

@@ -149,7 +149,10 @@ impl Runtime {
         len: usize,
     ) -> Result<SymmetricSegment> {
         let (own, made) = (self.segments).create(&self.progress, Backing::Fresh(len), 1);
-        let all = launcher.gather("segment", made.map(|()| cast_slice(&[own]).to_vec()))?;
+        let all = launcher.gather(
+            "segment",
+            made.map(|()| cast_slice(&own.to_words()).to_vec()),
+        )?;
         (self.segments).assemble(
             &self.progress,
             (&own, self.world.members.clone(), true),

@@ -1,5 +1,6 @@
 //! Symmetric segments, and how this rank gets at each member's part.
 
+mod descriptor;
 mod notify;
 mod ordered;
 mod registry;
@@ -10,9 +11,9 @@ mod updates;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::{Pod, Zeroable};
-use farside_common::mapping::{Handle, Mapping};
+use farside_common::mapping::Mapping;
 
+pub(crate) use descriptor::SegmentDescriptor;
 pub(crate) use ordered::{Path, Placed};
 pub(crate) use registry::{Backing, Segments};
 pub(crate) use rma::{Pieces, Pinned, PutSource};
@@ -22,44 +23,9 @@ pub(crate) use updates::{BatchOffset, BatchVerb, Lattice, Update, aligned, apply
 use crate::fault::{Dependence, Failures, name_team};
 use crate::lane::Region;
 use crate::memory::Span;
-use crate::setup::{MAX_LANES, Topology};
-use crate::transport::RegionKey;
+use crate::setup::Topology;
 use crate::{Error, Result};
 use rma::RmaPolicy;
-
-/// What a rank tells the others about its part.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct SegmentDescriptor {
-    /// 0 if the rank could not make it.
-    id: u64,
-    len: u64,
-    element: u64,
-    handle: Handle,
-    /// Or the text of why it could not, padded with zeros.
-    keys: [RegionKey; MAX_LANES],
-}
-
-impl SegmentDescriptor {
-    fn shape(&self) -> String {
-        format!("{} elements of {} bytes", self.len, self.element)
-    }
-
-    fn set_cause(&mut self, error: &Error) {
-        let (mut text, room) = (error.to_string(), size_of_val(&self.keys));
-        if text.len() > room {
-            let end = (0..=room - 3).rfind(|&end| text.is_char_boundary(end));
-            text.replace_range(end.unwrap_or(0).., "...");
-        }
-        self.keys = Default::default();
-        bytemuck::bytes_of_mut(&mut self.keys)[..text.len()].copy_from_slice(text.as_bytes());
-    }
-
-    fn cause(&self) -> String {
-        let text = String::from_utf8_lossy(bytemuck::bytes_of(&self.keys));
-        text.trim_end_matches('\0').into()
-    }
-}
 
 /// How this rank gets at another's part.
 enum PartAccess {

@@ -71,11 +71,7 @@ impl Segments {
             Backing::Fresh(len) => (len, self.map(len, element)),
             Backing::Borrowed(memory) => (memory.size() / element, check_borrowed(memory)),
         };
-        let mut descriptor = SegmentDescriptor {
-            len: len as u64,
-            element: element as u64,
-            ..SegmentDescriptor::default()
-        };
+        let mut descriptor = SegmentDescriptor::new(len, element, self.topology.most_lanes());
         let made = mapped.and_then(|(mapping, handle)| {
             let id = self.next_id();
             let region = Arc::new(Region::new(id, element, mapping));
@@ -118,17 +114,17 @@ impl Segments {
         Ok((mapping.aligned(), handle))
     }
 
-    /// Ends an allocation whose `own` part was made, given the descriptor of each of `members`.
+    /// Ends an allocation whose `own` part was made, given the descriptor's words of each of `members`.
     pub fn assemble(
         &self,
         lanes: &impl Lanes,
         (own, members, is_even): (&SegmentDescriptor, Arc<[usize]>, bool),
-        all: Result<Vec<SegmentDescriptor>>,
+        all: Result<Vec<u64>>,
     ) -> Result<SymmetricSegment> {
         // A collective that a failed rank spoils may yet have ended well for some members, who
         // will use this part.
         let is_unused = matches!(all, Ok(_) | Err(Error::Mismatch(_)));
-        let all = all
+        let all = (all.map(|words| own.read_alike(&words)))
             .and_then(|all| self.compare(&all, &members, is_even).map(|()| all))
             .inspect_err(|_| _ = is_unused.then(|| self.remove(lanes, own.id, true)))?;
         let mut descriptors = vec![

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// Raise it with any change to what ranks say to each other, at start or in packets. It comes first
 /// in every value, in a form that must never change.
-const WIRE_VERSION: u32 = 7;
+const WIRE_VERSION: u32 = 8;
 const SAME_BUILD: &str = "run the same build of the program on every host";
 
 /// The variants of [`Error`] that keep their kind between ranks. Others become the last.

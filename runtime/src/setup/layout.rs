@@ -5,9 +5,11 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use super::MAX_LANES;
 use super::memory_share::MemoryShare;
 use crate::os::memory_limits::MemoryLimit;
+
+/// Each lane takes an endpoint, its buffers and its connections, so more must be asked for.
+const MOST_DEFAULT_LANES: usize = 8;
 
 /// Where a rank runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -120,7 +122,7 @@ impl Layout {
             layout.ranks.push(RankEntry {
                 host,
                 memory_group: rank.shm.then_some(groups[index]),
-                lanes: ((share + 1e-6) as usize).clamp(1, MAX_LANES),
+                lanes: ((share + 1e-6) as usize).clamp(1, MOST_DEFAULT_LANES),
             });
         }
         layout
@@ -313,7 +315,7 @@ mod tests {
             let lanes: Vec<_> = layout.ranks.iter().map(|entry| entry.lanes).collect();
             (lanes, layout.host_of(0).is_oversubscribed)
         };
-        assert_eq!(of(&[0..3, 3..4, 4..64]), (vec![3, 1, MAX_LANES], false));
+        assert_eq!(of(&[0..3, 3..4, 4..64]), (vec![3, 1, 8], false));
         assert_eq!(of(&[0..6, 0..6, 0..6]), (vec![2, 2, 2], false));
         assert_eq!(of(&[0..1, 1..2, 0..1]), (vec![1, 1, 1], true));
     }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::selector::Selector;
 use crate::{Error, Result};
 
-pub(crate) const MAX_LANES: usize = 8;
+pub(crate) const MAX_LANES: usize = 64;
 const CREDITS: RangeInclusive<usize> = 1..=1024;
 const DEFAULT_CREDITS: usize = 32;
 const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -73,7 +73,7 @@ pub(super) struct Settings {
     pub lanes: Option<usize>,
     pub coalesce: bool,
     pub peer_timeout: Duration,
-    pub credits: usize,
+    pub credits: Option<usize>,
     pub fallback: bool,
     pub allow_offline: bool,
     pub strict: bool,
@@ -82,6 +82,15 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Without coalescing a packet is one record, and few credits would cost as much as the messages.
+    /// A ring or a socket holds many, but an adapter has only its receive buffers.
+    pub(super) fn credits(&self, has_adapter: bool) -> usize {
+        self.credits.unwrap_or(match self.coalesce || has_adapter {
+            true => DEFAULT_CREDITS,
+            false => *CREDITS.end(),
+        })
+    }
+
     pub(super) fn from_environment(overrides: Overrides) -> Result<Self> {
         Self::resolve(overrides, |name| {
             Some(std::env::var_os(name)?.to_string_lossy().into_owned())
@@ -110,7 +119,7 @@ impl Settings {
             lanes,
             coalesce: coalesce.unwrap_or(true),
             peer_timeout: timeout.unwrap_or(DEFAULT_PEER_TIMEOUT),
-            credits: credits.unwrap_or(DEFAULT_CREDITS),
+            credits,
             fallback: from
                 .checked("fallback", given.fallback, switch, Ok)?
                 .unwrap_or(true),
@@ -221,7 +230,7 @@ mod tests {
             lanes: Some(3),
             coalesce: true,
             peer_timeout: Duration::from_millis(1500),
-            credits: 32,
+            credits: None,
             fallback: true,
             strict: false,
             stall_warning: Duration::ZERO,
@@ -232,7 +241,7 @@ mod tests {
     #[test]
     fn a_bad_value_is_named_with_its_rule() {
         for (name, value, rule) in [
-            ("FARSIDE_LANES", "9", "from 1 to 8"),
+            ("FARSIDE_LANES", "65", "from 1 to 64"),
             ("FARSIDE_CREDITS", "0", "from 1 to 1024"),
             ("FARSIDE_CREDITS", "-1", "whole number"),
             ("FARSIDE_SHM", "maybe", "1 or 0"),

@@ -83,6 +83,7 @@ pub(crate) struct Topology {
     pub offline: BTreeMap<usize, String>,
     layout: Layout,
     lanes: LaneCounts,
+    most_lanes: usize,
 }
 
 impl Topology {
@@ -103,6 +104,7 @@ impl Topology {
             local_peers: layout.local_peers(rank),
             offline: BTreeMap::new(),
             layout,
+            most_lanes: lanes.0.iter().copied().max().unwrap_or(1).into(),
             lanes,
         }
     }
@@ -113,6 +115,12 @@ impl Topology {
             true => Ok(()),
             false => Err(error::no_such_rank(rank, self.size)),
         }
+    }
+
+    /// That any rank has.
+    #[inline(always)]
+    pub fn most_lanes(&self) -> usize {
+        self.most_lanes
     }
 
     /// What this rank's segments may take.

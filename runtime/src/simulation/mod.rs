@@ -9,6 +9,7 @@ mod ledger;
 mod program;
 mod rank;
 mod regroup;
+mod sharing;
 mod tests;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

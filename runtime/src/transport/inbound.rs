@@ -62,6 +62,11 @@ impl Inbound {
         self.events.push_back(event);
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty() && self.events.is_empty()
+    }
+
     /// Nothing about it has been checked.
     #[inline]
     pub fn next_packet(&mut self) -> Option<Vec<u8>> {

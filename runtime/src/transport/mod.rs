@@ -326,7 +326,7 @@ impl Transports {
     }
 
     #[inline(always)]
-    fn poll_one(&mut self, scope: Scope, may_spin: bool, inbound: &mut Inbound) -> bool {
+    pub fn poll_one(&mut self, scope: Scope, may_spin: bool, inbound: &mut Inbound) -> bool {
         let Some(any) = &mut self.all[scope as usize] else {
             return false;
         };

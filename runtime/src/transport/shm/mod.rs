@@ -22,12 +22,15 @@ use crate::setup::MAX_LANES;
 
 const PACKET_SIZE: usize = 16 << 10;
 const RING_WORDS: usize = ring::PREAMBLE + (128 << 10) / 8;
+const BYTES_PER_POLL: usize = 2 << 10;
 const SPINS: u32 = 8;
 
 // The words of an inbox's header. The first two are written rarely and read all the time.
 const ARMED: usize = 0;
 const SENDER_COUNT: usize = 1;
+/// A word for each rank, with a bit for each of its lanes that sends here.
 const SENDER_FLAGS: usize = 16;
+const _: () = assert!(MAX_LANES <= u64::BITS as usize);
 
 /// Which ring of an inbox is whose.
 #[derive(Clone, Copy)]
@@ -39,7 +42,7 @@ struct Senders {
 
 impl Senders {
     fn ring_start(self, sender: usize) -> usize {
-        (SENDER_FLAGS + self.count).next_multiple_of(16) + sender * RING_WORDS
+        (SENDER_FLAGS + self.count / MAX_LANES).next_multiple_of(16) + sender * RING_WORDS
     }
 
     fn inbox_size(self) -> usize {
@@ -108,7 +111,8 @@ impl Control for Senders {
             })
         };
         let outlet = open().map_err(|cause| format!("cannot open shared memory: {cause}"))?;
-        words(&outlet.header)[SENDER_FLAGS + self.own].store(1, Relaxed);
+        let flags = &words(&outlet.header)[SENDER_FLAGS + self.own / MAX_LANES];
+        flags.fetch_or(1 << (self.own % MAX_LANES), Relaxed);
         words(&outlet.header)[SENDER_COUNT].fetch_add(1, Release);
         Ok(Box::new(outlet))
     }
@@ -155,8 +159,14 @@ impl Shm {
     #[cold]
     fn add_inlets(&mut self) -> Result<(), String> {
         self.senders_seen = self.sender_count();
-        let flags = &words(&self.header)[SENDER_FLAGS..][..self.senders.count];
-        for sender in (0..flags.len()).filter(|&sender| flags[sender].load(Relaxed) != 0) {
+        let flags = &words(&self.header)[SENDER_FLAGS..][..self.senders.count / MAX_LANES];
+        let senders_of = |(place, lanes): (usize, &AtomicU64)| {
+            let lanes = lanes.load(Relaxed);
+            let flagged =
+                (0..u64::BITS - lanes.leading_zeros()).filter(move |lane| lanes >> lane & 1 == 1);
+            flagged.map(move |lane| place * MAX_LANES + lane as usize)
+        };
+        for sender in flags.iter().enumerate().flat_map(senders_of) {
             if let Err(place) = self.inlets.binary_search_by_key(&sender, |it| it.sender) {
                 let ring = self.senders.map_ring(&self.inbox, sender);
                 let inlet = Inlet {
@@ -220,7 +230,7 @@ impl Transport for Shm {
         is_sent
     }
 
-    /// Takes one packet from each sender that has one.
+    /// Takes one packet from each sender that has one, or a few that are short.
     #[inline(always)]
     fn poll(&mut self, may_spin: bool, inbound: &mut Inbound) -> Result<bool, String> {
         if may_spin {
@@ -231,8 +241,9 @@ impl Transport for Shm {
         }
         let mut found = false;
         for Inlet { ring, consumer, .. } in &mut self.inlets {
-            let ring = ring.words();
-            if let Some(len) = consumer.peek(ring) {
+            let (ring, mut taken) = (ring.words(), 0);
+            while let Some(len) = consumer.peek(ring).filter(|_| taken < BYTES_PER_POLL) {
+                taken += len.max(64);
                 inbound.receive(
                     #[inline(always)]
                     |packet| consumer.pop(ring, len, packet),

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use crate::memory::{Source, Span};
 
 const LINE: usize = 8;
+/// Far enough that the reader's own prefetches do not take the line back.
+const PREFETCH_AHEAD: u64 = 4 * LINE as u64;
 /// Words ahead of the packets. The first says how far the reader has come.
 pub(super) const PREAMBLE: usize = 2 * LINE;
 
@@ -18,6 +20,10 @@ pub(crate) trait Word: Sized {
     fn fetch_or(&self, bits: u64, order: Ordering) -> u64;
     fn fetch_and(&self, bits: u64, order: Ordering) -> u64;
     fn fence();
+
+    /// Starts bringing it to this core, for writing.
+    #[inline]
+    fn prefetch(&self) {}
 
     /// Relaxed stores of `words`, as many as there are `slots`.
     #[inline]
@@ -65,6 +71,9 @@ macro_rules! word {
 }
 word!(
     std,
+    fn prefetch(&self) {
+        Span::from(std::slice::from_ref(self)).prefetch(0);
+    },
     fn store_all(slots: &[Self], words: &[[u8; 8]]) {
         Span::from(slots).copy_from(words.as_flattened());
     },
@@ -149,6 +158,8 @@ impl Producer {
         }
         data[at].store(mark(self.position) << 32 | len as u64, Release);
         self.position = end;
+        // The fence after each packet waits for its line, unless that is here already.
+        data[locate(ring, end + PREFETCH_AHEAD).1].prefetch();
         true
     }
 }
