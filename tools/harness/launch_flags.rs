@@ -50,7 +50,7 @@ pub struct LaunchFlags {
     #[arg(long, value_name = "HOW", ignore_case = true,
           value_parser = one_of::<WaitMode>(["adaptive", "spin", "sleep"]))]
     pub wait: Option<WaitMode>,
-    /// Endpoints for each rank [default: one for each of its cores, up to 8]
+    /// Endpoints for each rank, 1 to 64 [default: one for each of its cores, up to 8]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     pub lanes: Option<usize>,
     /// Send each small message in a packet of its own

@@ -31,6 +31,7 @@ mod stalls;
 mod stand_in;
 mod support;
 mod teams;
+mod threads;
 mod transfers;
 mod views;
 mod waiting;
@@ -156,6 +157,7 @@ mod jobs {
     };
     pub(crate) use crate::stalls::stalling;
     pub(crate) use crate::stand_in::{counts::*, losses::*, shortages::*};
+    pub(crate) use crate::threads::*;
     pub(crate) use crate::views::thawing;
     pub(crate) use crate::{behaviours, sixteen_ranks};
 }
@@ -169,7 +171,7 @@ jobs! {
         unheard_panic, without_tokio, tokio_without_io, flooded, past_the_task_budget,
         dropping_under_a_lock, batches_to_a_stopped_rank, regrouping, turning_away, thawing, stalling, racing_finish, finish_beside_barriers, sixteen_ranks, long_handlers_delay_no_one,
         handlers_past_the_thread_limit_wait, waits_free_their_tokio_worker];
-    mixed = MIXED: [behaviours, killed, sixteen_ranks];
+    mixed = MIXED: [behaviours, killed, sixteen_ranks, most_lanes, beside_computing_threads];
     lanes = UNEQUAL_LANES: [behaviours, killed, long_handlers_delay_no_one];
     one_credit = ONE_CREDIT: [behaviours, long_handlers_delay_no_one];
     uncoalesced = UNCOALESCED: [behaviours];
