@@ -16,14 +16,16 @@ from pathlib import Path
 
 import applications
 import beside
+import counts
 import dwarfs
 import groups
 import openshmem
 import psm3
-from lines import HEADER, MISSED, Figure, table_row
+from lines import HEADER, MISSED, Figure, Group, table_row
 from programs import ProgramError, Programs, build, build_peers
 
-GROUPS = groups.GROUPS | applications.GROUPS | openshmem.GROUPS | psm3.GROUPS | dwarfs.GROUPS
+MODULES = (groups, counts, applications, openshmem, psm3, dwarfs)
+GROUPS: dict[str, Group] = {name: it for module in MODULES for name, it in module.GROUPS.items()}
 
 
 def parse_arguments() -> argparse.Namespace:

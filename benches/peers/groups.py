@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
+from itertools import groupby
 
 import rivals
 from lines import Figure, Figures, Group, Line, Readings, Target
@@ -33,7 +34,7 @@ def single_lines(found: Figures) -> Iterator[Line]:
     for section, floor in sorted(FLOOR_OF_SECTION.items()):
         peer = (f"bare libfabric {floor}", found[floor])
         ours = found[f"{section} 1x1"]
-        yield Line(f"contend {section}, 1 × 1", "µs", ours, Target(most=1.15), peer)
+        yield Line(f"contend {section}, 1 × 1", "µs", ours, Target(most=1.05), peer)
 
 
 def measure_threads(run: Programs) -> Readings:
@@ -56,9 +57,27 @@ def threads_lines(found: Figures) -> Iterator[Line]:
     yield Line(f"contend A–F, K–M: the worst row, {worst}", "µs", found[worst], None, peer)
     for section in RIVAL_SECTIONS:
         name, ours = f"contend {section}, 16 × 16, all threads", found[f"rate {section} 16x16"]
-        target = Target(least=2.5 if section == "G" else 1)
+        target = Target(least=6 if section == "G" else 1)
         yield Line(name, "/s", ours, target, ("1 × 1", found[f"rate {section} 1x1"]))
     yield Line("`contend --threads 16 --iters 500`", "s", found["wall"], Target(most=35))
+
+
+def measure_busy(run: Programs) -> Readings:
+    def sections(name: str) -> Readings:
+        rows = run.farside("contend --threads 16 --iters 500").rows
+        each = groupby(rows, lambda row: row["section"])
+        return {f"{name} {key}": statistics.mean(it["iter_us"] for it in own) for key, own in each}
+
+    quiet = sections("quiet")
+    with run.beside_busy_processes():
+        return quiet | sections("busy")
+
+
+def busy_lines(found: Figures) -> Iterator[Line]:
+    for section in sorted(FLOOR_OF_SECTION):
+        name = f"contend {section}, the mean of its rows, beside a busy process on each core"
+        peer = ("quiet", found[f"quiet {section}"])
+        yield Line(name, "µs", found[f"busy {section}"], Target(most=4), peer)
 
 
 def measure_requests(run: Programs) -> Readings:
@@ -159,6 +178,7 @@ GROUPS = {
     **rivals.GROUPS,
     "single": Group(measure_single, single_lines),
     "threads": Group(measure_threads, threads_lines),
+    "busy": Group(measure_busy, busy_lines),
     "requests": Group(measure_requests, requests_lines),
     "stride": Group(measure_stride, stride_lines),
     "footprint": Group(measure_footprint, footprint_lines),

@@ -4,9 +4,11 @@
 
 mod bulk;
 mod kernels;
+mod operations;
 
 use std::{
     fs, hint,
+    path::PathBuf,
     sync::atomic::{
         AtomicBool, AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
@@ -60,6 +62,13 @@ enum Probe {
     Updates,
     /// A short and a long put, each waited for, as `shmem.c` makes them
     Puts,
+    /// A stream of typed one-way messages
+    Typed,
+    /// Operations to count. The ranks take turns through a socket that they make at this path
+    Turns {
+        operation: operations::Operation,
+        socket: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,7 +79,7 @@ enum Manner {
 
 fn main() -> Result<()> {
     let probe = Probe::parse();
-    let job = kernels::register(Job::builder())
+    let job = operations::register(kernels::register(Job::builder()))
         .fallback(false)
         .on_bulk(bulk::DELIVER, |_, (), _| {})
         .on_request(PING, |_, message, reply| {
@@ -102,6 +111,8 @@ fn main() -> Result<()> {
         Probe::Programs => kernels::programs(&job)?,
         Probe::Updates => kernels::updates(&job)?,
         Probe::Puts => puts(&job)?,
+        Probe::Typed => operations::time_typed(&job)?,
+        Probe::Turns { operation, socket } => operations::take_turns(&job, operation, &socket)?,
     }
     job.barrier().wait()?;
     Ok(job.finish().wait()?)

@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -174,12 +174,17 @@ class Programs:
         return Result(result["meta"], result["rows"], time.monotonic() - began)
 
     def probe(
-        self, arguments: str, shm: bool = False, ranks: int = 2, flags: Sequence[str] = ()
+        self,
+        arguments: str,
+        shm: bool = False,
+        ranks: int = 2,
+        flags: Sequence[str] = (),
+        under: Sequence[str] = (),
     ) -> dict[str, float]:
         launcher = [str(self.directory / "fabric-run"), "-n", str(ranks), *self.network, *flags]
         probe = str(self.directory / "examples" / "peers-probe")
         env = {"FARSIDE_SHM": str(int(shm))}
-        return named_values(output_of([*launcher, probe, *arguments.split()], env))
+        return named_values(output_of([*launcher, *under, probe, *arguments.split()], env))
 
     def probe_in_two_groups(self, arguments: str, ranks: int) -> dict[str, float]:
         """Ranks in different user namespaces cannot share memory."""
@@ -256,6 +261,15 @@ class Programs:
             program = ["taskset", "-c", str(core), str(self.directory / "oshmem")]
             launcher += [":"] * (rank > 0) + ["-n", "1", *program]
         return named_values(output_of(launcher, env))
+
+    @contextmanager
+    def beside_busy_processes(self) -> Iterator[None]:
+        """One on each core, as on a laptop that is compiling."""
+        with ExitStack() as stack:
+            for core in self.cores:
+                loop = ["taskset", "-c", str(core), "sh", "-c", "while :; do :; done"]
+                stack.enter_context(started(loop, {}))
+            yield
 
     def floor(self, kind: str) -> dict[str, float]:
         if not self.with_peers:

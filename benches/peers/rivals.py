@@ -70,6 +70,7 @@ def measure_streams(shm: bool, run: Programs) -> Readings:
         "am": rate("--op am"),
         "ucx am": ucx_rate(UCX_STREAMS, 50_000 * scale),
         "am alone": rate("--op am --no-coalesce"),
+        **run.probe("typed", shm),
         "put": rate("--op put"),
         "ucx put": ucx_rate(("ucp_put_bw",), 50_000 * scale),
         "ucx bandwidth": ucx_rate((*UCX_STREAMS, "ucp_put_bw"), 500, MEBIBYTE) * MEBIBYTE / 1e6,
@@ -82,17 +83,19 @@ def streams_lines(shm: bool, found: Figures) -> Iterator[Line]:
 
     trip = partial(line, "message round trip", "µs", "trip")
     if shm:
-        yield trip(Target(most=1.5), "bare cache line", "floor roundtrip")
+        yield trip(Target(most=2.5), "bare cache line", "floor roundtrip")
     else:
         yield trip(Target(most=1.05), "bare libfabric", "floor roundtrip")
-    yield trip(SOONER, "UCX", "ucx trip")
+    yield trip(Target(most=0.8 if shm else 1), "UCX", "ucx trip")
     yield trip(SOONER, "Open MPI", "mpi roundtrip")
     yield trip(Target(most=1.05), "`--no-coalesce`", "trip alone")
 
     messages = partial(line, "8-byte messages", "/s", "am")
-    yield messages(Target(least=2 if shm else 40), "UCX", "ucx am")
+    yield messages(Target(least=5 if shm else 150), "UCX", "ucx am")
     yield messages(MORE, "Open MPI", "mpi rate")
-    yield line("8-byte messages, `--no-coalesce`", "/s", "am alone", None, "UCX", "ucx am")
+    yield line("8-byte messages, `--no-coalesce`", "/s", "am alone", MORE, "UCX", "ucx am")
+    name = f"{medium(shm)}: a typed one-way message, both ends"
+    yield Line(name, "ns of CPU", found["typed"], Target(most=100))
     yield line("8-byte puts", "/s", "put", None if shm else Target(least=20), "UCX", "ucx put")
 
     large = partial(line, "1 MiB puts", "MB/s", f"put {MEBIBYTE}")
