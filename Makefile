@@ -28,8 +28,11 @@ endif
 
 run: build-packages
 	cargo build --locked --release --bin contend --bin fabric-bw
-	"$(TARGET)/release/contend" --threads 16 --iters 500
 	"$(TARGET)/release/fabric-bw" --pairs stride
+	"$(TARGET)/release/contend" --threads 16 --iters 500 > "$(TARGET)/contend.txt"
+	@sed -n '/^Summary/,$$p' "$(TARGET)/contend.txt"
+	@printf '\n%s\n' "Farside works on this machine. Both commands ran over its network provider, without shared memory."
+	@printf '%s\n' "All of contend's rows are in $(TARGET)/contend.txt. To write a program, see docs/guide.md."
 
 build: build-packages
 	cargo build --locked --release
@@ -105,6 +108,7 @@ test-valgrind: test-packages
 	cargo test --locked --workspace --test conformance \
 		--config 'target."cfg(unix)".runner = "valgrind --quiet --trace-children=yes --error-exitcode=1 --fair-sched=yes"' \
 		-- --ignored valgrind
+	cargo test --locked --workspace --lib -- --ignored valgrind
 
 # Asking for a test builds the commands as above; `cargo build` would compile them again.
 test-browser: test-packages venv
