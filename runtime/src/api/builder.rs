@@ -256,7 +256,7 @@ impl Builder {
     }
 
     /// How many packets a lane may have in flight to one peer, from 1 to 1024. It is 32 by default, or 1024
-    /// without coalescing on TCP and shared memory. `FARSIDE_CREDITS`.
+    /// without coalescing if all ranks share memory. `FARSIDE_CREDITS`.
     pub fn credits(mut self, credits: usize) -> Self {
         self.overrides.credits = Some(credits);
         self

@@ -97,7 +97,7 @@ fn open(
         lanes: wireup.lanes(rank),
         coalesce: settings.coalesce,
         peer_timeout: settings.peer_timeout,
-        credits: settings.credits(false),
+        credits: settings.credits(local_peers.len() < size),
         offline: None,
     };
     let endpoints = match local_peers.len() < size {
@@ -188,7 +188,6 @@ fn open_network(
         let address = entry.address.map(|address| address.to_string());
         info.address = Some(address.unwrap_or_else(|| entry.domain.clone()));
     }
-    info.credits = (wireup.settings).credits(!Provider(&selection.plan.provider).is_software());
     info.provider = Some(selection.plan.provider);
     info.lanes = endpoints.as_ref().map_or(info.lanes, Vec::len);
     Ok(endpoints)

@@ -82,10 +82,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// Without coalescing a packet is one record, and few credits would cost as much as the messages.
-    /// A ring or a socket holds many, but an adapter has only its receive buffers.
-    pub(super) fn credits(&self, has_adapter: bool) -> usize {
-        self.credits.unwrap_or(match self.coalesce || has_adapter {
+    /// Without coalescing a packet is one record, and a ring takes those far faster than credits return.
+    /// An adapter has only its receive buffers, and TCP is quicker with few.
+    pub(super) fn credits(&self, has_network: bool) -> usize {
+        self.credits.unwrap_or(match self.coalesce || has_network {
             true => DEFAULT_CREDITS,
             false => *CREDITS.end(),
         })
@@ -236,6 +236,18 @@ mod tests {
             stall_warning: Duration::ZERO,
         };
         assert_eq!(resolve(overrides, &variables), Ok(expected));
+    }
+
+    #[test]
+    fn credits_rise_only_by_default_for_lone_records_in_shared_memory() {
+        let credits = |variables: &[(&str, &str)]| {
+            let settings = resolve(Overrides::default(), variables).unwrap();
+            [false, true].map(|has_network| settings.credits(has_network))
+        };
+        let (alone, few) = (("FARSIDE_COALESCE", "0"), ("FARSIDE_CREDITS", "2"));
+        assert_eq!(credits(&[]), [32, 32]);
+        assert_eq!(credits(&[alone]), [1024, 32]);
+        assert_eq!(credits(&[alone, few]), [2, 2]);
     }
 
     #[test]
