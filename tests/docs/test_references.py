@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its variables exist."""
 
 import re
+import runpy
 from pathlib import Path
 
 import manual
@@ -32,3 +33,10 @@ def test_variables_are_named_in_the_source() -> None:
 
     sources = [file for folder in SOURCES for file in (ROOT / folder).rglob("*")]
     assert variables(PAGES) - variables([ROOT / "Makefile", *sources]) == set()
+
+
+def test_the_chart_shows_the_table_of_figures() -> None:
+    chart = runpy.run_path(str(ROOT / "benches" / "peers" / "chart.py"))
+    page = chart["PAGE"].read_text()
+    assert len(chart["ROW"].findall(page)) > 20
+    assert chart["CHART"].read_text() == chart["draw"](page), "run benches/peers/chart.py"
