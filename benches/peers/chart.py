@@ -15,7 +15,7 @@ ROW = re.compile(r"^\| (.+?) \|.*\| ([^|:]+): [^|]+ \| ([\d.,]+) × \|$", re.M)
 
 WIDTH, ROW_HEIGHT, TOP = 900, 22, 56
 LEVEL_X, PIXELS_PER_DECADE = 570, 95
-TICKS = (0.3, 1, 3, 10, 30, 100, 300)
+TICKS = (0.3, 1, 3, 10, 100)
 FASTER, SLOWER = "#0072b2", "#d55e00"
 
 
