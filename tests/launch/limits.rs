@@ -124,9 +124,9 @@ fn a_limit_on_one_rank_stops_the_start_and_every_rank_names_it() {
     }
     let on_rank_1 = |limit| format!("[ $PMI_RANK = 1 ] && ulimit {limit}; exec");
     let tcp = ["-n", "2", "-x", "FARSIDE_SHM=0"];
-    let (said, _) = launch(&["-n", "2"], &on_rank_1("-f 1000"));
-    assert_all_say(&said, 2, &["rank 1 on", "limit of 1000 KiB (ulimit -f)"]);
-    assert_eq!(launch(&tcp, &on_rank_1("-f 1000")).0, ["started"; 2]);
+    let (said, _) = launch(&["-n", "2"], &on_rank_1("-f 200"));
+    assert_all_say(&said, 2, &["rank 1 on", "limit of 200 KiB (ulimit -f)"]);
+    assert_eq!(launch(&tcp, &on_rank_1("-f 200")).0, ["started"; 2]);
     for flags in [&tcp[..2], &tcp] {
         let (said, _) = launch(flags, &on_rank_1("-n 8"));
         assert_all_say(&said, 2, &["rank 1 on", " 8 descriptors", "(ulimit -n)"]);

@@ -57,11 +57,12 @@ pub(crate) struct Joined {
 /// Joins the job. `handlers` must be the same on every rank.
 ///
 /// If other ranks share memory with this one, `open_local` makes the address of each lane for them.
-/// It is given the number of such ranks with this one, this one's place among them, and the lane.
+/// It is given the number of such ranks with this one, this one's place among them, and the lane
+/// with the most that any rank has.
 pub(crate) fn join(
     overrides: Overrides,
     handlers: &[String],
-    open_local: impl FnMut(usize, usize, usize) -> Result<Vec<u8>>,
+    open_local: impl FnMut(usize, usize, (usize, usize)) -> Result<Vec<u8>>,
 ) -> Result<Joined> {
     let (mut exchange, settings) = (Exchange::connect()?, Settings::from_environment(overrides));
     let opened = wire_up(&mut exchange, settings, handlers)
@@ -82,7 +83,7 @@ pub(crate) fn join(
 fn open(
     exchange: &mut Exchange,
     wireup: WireUp,
-    mut open_local: impl FnMut(usize, usize, usize) -> Result<Vec<u8>>,
+    mut open_local: impl FnMut(usize, usize, (usize, usize)) -> Result<Vec<u8>>,
 ) -> Result<(Topology, Vec<Address>, Vec<Endpoint>)> {
     let (settings, layout) = (&wireup.settings, &wireup.layout);
     let (rank, size) = (exchange.bootstrap.rank(), exchange.bootstrap.size());
@@ -118,7 +119,7 @@ fn open(
             ..Address::default()
         };
         if local_peers.len() > 1 {
-            address.local = open_local(local_peers.len(), place, lane)?;
+            address.local = open_local(local_peers.len(), place, (lane, wireup.lane_limit))?;
         }
         if let Some(endpoint) = endpoints.as_ref().map_err(Clone::clone)?.get(lane) {
             address.remote = endpoint.address().to_vec();

@@ -17,6 +17,7 @@ use crate::{Error, Result};
 #[derive(Serialize, Deserialize)]
 struct RankHello {
     locality: Locality,
+    lanes: Option<usize>,
     provider: Option<String>,
     strict: bool,
     allow_offline: bool,
@@ -41,6 +42,8 @@ pub(super) struct WireUp {
     pub settings: Settings,
     pub layout: Layout,
     pub key: u64,
+    /// No rank will open more.
+    pub lane_limit: usize,
 }
 
 impl WireUp {
@@ -78,6 +81,7 @@ pub(super) fn wire_up(
             shm: settings.shm,
             memory_limits: memory_limits(),
         },
+        lanes: settings.lanes,
         provider: settings.provider,
         strict: settings.strict,
         allow_offline: settings.allow_offline,
@@ -88,7 +92,7 @@ pub(super) fn wire_up(
     let trial = may_share
         .then(|| TrialFile::publish(exchange))
         .transpose()?;
-    let (mut layout, key) = exchange.agree("meet", hello, |exchange, ranks| {
+    let (mut layout, key, lane_limit) = exchange.agree("meet", hello, |exchange, ranks| {
         for (rank, other) in ranks.iter().enumerate() {
             let who = format!("rank {rank} on {}", other.locality.host);
             compare_settings(&ranks[0], other, &who)?;
@@ -97,15 +101,20 @@ pub(super) fn wire_up(
                 compare_handlers(handlers, &theirs, &who)?;
             }
         }
+        let asked: Vec<_> = ranks.iter().map(|rank| rank.lanes).collect();
         let locality: Vec<_> = ranks.into_iter().map(|rank| rank.locality).collect();
         let key = host::random_key().map_err(error::system("draw the job's key"))?;
-        Ok((Layout::new(&locality), key))
+        let layout = Layout::new(&locality);
+        let lanes = (asked.iter().zip(&layout.ranks)).map(|(asked, it)| asked.unwrap_or(it.lanes));
+        let lane_limit = lanes.fold(1, usize::max);
+        Ok((layout, key, lane_limit))
     })?;
     sharing::try_groups(exchange, &mut layout, trial)?;
     Ok(WireUp {
         settings: settings?,
         layout,
         key,
+        lane_limit,
     })
 }
 

@@ -49,7 +49,7 @@ impl Pair {
         let (mut jobs, mut lookups, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
         for rank in 0..2 {
             let open = |lane| {
-                let (shm, local) = Shm::new(2, rank, lane).unwrap();
+                let (shm, local) = Shm::new(2, rank, (lane, LANES)).unwrap();
                 let address = Address {
                     local,
                     ..Address::default()

@@ -35,18 +35,24 @@ const _: () = assert!(MAX_LANES <= u64::BITS as usize);
 /// Which ring of an inbox is whose.
 #[derive(Clone, Copy)]
 struct Senders {
-    count: usize,
-    /// This lane's place among them.
-    own: usize,
+    ranks: usize,
+    /// The most that any of them has.
+    lanes: usize,
+    /// This rank's place among them, and this lane.
+    own: (usize, usize),
 }
 
 impl Senders {
+    fn number(self, (place, lane): (usize, usize)) -> usize {
+        place * self.lanes + lane
+    }
+
     fn ring_start(self, sender: usize) -> usize {
-        (SENDER_FLAGS + self.count / MAX_LANES).next_multiple_of(16) + sender * RING_WORDS
+        (SENDER_FLAGS + self.ranks).next_multiple_of(16) + sender * RING_WORDS
     }
 
     fn inbox_size(self) -> usize {
-        8 * self.ring_start(self.count)
+        8 * self.ring_start(self.ranks * self.lanes)
     }
 
     fn map_header(self, inbox: &SharedFile) -> io::Result<Mapping> {
@@ -105,14 +111,14 @@ impl Control for Senders {
             let inbox = SharedFile::open(inbox, self.inbox_size())?;
             io::Result::Ok(Outlet {
                 header: self.map_header(&inbox)?,
-                ring: self.map_ring(&inbox, self.own)?,
+                ring: self.map_ring(&inbox, self.number(self.own))?,
                 doorbell: Doorbell::attach(doorbell)?,
                 producer: Producer::default(),
             })
         };
         let outlet = open().map_err(|cause| format!("cannot open shared memory: {cause}"))?;
-        let flags = &words(&outlet.header)[SENDER_FLAGS + self.own / MAX_LANES];
-        flags.fetch_or(1 << (self.own % MAX_LANES), Relaxed);
+        let flags = &words(&outlet.header)[SENDER_FLAGS + self.own.0];
+        flags.fetch_or(1 << self.own.1, Relaxed);
         words(&outlet.header)[SENDER_COUNT].fetch_add(1, Release);
         Ok(Box::new(outlet))
     }
@@ -130,11 +136,17 @@ pub(crate) struct Shm {
 }
 
 impl Shm {
-    /// For `lane` of the rank at `place` among so many `local_peers`. Also returns its address.
-    pub fn new(local_peers: usize, place: usize, lane: usize) -> io::Result<(Self, Vec<u8>)> {
+    /// For `lane` of the rank at `place` among so many `local_peers`, which have up to `lanes`.
+    /// Also returns its address.
+    pub fn new(
+        local_peers: usize,
+        place: usize,
+        (lane, lanes): (usize, usize),
+    ) -> io::Result<(Self, Vec<u8>)> {
         let senders = Senders {
-            count: local_peers * MAX_LANES,
-            own: place * MAX_LANES + lane,
+            ranks: local_peers,
+            lanes,
+            own: (place, lane),
         };
         let (inbox, inbox_handle) = SharedFile::create(senders.inbox_size())?;
         let (doorbell, doorbell_handle) = Doorbell::shared()?;
@@ -159,12 +171,12 @@ impl Shm {
     #[cold]
     fn add_inlets(&mut self) -> Result<(), String> {
         self.senders_seen = self.sender_count();
-        let flags = &words(&self.header)[SENDER_FLAGS..][..self.senders.count / MAX_LANES];
+        let flags = &words(&self.header)[SENDER_FLAGS..][..self.senders.ranks];
+        let senders = self.senders;
         let senders_of = |(place, lanes): (usize, &AtomicU64)| {
             let lanes = lanes.load(Relaxed);
-            let flagged =
-                (0..u64::BITS - lanes.leading_zeros()).filter(move |lane| lanes >> lane & 1 == 1);
-            flagged.map(move |lane| place * MAX_LANES + lane as usize)
+            let flagged = (0..senders.lanes).filter(move |lane| lanes >> lane & 1 == 1);
+            flagged.map(move |lane| senders.number((place, lane)))
         };
         for sender in flags.iter().enumerate().flat_map(senders_of) {
             if let Err(place) = self.inlets.binary_search_by_key(&sender, |it| it.sender) {
