@@ -114,6 +114,7 @@ impl Job {
     ///
     /// The thread that is polling yields its core when nothing comes. If other threads compute on that core,
     /// a yield would lose a time slice, so in a tight loop it sleeps instead: until a packet comes, or for 0.5 ms.
+    /// Work between calls keeps it awake too.
     #[inline]
     pub fn poll(&self) -> Result<()> {
         self.polling(Progress::poll)

@@ -127,7 +127,7 @@ fn drive(
                     }
                 }
             }
-            Step::Yield => poller.give_way(),
+            Step::Yield => _ = poller.give_way(),
             Step::Park => park(&poller, longest_sleep()),
             Step::PollOnceThenPark => {
                 poller.progress.expect_work();
@@ -158,7 +158,7 @@ fn drive(
 fn park(poller: &PollContext<'_>, longest: Duration) {
     match longest {
         Duration::ZERO => {}
-        _ if poller.progress.topology.info.wait == WaitMode::Spin => poller.give_way(),
+        _ if poller.progress.topology.info.wait == WaitMode::Spin => _ = poller.give_way(),
         _ => _ = (poller.home.election()).park(poller.thread.parker(), longest, false),
     }
     poller.thread.forget_time();

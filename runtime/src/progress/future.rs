@@ -85,7 +85,7 @@ fn poll_for_all(
                 None
             });
         }
-        Idle::Yield => poller.give_way(),
+        Idle::Yield => _ = poller.give_way(),
         Idle::Spin | Idle::Sleep => {}
     }
     context.waker().wake_by_ref();

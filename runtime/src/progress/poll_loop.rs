@@ -55,8 +55,7 @@ pub(super) struct PollLoop {
     /// Its caches are cold, so the next gap says nothing.
     has_just_slept: Cell<bool>,
     yields_left: Cell<u32>,
-    /// As the poller: when its last idle poll returned, and how many came in a tight loop.
-    idle_polls: Cell<(u64, u32)>,
+    idle_polls: IdlePolls,
     allowance: LoopAllowance,
 }
 
@@ -156,15 +155,53 @@ impl PollLoop {
         Some(if is_long { Idle::Yield } else { Idle::Spin })
     }
 
-    /// For an idle poller, after each poll: whether its last few calls left no time for work.
-    pub fn polls_without_work(&self, called_at: u64, now: u64) -> bool {
-        let (returned_at, calls) = self.idle_polls.get();
-        let is_tight = called_at
-            .checked_sub(returned_at)
-            .is_some_and(|gap| gap < TIGHT_GAP);
-        let calls = if is_tight { calls + 1 } else { 0 };
-        self.idle_polls.set((now, calls % TIGHT_LOOP));
-        calls == TIGHT_LOOP
+    #[inline]
+    pub fn idle_polls(&self) -> &IdlePolls {
+        &self.idle_polls
+    }
+}
+
+/// A poller's calls that found nothing on a contended lane. Work between them keeps it awake, as it does a follower.
+#[derive(Default)]
+pub(super) struct IdlePolls {
+    /// 0 unless the last call was such a one.
+    returned_at: Cell<u64>,
+    tight_calls: Cell<u32>,
+    awake_until: Cell<u64>,
+}
+
+impl IdlePolls {
+    /// Counts a call, and says whether the thread may sleep.
+    pub fn count(&self, called_at: u64, now: u64) -> bool {
+        let gap = match self.returned_at.replace(now) {
+            0 => 0,
+            returned_at => called_at.saturating_sub(returned_at),
+        };
+        if gap >= TIGHT_GAP {
+            // A longer gap is more likely a lost time slice than work.
+            let earned = gap.min(LONG_INTERVAL) * ALLOWANCE_PER_WORK;
+            let until = self.awake_until.get().max(now) + earned;
+            self.awake_until.set(until.min(now + LARGEST_ALLOWANCE));
+        }
+        self.tight_calls.update(|calls| calls.saturating_add(1));
+        self.tight_calls.get() > TIGHT_LOOP && !self.is_working(now)
+    }
+
+    pub fn is_working(&self, now: u64) -> bool {
+        now < self.awake_until.get()
+    }
+
+    /// It has slept, or found something.
+    #[inline]
+    pub fn interrupt(&self) {
+        self.returned_at.set(0);
+        self.tight_calls.set(0);
+    }
+
+    /// Its calls were not counted until now, so it needs time to show its work.
+    pub fn begin(&self, now: u64) {
+        self.interrupt();
+        self.awake_until.update(|until| until.max(now + SHORT_SPIN));
     }
 }
 
@@ -325,12 +362,20 @@ mod tests {
     #[test]
     fn a_contended_poller_may_sleep_only_if_it_does_nothing_between_its_calls() {
         let sleeps = |work: u64| {
-            let (calls, period) = (PollLoop::default(), work + 1_000);
-            let may_sleep =
-                |nth: &u64| calls.polls_without_work(nth * period, nth * period + 1_000);
-            (1..=120).filter(may_sleep).count()
+            let (polls, mut now) = (IdlePolls::default(), SECOND);
+            polls.begin(now);
+            let may_sleep = |nth: &u64| {
+                let called_at = now + if nth.is_multiple_of(20) { work } else { CALL };
+                now = called_at + 1_000;
+                polls
+                    .count(called_at, now)
+                    .then(|| polls.interrupt())
+                    .is_some()
+            };
+            (1..=10_000).filter(may_sleep).count()
         };
-        assert_eq!((sleeps(CALL), sleeps(TIGHT_GAP)), (9, 0));
+        assert!(sleeps(CALL) > 700);
+        assert_eq!(sleeps(5_000), 0);
     }
 
     #[test]

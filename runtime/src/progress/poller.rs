@@ -140,8 +140,13 @@ impl<'a> PollContext<'a> {
     pub fn try_poll(&self, lane: &'a SharedLane, is_spinning: bool) -> bool {
         let polled = self.poll(lane, is_spinning, || lane.try_lock(self.progress));
         polled.unwrap_or_else(|| {
-            // That thread may be waiting for this core.
-            self.give_way();
+            // That thread may be waiting for this core, but one with work to do must not sleep for it.
+            let now = now();
+            if !(self.home.is_contended(now)
+                && self.thread.poll_loop().idle_polls().is_working(now))
+            {
+                self.give_way();
+            }
             false
         })
     }
@@ -213,10 +218,10 @@ impl<'a> PollContext<'a> {
         election.seen(self.thread.note_time(time));
     }
 
-    /// Offers the core to whoever might have something to send.
-    pub fn give_way(&self) {
-        self.home.give_way();
+    /// Offers the core to whoever might have something to send. Returns the time after that.
+    pub fn give_way(&self) -> u64 {
         self.thread.forget_time();
+        self.home.give_way()
     }
 
     /// Whether threads that sleep at its lane are worth an early yield.

@@ -45,25 +45,25 @@ fn as_poller(poller: PollContext<'_>) {
     }
     poller.hold_for_senders(now);
     let has_worked = poller.spin(now) || has_sent;
-    let keeps_core = poller.home.is_contended(now);
-    match (thread.poll_loop().after_poll(has_worked, keeps_core, now))
-        .map(|it| poller.adjust(it, now))
-    {
-        None | Some(Idle::Spin) => {}
-        Some(Idle::Yield) => poller.give_way(),
-        Some(Idle::Sleep) => sleep_if_spinning(poller, now),
+    let (calls, is_contended) = (thread.poll_loop(), poller.home.is_contended(now));
+    let idle = calls.after_poll(has_worked, is_contended, now);
+    match idle.map(|it| poller.adjust(it, now)) {
+        Some(idle) if is_contended => sleep_if_spinning(poller, idle, now),
+        Some(Idle::Yield) => calls.idle_polls().begin(poller.give_way()),
+        _ => calls.idle_polls().interrupt(),
     }
 }
 
 /// For an idle poller on a contended lane. If it works between its calls it keeps its core.
 #[cold]
-fn sleep_if_spinning(poller: PollContext<'_>, called_at: u64) {
+fn sleep_if_spinning(poller: PollContext<'_>, idle: Idle, called_at: u64) {
     let (calls, now) = (poller.thread.poll_loop(), poller.thread.read_clock());
-    if calls.polls_without_work(called_at, now) && !is_on_executor() {
+    if calls.idle_polls().count(called_at, now) && idle == Idle::Sleep && !is_on_executor() {
         let has_news = sleep_on_lanes(&poller, now, POLLER_SLEEP);
         let now = poller.thread.read_clock();
         poller.home.election().seen(now);
         calls.after_poll(has_news, false, now);
+        calls.idle_polls().interrupt();
     }
     // The next call must know when it began.
     poller.thread.forget_time();
@@ -82,6 +82,7 @@ fn as_follower(poller: PollContext<'_>) {
     ) {
         PollStep::TakeOver => {
             election.take_over(parker, now);
+            calls.idle_polls().interrupt();
             return as_poller(poller);
         }
         PollStep::PollAll => _ = poller.poll_all(),
