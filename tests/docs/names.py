@@ -9,7 +9,7 @@ from functools import cache
 from itertools import groupby, pairwise
 
 from manual import ROOT
-from rules import COMMANDS, without_variables, words_of
+from rules import COMMANDS, MAKEFILE, without_variables, words_of
 from shell import DEADLINE_S, ask_for_help, run
 
 SUBCOMMANDS = {"fabric-mix": ["run", "suite", "report"], "fabric-dwarfs": ["matrixtool", "perft"]}
@@ -90,7 +90,7 @@ def unknown_targets(line: str) -> Iterator[str]:
     program, *rest = words_of(without_variables(line))
     plain = [word for word in rest if not word.startswith("-") and "=" not in word]
     if program == "make":
-        targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        targets = re.findall(r"^([\w-]+):", MAKEFILE, re.MULTILINE)
         yield from (f"make has no target {name}" for name in plain if name not in targets)
         yield from unknown_parts(re.findall(r"PARTS=([\w.]+)", line))
     elif program == "cargo":

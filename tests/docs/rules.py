@@ -6,17 +6,10 @@ A line that no rule here excuses is run.
 import re
 import shlex
 
-COMMANDS = [
-    "contend",
-    "fabric-bw",
-    "fabric-dwarfs",
-    "fabric-info",
-    "fabric-mix",
-    "fabric-pingpong",
-    "fabric-report",
-    "fabric-run",
-    "fabric-traffic",
-]
+from manual import ROOT
+
+MAKEFILE = (ROOT / "Makefile").read_text().replace("\\\n", " ")
+COMMANDS: list[str] = re.findall(r"^COMMANDS := (.*)", MAKEFILE, re.MULTILINE)[0].split()
 
 HOST_FLAG = re.compile(r"-H.*|--?(hosts?|hostfile|machinefile|app|launch-with)(=.*)?|HOSTS=.*")
 CLUSTER_PROGRAMS = {"aprun", "flux", "jsrun", "module", "mpiexec", "mpirun", "ssh"}
